@@ -1,0 +1,119 @@
+"""Builds cudaffi's generated modules. It is both a command and hatchling's build hook.
+
+    python build_ffi.py              build into this checkout
+    python build_ffi.py snapshots    rewrite headers/ from NVIDIA's pinned wheels
+
+CUDAFFI_BUILD chooses what is compiled: all (the default), none, or a list such as 12.9,13.0.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).resolve().parent
+PACKAGE = ROOT / "cudaffi"
+HEADERS = ROOT / "headers"
+
+
+def generator(module: str) -> ModuleType:
+    """A module of cudaffi._codegen, imported without running cudaffi itself."""
+    name = "cudaffi_codegen"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, PACKAGE / "_codegen" / "__init__.py")
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{name}.{module}")
+
+
+def report(message: str) -> None:
+    print(f"cudaffi: {message}", file=sys.stderr, flush=True)
+
+
+def build_into(folder: Path) -> bool:
+    return bool(
+        generator("build").build(HEADERS, folder, os.environ.get("CUDAFFI_BUILD", "all"), report)
+    )
+
+
+def build_in_place() -> None:
+    """What an earlier build left is replaced only once the new one is complete."""
+    with tempfile.TemporaryDirectory() as folder:
+        build_into(Path(folder))
+        shutil.rmtree(PACKAGE / "_generated", ignore_errors=True)
+        for engine in PACKAGE.glob("_engine/_native.*.so"):
+            engine.unlink()
+        for file in filter(Path.is_file, Path(folder).rglob("*")):
+            target = PACKAGE / file.relative_to(folder)
+            target.parent.mkdir(exist_ok=True)
+            shutil.copy(file, target)
+
+
+def refresh_snapshots() -> None:
+    wheels, refresh = generator("wheels"), generator("refresh")
+    for minor, requirements in wheels.pins(HEADERS).items():
+        report(f"CUDA {minor}")
+        site = wheels.unpack(requirements, ROOT / ".cache" / "headers" / minor, only_headers=True)
+        refresh.write_snapshots(HEADERS, minor, wheels.include_folders(site))
+    refresh.write_summaries(HEADERS)
+
+
+class Hook(BuildHookInterface[Any]):
+    _scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            build_in_place()
+            return
+        # A fresh folder, and each file by name: nothing stale gets in, and nothing ignored is left out.
+        self._scratch = tempfile.TemporaryDirectory()
+        output = Path(self._scratch.name)
+        if build_into(output):
+            build_data.update(pure_python=False, tag=_binary_tag())
+        for folder, target in ((output, "cudaffi"), (HEADERS, "cudaffi/_headers")):
+            for file in filter(Path.is_file, folder.rglob("*")):
+                if folder == output or file.suffix == ".h" or file.parent.name == "rules":
+                    build_data["force_include"][str(file)] = (
+                        f"{target}/{file.relative_to(folder).as_posix()}"
+                    )
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+
+
+def _binary_tag() -> str:
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
+    return (
+        f"cp311-abi3-{platform}"
+        if generator("compiler").LIMITED_API
+        else f"{python}-{python}t-{platform}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("task", nargs="?", choices=["build", "snapshots"], default="build")
+    task = build_in_place if parser.parse_args().task == "build" else refresh_snapshots
+    try:
+        task()
+    except generator("model").GeneratorError as error:
+        sys.exit(f"cudaffi: {error}")
+
+
+if __name__ == "__main__":
+    main()

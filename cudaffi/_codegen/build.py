@@ -1,0 +1,102 @@
+"""Generates and compiles everything that an installed cudaffi holds beyond its sources."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import shlex
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from . import snapshot
+from .compiler import ENGINE_FLAGS, MODULE_FLAGS, SUFFIX, Compiler
+from .ffi_modules import ModuleSource
+from .fingerprint import fingerprint
+from .library import Library, library_names
+from .model import GeneratorError
+from .stubs import StubWriter
+
+_ENGINE_SOURCES = Path(__file__).parent.parent / "_engine" / "native"
+
+
+def build(headers: Path, package: Path, choice: str, report: Callable[[str], None]) -> bool:
+    """Write into `package`, laid out as cudaffi is. Returns whether anything was compiled."""
+    versions = _chosen_versions(headers, choice)
+    compiler = Compiler()
+    if versions and (reason := compiler.why_unusable()):
+        report(f"No usable C compiler, so cudaffi will run in ABI mode: {reason}")
+        versions = set()
+    (package / "_generated").mkdir(parents=True)
+    # The largest first, so that no core is left with one at the end.
+    names = sorted(
+        library_names(headers),
+        key=lambda name: -sum(f.stat().st_size for f in headers.glob(f"*/{name}.h")),
+    )
+    with ProcessPoolExecutor(
+        len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
+    ) as pool:
+        described = [pool.submit(_describe, name, headers, package, versions) for name in names]
+        jobs = [pool.submit(build_engine, compiler, package)] if versions else []
+        for library in as_completed(described):
+            for name, module, compiled in library.result():
+                jobs.append(
+                    pool.submit(
+                        _emit, name, module, package / "_generated", compiler if compiled else None
+                    )
+                )
+        for done, job in enumerate(as_completed(jobs), 1):
+            if job.exception():
+                pool.shutdown(cancel_futures=True)
+            job.result()
+            if done % 20 == 0 or done == len(jobs):
+                report(f"{done} of {len(jobs)} modules")
+    return bool(versions)
+
+
+def build_engine(compiler: Compiler, package: Path) -> None:
+    """The engine alone takes `CFLAGS`, for warnings as errors and for sanitizers."""
+    (package / "_engine").mkdir(exist_ok=True)
+    flags = [*ENGINE_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+    compiler.build(
+        sorted(_ENGINE_SOURCES.glob("*.c")), package / "_engine" / f"_native{SUFFIX}", flags
+    )
+
+
+def _chosen_versions(headers: Path, choice: str) -> set[int]:
+    known = {snapshot.version_text(v): v for v in snapshot.find_snapshots(headers, "driver")}
+    wanted = [word.strip() for word in choice.split(",") if word.strip()]
+    if wanted in ([], ["all"], ["none"]):
+        return set() if wanted == ["none"] else set(known.values())
+    if not set(wanted) <= known.keys():
+        raise GeneratorError(
+            f"CUDAFFI_BUILD={choice!r} is not understood. Use all, none, or a list from {','.join(known)}."
+        )
+    return {known[word] for word in wanted}
+
+
+def _describe(
+    name: str, headers: Path, package: Path, versions: set[int]
+) -> list[tuple[str, ModuleSource, bool]]:
+    library = Library.read(name, headers)
+    (package / "_generated" / f"{name}.catalog").write_bytes(
+        library.catalog(fingerprint(str(headers), name))
+    )
+    (package / f"{name}.pyi").write_text(StubWriter(library).module())
+    # A library whose version cannot be known always gets its newest snapshot.
+    newest = (
+        {max(library.headers)} if versions and not library.rules["library"]["version"] else set()
+    )
+    compiled = {
+        module for version, module in library.module_names.items() if version in versions | newest
+    }
+    return [(module, source, module in compiled) for module, source in library.modules.items()]
+
+
+def _emit(name: str, module: ModuleSource, folder: Path, compiler: Compiler | None) -> None:
+    (folder / f"{name}_abi.py").write_text(module.abi(f"{name}_abi"))
+    if compiler:
+        source = folder / f"{name}_api.c"
+        source.write_text(module.api(f"{name}_api"))
+        compiler.build([source], folder / f"{name}_api{SUFFIX}", MODULE_FLAGS)
+        source.unlink()

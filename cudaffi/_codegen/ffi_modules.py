@@ -1,0 +1,125 @@
+"""A snapshot to the sources of its two CFFI modules.
+
+No module links to CUDA or holds state: whatever calls a function takes that function's address.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections.abc import Iterable
+from dataclasses import replace
+
+import cffi
+from cffi.recompiler import make_c_source, make_py_source
+
+from . import snapshot
+from .cprint import declare, define_types, literal
+from .model import Header, Member, Named, Pointer, Signature
+
+PACKAGE = "cudaffi._generated"
+
+_THUNK_SUPPORT = """
+union cudaffi_word { uint64_t integer; float single; double wide; void *pointer; };
+#define cudaffi_run(thunk, f, a, r) \\
+    ((void (*)(void *, union cudaffi_word *, union cudaffi_word *))thunk)((void *)f, a, r)
+"""
+
+
+class ModuleSource:
+    def __init__(self, header: Header, signatures: Iterable[tuple[str, ...]]) -> None:
+        self.header = header
+        self.signatures = sorted(signatures)
+        self._wrapper_names: dict[Signature, str] = {}
+        self.wrappers = {
+            symbol: self._wrapper_names.setdefault(
+                _unnamed(signature), f"cudaffi_call_{len(self._wrapper_names)}"
+            )
+            for symbol, signature in header.functions.items()
+        }
+        content = snapshot.write(header) + self._c_source()
+        self.stamp = int(hashlib.sha256(content.encode()).hexdigest()[:15], 16)
+
+    def abi(self, name: str) -> str:
+        """Python source that needs no compiler."""
+        ffi = cffi.FFI()
+        prototypes = [
+            f"{declare(signature, symbol)};" for symbol, signature in self.header.functions.items()
+        ]
+        ffi.cdef("\n".join([*self._declarations(aligned_ending=""), *prototypes]))
+        out = io.StringIO()
+        make_py_source(ffi, f"{PACKAGE}.{name}", out)
+        return out.getvalue()
+
+    def api(self, name: str) -> str:
+        """C source, in which the compiler checks every type and constant."""
+        ffi = cffi.FFI()
+        address = Member("", Named("uintptr_t"))
+        wrappers = [
+            f"{declare(replace(signature, parameters=(address, *signature.parameters)), wrapper)};"
+            for signature, wrapper in self._wrapper_names.items()
+        ]
+        extras = [
+            "uintptr_t cudaffi_thunk(const char *);",
+            "void cudaffi_run(uintptr_t, uintptr_t, void *, void *);",
+            "#define CUDAFFI_STAMP ...",
+        ]
+        # With `...;` CFFI takes a struct's alignment from the compiler.
+        ffi.cdef("\n".join([*self._declarations(aligned_ending="...;"), *wrappers, *extras]))
+        out = io.StringIO()
+        make_c_source(
+            ffi,
+            f"{PACKAGE}.{name}",
+            f"{self._c_source()}\n#define CUDAFFI_STAMP {self.stamp}\n",
+            out,
+        )
+        return out.getvalue()
+
+    def _declarations(self, aligned_ending: str) -> list[str]:
+        constants = self.header.constants.items()
+        return [
+            *define_types(self.header.types, lambda _: ("", aligned_ending)),
+            *(f"#define {name} {literal(constant.value)}" for name, constant in constants),
+        ]
+
+    def _c_source(self) -> str:
+        # CFFI's constants are integers, so a handle among them loses its type here.
+        constants = {name: replace(c, type=None) for name, c in self.header.constants.items()}
+        lines = [
+            *snapshot.write_interface(replace(self.header, constants=constants)),
+            _THUNK_SUPPORT,
+        ]
+        for signature, wrapper in self._wrapper_names.items():
+            formal, actual = (", ...", "__VA_ARGS__") if signature.parameters else ("", "")
+            lines.append(
+                f"#define {wrapper}(f{formal}) (({declare(Pointer(signature))})f)({actual})"
+            )
+        lines += [self._thunk(index, signature) for index, signature in enumerate(self.signatures)]
+        lines.append("static uintptr_t cudaffi_thunk(const char *signature) {")
+        for index, erased in enumerate(self.signatures):
+            lines.append(
+                f'    if (!strcmp(signature, "{",".join(erased)}")) return (uintptr_t)thunk_{index};'
+            )
+        return "\n".join([*lines, "    return 0;", "}"])
+
+    def _thunk(self, index: int, signature: tuple[str, ...]) -> str:
+        """A function that makes a call of this signature from an array of words."""
+        result, *parameters = signature
+        arguments = ", ".join(
+            self._word(f"a[{i}]", ctype, f"*({ctype} *)a[{i}].pointer")
+            for i, ctype in enumerate(parameters)
+        )
+        store = "" if result == "void" else self._word("r[0]", result, f"*({result} *)r") + " = "
+        return (
+            f"static void thunk_{index}(void *f, union cudaffi_word *a, union cudaffi_word *r) "
+            f"{{ {store}(({result} (*)({', '.join(parameters) or 'void'}))f)({arguments}); }}"
+        )
+
+    def _word(self, word: str, ctype: str, as_struct: str) -> str:
+        if ctype in self.header.types:
+            return as_struct
+        return f"{word}.{ {'float': 'single', 'double': 'wide'}.get(ctype, 'integer') }"
+
+
+def _unnamed(signature: Signature) -> Signature:
+    return replace(signature, parameters=tuple(Member("", p.type) for p in signature.parameters))

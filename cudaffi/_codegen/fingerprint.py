@@ -1,0 +1,24 @@
+"""Tells whether generated files are still current, without loading the generator."""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+
+def fingerprint(headers: str, library: str) -> int:
+    """Changes whenever a library's snapshots, its rules or the generator do."""
+    generator = os.path.dirname(__file__)
+    paths = [
+        os.path.join(headers, "rules", f"{library}.toml"),
+        *(
+            os.path.join(headers, version, f"{library}.h")
+            for version in sorted(os.listdir(headers))
+        ),
+        *(os.path.join(generator, name) for name in sorted(os.listdir(generator))),
+    ]
+    checksum = 0
+    for path in filter(os.path.isfile, paths):
+        with open(path, "rb") as file:
+            checksum = zlib.crc32(file.read(), checksum)
+    return checksum

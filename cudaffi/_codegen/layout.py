@@ -1,0 +1,62 @@
+"""Sizes, alignments and offsets on 64-bit Linux."""
+
+from __future__ import annotations
+
+from .model import Array, CType, Enum, GeneratorError, Header, Named, Pointer, Record
+
+# Each built-in type by its fixed-width name.
+PRIMITIVES = {
+    "char": "int8_t",
+    "signed char": "int8_t",
+    "unsigned char": "uint8_t",
+    "short": "int16_t",
+    "unsigned short": "uint16_t",
+    "int": "int32_t",
+    "unsigned int": "uint32_t",
+    "long": "int64_t",
+    "unsigned long": "uint64_t",
+    "long long": "int64_t",
+    "unsigned long long": "uint64_t",
+    "size_t": "uint64_t",
+    "ssize_t": "int64_t",
+    "intptr_t": "int64_t",
+    "uintptr_t": "uint64_t",
+    "float": "float",
+    "double": "double",
+    "bool": "bool",
+    **{f"{u}int{bits}_t": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+_SIZES = {"float": 4, "double": 8, "bool": 1} | {
+    f"{u}int{bits}_t": bits // 8 for u in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def measure(header: Header, ctype: CType) -> tuple[int, int]:
+    """A type's size and alignment."""
+    match header.resolve(ctype):
+        case Named(name) if name in PRIMITIVES:
+            return _SIZES[PRIMITIVES[name]], _SIZES[PRIMITIVES[name]]
+        case Pointer():
+            return 8, 8
+        case Enum():
+            return 4, 4
+        case Array(element, length):
+            size, alignment = measure(header, element)
+            return size * length, alignment
+        case Record() as record:
+            return _measure_record(header, record)
+    raise GeneratorError(f"{ctype} has no size")
+
+
+def _measure_record(header: Header, record: Record) -> tuple[int, int]:
+    end, alignment = 0, record.alignment or 1
+    for member in record.fields:
+        size, member_alignment = measure(header, member.type)
+        start = 0 if record.keyword == "union" else _round_up(end, member_alignment)
+        end, alignment = max(end, start + size), max(alignment, member_alignment)
+    return _round_up(end, alignment), alignment
+
+
+def _round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment

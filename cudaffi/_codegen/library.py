@@ -1,0 +1,108 @@
+"""All that the generator knows about one library, from its snapshots and its rules."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import snapshot
+from .constants import constant_entries, type_entries
+from .ffi_modules import ModuleSource
+from .model import GeneratorError, Header
+from .records import struct_entries
+from .routes import Router
+from .rules import Rules
+from .schema import Catalog, Entry, Interface
+from .vocabulary import Vocabulary
+
+# Every supported Python reads this format, so one wheel serves them all.
+_MARSHAL_VERSION = 4
+
+
+def library_names(headers: Path) -> list[str]:
+    return sorted(file.stem for file in headers.glob("rules/*.toml"))
+
+
+class Library:
+    """With `strict`, a pointer without a rule and a rule without a use are errors."""
+
+    def __init__(
+        self, name: str, rules: Rules, headers: dict[int, Header], strict: bool = True
+    ) -> None:
+        self.name = name
+        self.rules = rules
+        self.headers = headers
+        self.vocabulary = Vocabulary(rules, headers)
+        router = Router(self.vocabulary)
+        self.functions = router.entries()
+        self.skipped = router.skipped
+        types = type_entries(self.vocabulary) | struct_entries(self.vocabulary, strict)
+        self.entries: dict[str, Entry] = (
+            constant_entries(self.vocabulary, types) | types | self.functions
+        )
+        problems = [*self.skipped.values(), *(f"unused rule {rule}" for rule in rules.unused())]
+        if strict and problems:
+            raise GeneratorError(
+                "\n  ".join([f"rules/{name}.toml needs work:", *dict.fromkeys(problems)])
+            )
+        self.modules: dict[str, ModuleSource] = {}
+        self.module_names = {version: self._add_module(version) for version in headers}
+
+    @classmethod
+    def read(cls, name: str, folder: Path, more_snapshots: Iterable[Path] = ()) -> Library:
+        """Snapshots in `more_snapshots` fill in versions that `folder` lacks, and need no rules."""
+        own = snapshot.find_snapshots(folder, name)
+        files = {
+            v: file
+            for other in more_snapshots
+            for v, file in snapshot.find_snapshots(other, name).items()
+        } | own
+        headers = {version: snapshot.read(files[version]) for version in sorted(files)}
+        return cls(
+            name, Rules.read(folder / "rules" / f"{name}.toml"), headers, strict=files == own
+        )
+
+    def catalog(self, sources: int = 0) -> bytes:
+        """`sources` identifies the files that it was made from."""
+        catalog = Catalog(
+            library=self.rules["library"],
+            advice=self.rules["advice"],
+            attributes={
+                self.vocabulary.canonical[enum]: {
+                    self.entries[member]["value"]: ctype
+                    for member, ctype in table.items()
+                    if member in self.entries
+                }
+                for enum, table in self.rules["attributes"].items()
+                if enum in self.vocabulary.canonical
+            },
+            modules={v: (name, self.modules[name].stamp) for v, name in self.module_names.items()},
+            interfaces={version: _dump(self._interface(version)) for version in self.headers},
+            entries={name: _dump(entry) for name, entry in self.entries.items()},
+            skipped=self.skipped,
+            sources=sources,
+        )
+        return _dump(catalog)
+
+    def _interface(self, version: int) -> Interface:
+        header = self.headers[version]
+        wrappers = self.modules[self.module_names[version]].wrappers
+        return Interface(wrappers=wrappers, symbols=header.symbols, per_thread=header.per_thread)
+
+    def _add_module(self, version: int) -> str:
+        signatures = {
+            plan["signature"]
+            for entry in self.functions.values()
+            for versions, plan in entry["routes"]
+            if version in versions
+        }
+        module = ModuleSource(self.headers[version], signatures)
+        twins = (name for name, other in self.modules.items() if other.stamp == module.stamp)
+        name = next(twins, f"{self.name}_{version}")
+        self.modules.setdefault(name, module)
+        return name
+
+
+def _dump(value: Catalog | Entry | Interface) -> bytes:
+    return marshal.dumps(value, _MARSHAL_VERSION)  # type: ignore[arg-type]

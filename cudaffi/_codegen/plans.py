@@ -1,0 +1,159 @@
+"""A function's declaration and rules to its call plan."""
+
+from __future__ import annotations
+
+import re
+
+from .cprint import declare
+from .model import CType, GeneratorError, Header, Member, Named, Pointer, Record, Signature
+from .rules import parse_rule, without_revision
+from .schema import CallbackPlan, Plan, Slot
+from .vocabulary import Vocabulary, is_char, is_void, python_name
+
+_DROPPED = {"count", "size", "length", "sizeof"}
+_RETURNED = {"out", "str", "bytes", "ptx", "struct", "borrowed", "get"}
+_UNTYPED = {"text", "read", "write", "image", "str", "bytes", "ptx", "kernel_params", "userdata"}
+_TYPED_BY_ATTRIBUTE = {"get", "set", "slots"}
+_LIKE_A_COUNT = re.compile(r"(?i)count|^n(um|b|r)|len(gth)?$")
+
+
+class UncoveredError(GeneratorError):
+    """A pointer that neither a convention nor a rule covers."""
+
+
+def inputs_of(plan: Plan) -> list[Slot]:
+    return [p for p in plan["parameters"] if p["role"] not in _DROPPED | _RETURNED]
+
+
+def outputs_of(plan: Plan, vocabulary: Vocabulary) -> list[Slot]:
+    def returned(slot: Slot) -> bool:
+        if slot["role"] == "inout":
+            return "length" not in slot and vocabulary.kinds.get(slot["type"]) != "struct"
+        return slot["role"] in _RETURNED and slot.get("on_failure") != "only"
+
+    result = [plan["result"]] if plan["result"]["role"] not in ("check", "void") else []
+    return result + [slot for slot in plan["parameters"] if returned(slot)]
+
+
+def plan_callback(vocabulary: Vocabulary, header: Header, ctype: CType) -> CallbackPlan:
+    pointer = header.resolve(ctype)
+    if not (isinstance(pointer, Pointer) and isinstance(pointer.target, Signature)):
+        raise GeneratorError(f"{declare(ctype)} is no callback")
+    parameters: list[tuple[str, str]] = []
+    for member in pointer.target.parameters:
+        target = member.type.target if isinstance(member.type, Pointer) else None
+        if target and is_void(target) and ("userdata", "address") not in parameters:
+            parameters.append(("userdata", "address"))
+        elif target and isinstance(header.resolve(target), Record):
+            parameters.append(("in", vocabulary.pointee_name(header, target)))
+        else:
+            parameters.append(("value", vocabulary.pointee_name(header, member.type)))
+    result = pointer.target.result
+    name = "void" if is_void(result) else vocabulary.pointee_name(header, result)
+    return CallbackPlan(result=name, parameters=parameters)
+
+
+class Planner:
+    """Plans one symbol of one snapshot. `name` is what the rules call it."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, header: Header, name: str, signature: Signature
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.rules = vocabulary.rules
+        self.header = header
+        self.names = (name, without_revision(name))
+        self.signature = signature
+
+    def plan(self, symbol: str) -> Plan:
+        types = [self.signature.result, *(member.type for member in self.signature.parameters)]
+        plan = Plan(
+            symbol=symbol,
+            signature=tuple(self.vocabulary.erased(self.header, ctype) for ctype in types),
+            parameters=self._parameters(),
+            result=self._result(),
+        )
+        if symbol in self.header.per_thread:
+            plan["per_thread"] = self.header.per_thread[symbol]
+        if log := self.rules.get("logs", self.names):
+            plan["log"] = log
+        if cleanup := self.rules.get("cleanups", self.names):
+            plan["cleanup"] = cleanup
+        if lifetime := self.rules.get("lifetimes", self.names):
+            action, parameter = lifetime.split()
+            plan["lifetime"] = (action, parameter)
+        if self.rules.find("keep_gil", self.names[:1]):
+            plan["keep_gil"] = True
+        return plan
+
+    def _result(self) -> Slot:
+        ctype = self.signature.result
+        if is_void(ctype):
+            return Slot(name="result", role="void")
+        name = self.vocabulary.pointee_name(self.header, ctype)
+        library = self.rules["library"]
+        status = self.vocabulary.canonical.get(library.get("status", ""))
+        default = "check" if name in (status, library.get("status_struct")) else "value"
+        rule = self.rules.get("returns", self.names) or default
+        return {"name": "result", "type": name, **parse_rule(rule)}
+
+    def _parameters(self) -> list[Slot]:
+        rules = {member.name: self._rule(member) for member in self.signature.parameters}
+        slots = {name: parse_rule(rule) for name, rule in rules.items() if rule}
+        counted = {
+            slot.get("length")
+            for slot in slots.values()
+            if slot["role"] in ("in", "inout", "slots")
+        }
+        sizing = {slot.get("length") for slot in slots.values() if slot["role"] in _RETURNED}
+        for name in rules.keys() - slots.keys():
+            if name in sizing - counted:
+                raise UncoveredError(f"{self.names[0]}: `{name}` sizes an output and needs a rule")
+            slots[name] = Slot(role="count" if name in counted else "value")
+        return [self._complete(member, slots[member.name]) for member in self.signature.parameters]
+
+    def _rule(self, member: Member) -> str | None:
+        declaration = re.sub(r"\b(struct|enum|union) ", "", declare(member.type, member.name))
+        rule = self.rules.member("functions", self.names, member.name)
+        rule = rule or self.rules.get("declarations", [declaration])
+        if rule or self.vocabulary.name_of(self.header, member.type):
+            return rule
+        if isinstance(member.type, Pointer) and (rule := self._convention(member.type.target)):
+            return rule
+        raise UncoveredError(f"{self.names[0]}: no rule covers `{declaration}`")
+
+    def _convention(self, target: CType) -> str | None:
+        if not (isinstance(target, Named) and target.const):
+            single = not (is_void(target) or is_char(target) or isinstance(target, Signature))
+            return "out" if single and self.rules.find("single_outputs", self.names) else None
+        if is_char(target):
+            return "text"
+        counts = any(
+            _LIKE_A_COUNT.search(member.name) and not isinstance(member.type, Pointer)
+            for member in self.signature.parameters
+        )
+        return "in" if isinstance(self.header.resolve(target), Record) and not counts else None
+
+    def _complete(self, member: Member, slot: Slot) -> Slot:
+        """Add the name, and the type that the declaration implies."""
+        slot["name"], role, ctype = python_name(member.name), slot["role"], member.type
+        if role == "callback":
+            slot["callback"] = plan_callback(self.vocabulary, self.header, ctype)
+        elif role in _DROPPED and isinstance(ctype, Pointer):
+            slot["indirect"], ctype = True, ctype.target
+        elif role in ("in", "inout", "out", "struct"):
+            ctype = self._target(ctype)
+        elif role == "borrowed":
+            ctype = self._target(self._target(ctype))
+            if is_void(ctype):
+                return slot
+        elif role not in {"value", *_DROPPED, *_UNTYPED, *_TYPED_BY_ATTRIBUTE}:
+            raise GeneratorError(f"{self.names[0]}: `{role}` is no role; see docs/rules.md")
+        if role not in {"callback", *_UNTYPED, *_TYPED_BY_ATTRIBUTE} and "type" not in slot:
+            slot["type"] = self.vocabulary.pointee_name(self.header, ctype)
+        return slot
+
+    def _target(self, ctype: CType) -> CType:
+        if not isinstance(ctype, Pointer):
+            raise GeneratorError(f"{self.names[0]}: a rule takes {declare(ctype)} for a pointer")
+        return ctype.target

@@ -1,0 +1,139 @@
+"""For each function name, the symbols that can serve it in each snapshot, best first."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from .cprint import declare
+from .model import GeneratorError, Header, Member, Signature
+from .plans import Planner, UncoveredError, inputs_of, outputs_of
+from .rules import without_revision
+from .schema import Entry, Plan, Slot
+from .vocabulary import Vocabulary
+
+# Plain names and keywords mean for good what they mean in this version.
+CONTRACT_VERSION = 13050
+
+
+class Router:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.rules = vocabulary.rules
+        self.headers = vocabulary.headers
+        self.skipped: dict[str, str] = {}
+        self._names = {version: _names_in(header) for version, header in self.headers.items()}
+        self._plans: dict[tuple[int, str], Plan] = {}
+        self._families: dict[tuple[int, str], list[str]] = defaultdict(list)
+        for version, header in self.headers.items():
+            for symbol in header.functions:
+                self._families[version, without_revision(symbol)].append(symbol)
+
+    def entries(self) -> dict[str, Entry]:
+        entries = {}
+        for name in dict.fromkeys(name for names in self._names.values() for name in names):
+            try:
+                entries[name] = self._entry(name)
+            except UncoveredError as error:
+                self.skipped[name] = str(error)
+        return entries
+
+    def _reference(self, name: str) -> tuple[int, str]:
+        """The snapshot that defines what a name means, and its symbol there."""
+        versions = [version for version, names in self._names.items() if name in names]
+        version = max((v for v in versions if v <= CONTRACT_VERSION), default=versions[0])
+        return version, self._names[version][name]
+
+    def _entry(self, name: str) -> Entry:
+        reference, symbol = self._reference(name)
+        model = self._plan(reference, symbol)
+        routes: list[tuple[list[int], Plan]] = []
+        for version in self.headers:
+            for plan in self._candidates(name, version, model):
+                known = next((versions for versions, other in routes if other == plan), None)
+                if known is None:
+                    routes.append(([version], plan))
+                else:
+                    known.append(version)
+        routes.sort(key=lambda route: _preference(route[1], symbol if symbol != name else None))
+        return Entry(
+            kind="function",
+            since=min(versions[0] for versions, _ in routes),
+            inputs=[slot["name"] for slot in inputs_of(model)],
+            outputs=[slot["name"] for slot in outputs_of(model, self.vocabulary)],
+            prototype=declare(self.headers[reference].functions[symbol], name),
+            routes=[(tuple(versions), plan) for versions, plan in routes],
+        )
+
+    def _candidates(self, name: str, version: int, model: Plan) -> list[Plan]:
+        reference, symbol = self._reference(name)
+        declared = self.headers[version].functions
+        if version > reference and symbol not in declared and self._outlives_its_header(name):
+            return [model]
+        symbols = [symbol, self._names[version].get(name)]
+        if name == without_revision(name):
+            # A revision that has a name of its own in the reference is another function.
+            others = self.headers[reference].functions
+            symbols += [s for s in self._families[version, name] if s not in others]
+        plans = [self._plan(version, s) for s in dict.fromkeys(symbols) if s and s in declared]
+        adapted = [plan for plan in (self._adapt(plan, model) for plan in plans) if plan]
+        if name in self._names[version] and not adapted:
+            raise GeneratorError(
+                f"{name} changed its signature after {version}, and needs a bridge"
+            )
+        return adapted
+
+    def _outlives_its_header(self, name: str) -> bool:
+        return name != without_revision(name) and "backward_compatible" in self.rules["library"]
+
+    def _adapt(self, plan: Plan, model: Plan) -> Plan | None:
+        ours = inputs_of(plan), outputs_of(plan, self.vocabulary)
+        wanted = inputs_of(model), outputs_of(model, self.vocabulary)
+        sides = list(zip(ours, wanted, strict=True))
+        if all(list(map(_form, a)) == list(map(_form, b)) for a, b in sides):
+            return plan
+        if bridge := self.rules.get("bridges", [plan["symbol"]]):
+            return {**plan, "bridge": bridge}
+        if all(_forms_by_name(a) <= _forms_by_name(b) for a, b in sides):
+            return {**plan, "bridge": "by_name"}
+        return None
+
+    def _plan(self, version: int, symbol: str) -> Plan:
+        if (version, symbol) not in self._plans:
+            header = self.headers[version]
+            name = symbol
+            if symbol.startswith("_"):
+                name = next(name for name, target in header.symbols.items() if target == symbol)
+            signature = self._with_lasting_names(name, header.functions[symbol])
+            self._plans[version, symbol] = Planner(self.vocabulary, header, name, signature).plan(
+                symbol
+            )
+        return self._plans[version, symbol]
+
+    def _with_lasting_names(self, name: str, signature: Signature) -> Signature:
+        """Headers rename parameters, so those of the reference are used where the types agree."""
+        reference, symbol = self._reference(name)
+        lasting = self.headers[reference].functions[symbol].parameters
+        if [member.type for member in lasting] == [member.type for member in signature.parameters]:
+            signature = replace(signature, parameters=lasting)
+        named = (Member(m.name or f"arg{i}", m.type) for i, m in enumerate(signature.parameters))
+        return replace(signature, parameters=tuple(named))
+
+
+def _names_in(header: Header) -> dict[str, str]:
+    symbols = {symbol: symbol for symbol in header.functions if not symbol.startswith("_")}
+    return symbols | header.symbols
+
+
+def _preference(plan: Plan, mapped_symbol: str | None) -> tuple[bool, bool, int]:
+    revision = re.search(r"_v(\d+)$", plan["symbol"])
+    return "bridge" in plan, plan["symbol"] != mapped_symbol, -int(revision[1] if revision else 1)
+
+
+def _form(slot: Slot) -> tuple[str, str | None, bool]:
+    return slot["role"], slot.get("type"), "length" in slot
+
+
+def _forms_by_name(slots: list[Slot]) -> set[tuple[str, tuple[str, str | None, bool]]]:
+    return {(slot["name"], _form(slot)) for slot in slots}

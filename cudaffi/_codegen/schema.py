@@ -1,0 +1,108 @@
+"""The data that the generator hands to the engines. Imported at run time only by type checkers.
+
+Versions are CUDA's own numbers, such as 12040. A value's type is one string: a fixed-width C name,
+`address`, `text`, or the name of an enum, handle or struct in the same catalog.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+
+class CallbackPlan(TypedDict):
+    result: str
+    # Each is (role, type), where the role is "value", "userdata" or "in".
+    parameters: list[tuple[str, str]]
+
+
+class Slot(TypedDict, total=False):
+    """A parameter or a field, with its rule. docs/rules.md explains the roles."""
+
+    name: str
+    role: str
+    type: str
+    optional: bool
+    indirect: bool
+    length: str
+    argument: str
+    on_failure: Literal["only", "also"]
+    callback: CallbackPlan
+    c_name: str
+    renumbered: dict[int, int]
+
+
+class Plan(TypedDict, total=False):
+    """How to call one exported symbol."""
+
+    symbol: str
+    per_thread: str
+    # The result and then the parameters, with pointers and enums erased.
+    signature: tuple[str, ...]
+    parameters: list[Slot]
+    result: Slot
+    log: str
+    cleanup: str
+    lifetime: tuple[str, str]
+    keep_gil: bool
+    # How a revision with another Python signature is adapted: "by_name", or a bridge's name.
+    bridge: str
+
+
+class Layout(TypedDict):
+    """A struct in one snapshot. `path` is a C type, and then fields down to an unnamed struct."""
+
+    path: tuple[str, ...]
+    alignment: int
+    shape: str
+    fields: list[Slot]
+    initial: dict[str, int]
+
+
+class Entry(TypedDict, total=False):
+    """One name of a binding."""
+
+    kind: Literal[
+        "function", "struct", "enum", "handle", "constant", "integer", "callback", "alias", "shared"
+    ]
+    since: int
+    # function
+    inputs: list[str]
+    outputs: list[str]
+    prototype: str
+    routes: list[tuple[tuple[int, ...], Plan]]
+    # struct
+    layouts: list[tuple[tuple[int, ...], Layout]]
+    fields: dict[str, int]
+    picklable: bool
+    # enum: each member's value and first version
+    members: dict[str, tuple[int, int]]
+    signed: bool
+    # handle
+    substitutes: list[str]
+    # constant, alias and shared
+    value: int
+    type: str
+    library: str
+
+
+class Interface(TypedDict):
+    """The symbols of one snapshot. `wrappers` gives each symbol's function in the compiled module."""
+
+    wrappers: dict[str, str]
+    symbols: dict[str, str]
+    per_thread: dict[str, str]
+
+
+class Catalog(TypedDict):
+    """Everything about one library. Entries and interfaces are marshalled, and read on demand."""
+
+    library: dict[str, Any]
+    advice: dict[str, str]
+    attributes: dict[str, dict[int, str]]
+    # Each snapshot's module name, less `_api` or `_abi`, and that module's stamp.
+    modules: dict[int, tuple[str, int]]
+    interfaces: dict[int, bytes]
+    entries: dict[str, bytes]
+    # Functions that only `lib` offers, and why. Only a user's own snapshots can have any.
+    skipped: dict[str, str]
+    sources: int
