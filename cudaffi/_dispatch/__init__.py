@@ -1,0 +1,1 @@
+"""Find a library, read its version, choose a snapshot and resolve symbols."""

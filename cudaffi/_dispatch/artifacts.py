@@ -1,0 +1,82 @@
+"""The generator's output for one library: built with the package, or made on first use."""
+
+from __future__ import annotations
+
+import marshal
+import os
+
+from . import folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .._codegen.library import Library
+    from .._codegen.schema import Catalog as CatalogData
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+BUILT = os.path.join(_PACKAGE, "_generated")
+_SHIPPED_HEADERS = os.path.join(_PACKAGE, "_headers")
+_IN_CHECKOUT = not os.path.isdir(_SHIPPED_HEADERS)
+HEADERS = os.path.join(os.path.dirname(_PACKAGE), "headers") if _IN_CHECKOUT else _SHIPPED_HEADERS
+
+
+class Artifacts:
+    def __init__(self, library: str) -> None:
+        self._library = library
+        self._generator: Library | None = None
+        built = _read(os.path.join(BUILT, f"{library}.catalog"))
+        catalog: CatalogData | None = marshal.loads(built) if built else None
+        # In a checkout, rules and snapshots may have been edited since the build.
+        self._built_is_current = bool(
+            catalog and (not _IN_CHECKOUT or catalog["sources"] == self._sources())
+        )
+        if catalog is None or not self._built_is_current:
+            catalog = marshal.loads(self._cached("catalog", lambda: self._generate().catalog()))
+        self.catalog: CatalogData = catalog
+
+    def abi_module(self, name: str) -> bytes:
+        """The source of an ABI module."""
+        built = _read(os.path.join(BUILT, f"{name}_abi.py")) if self._built_is_current else None
+        return built or self._cached(
+            f"{name}_abi.py", lambda: self._generate().modules[name].abi(f"{name}_abi").encode()
+        )
+
+    def _cached(self, name: str, generate: Callable[[], bytes]) -> bytes:
+        from zlib import crc32
+
+        folder = folders.cache_folder("generated", f"{self._library}-{self._sources():x}")
+        if folder is None:
+            return generate()
+        path = os.path.join(folder, name)
+        stored = _read(path) if folders.is_private(path) else None
+        if stored and stored[:4] == crc32(stored[4:]).to_bytes(4):
+            return stored[4:]
+        content = generate()
+        try:
+            folders.write_atomically(path, crc32(content).to_bytes(4) + content)
+        except OSError:
+            pass  # A full or read-only disk only costs the time to generate it again.
+        return content
+
+    def _sources(self) -> int:
+        from .._codegen.fingerprint import fingerprint
+
+        return fingerprint(HEADERS, self._library)
+
+    def _generate(self) -> Library:
+        if self._generator is None:
+            from pathlib import Path
+
+            from .._codegen.library import Library
+
+            self._generator = Library.read(self._library, Path(HEADERS))
+        return self._generator
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None

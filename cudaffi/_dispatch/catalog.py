@@ -1,0 +1,62 @@
+"""Every name of every snapshot of one library. Needs no CUDA."""
+
+from __future__ import annotations
+
+import marshal
+
+from .artifacts import Artifacts
+from .lock import lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._codegen.schema import Entry, Interface
+
+LIBRARIES = ("driver", "runtime", "nvrtc", "nvjitlink", "nvvm", "nvfatbin", "nvml", "cufile")
+
+_catalogs: dict[str, Catalog] = {}
+
+
+def catalog(name: str) -> Catalog:
+    with lock:
+        if name not in _catalogs:
+            if name not in LIBRARIES:
+                raise ValueError(
+                    f"{name!r} is no library of cudaffi. Use one of {', '.join(LIBRARIES)}."
+                )
+            _catalogs[name] = Catalog(name)
+        return _catalogs[name]
+
+
+class Catalog:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.artifacts = Artifacts(name)
+        self._data = data = self.artifacts.catalog
+        self.library = data["library"]
+        self.title: str = self.library["title"]
+        self.advice = data["advice"]
+        self.attributes = data["attributes"]
+        self.modules = data["modules"]
+        self.skipped = data["skipped"]
+        self.versions = sorted(self.modules)
+
+    sibling = staticmethod(catalog)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._data["entries"]
+
+    def __getitem__(self, name: str) -> Entry:
+        entry: Entry = marshal.loads(self._data["entries"][name])
+        return entry
+
+    def names(self) -> list[str]:
+        return [name for name in self._data["entries"] if name.isidentifier()]
+
+    def interface(self, snapshot: int) -> Interface:
+        interface: Interface = marshal.loads(self._data["interfaces"][snapshot])
+        return interface
+
+    def snapshot_for(self, version: int | None) -> int:
+        """The newest snapshot that is not newer than `version`, or else the oldest."""
+        fitting = [known for known in self.versions if version is None or known <= version]
+        return fitting[-1] if fitting else self.versions[0]

@@ -1,0 +1,50 @@
+"""The user's own folders. Code is loaded from them, so they must be private."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+
+def cache_folder(*parts: str) -> str | None:
+    """A private folder for things that can be rebuilt, or None if there can be none."""
+    root = os.environ.get("CUDAFFI_CACHE_DIR") or _under_home("XDG_CACHE_HOME", ".cache")
+    if root is None:
+        return None
+    folders = [
+        os.path.join(os.path.abspath(root), *parts[:depth]) for depth in range(len(parts) + 1)
+    ]
+    try:
+        for folder in folders:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError:
+        return None
+    return folders[-1] if all(map(is_private, folders)) else None
+
+
+def is_private(path: str) -> bool:
+    """Whether it exists and only this user can change it."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def write_atomically(path: str, content: bytes) -> None:
+    """Other processes see the old file or the new one, even if this one is killed."""
+    import tempfile
+
+    descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(path), suffix=".tmp")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _under_home(variable: str, default: str) -> str | None:
+    base = os.environ.get(variable) or os.path.join(os.path.expanduser("~"), default)
+    return os.path.join(base, "cudaffi") if os.path.isabs(base) else None

@@ -1,0 +1,39 @@
+"""What a binding loaded, for users."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+from . import numbering
+from .loaded import Loaded
+
+
+@dataclass(frozen=True)
+class LibraryInfo:
+    """`version` is the CUDA version that the library acts as, or None if that cannot be known.
+
+    `missing` holds the symbols that the snapshot declares and the library lacks.
+    """
+
+    version: Version | None
+    snapshot: Version
+    mode: Literal["api", "abi"]
+    path: str
+    missing: tuple[str, ...]
+    newer_than_snapshots: bool
+
+
+def describe(loaded: Loaded) -> LibraryInfo:
+    return LibraryInfo(
+        version=None if loaded.version is None else numbering.public(loaded.version),
+        snapshot=numbering.public(loaded.snapshot),
+        mode="api" if loaded.module.mode == "api" else "abi",
+        path=loaded.file.path,
+        missing=tuple(
+            sorted(s for s in loaded.exported_names().values() if not loaded.file.address(s))
+        ),
+        newer_than_snapshots=loaded.is_newer_than_snapshots,
+    )

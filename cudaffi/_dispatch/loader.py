@@ -1,0 +1,154 @@
+"""Chooses and loads one library, on first use."""
+
+from __future__ import annotations
+
+import os
+
+from ..errors import LibraryNotFoundError
+from . import dl, numbering
+from .catalog import catalog
+from .loaded import Loaded
+from .lock import lock
+from .search import Candidate, Search
+from .settings import Settings
+from .versions import read_version
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .catalog import Catalog
+
+_defaults: dict[str, Loader] = {}
+
+
+def default_loader(name: str) -> Loader:
+    """The loader that only the environment configures."""
+    with lock:
+        if name not in _defaults:
+            _defaults[name] = Loader(catalog(name), Settings(catalog(name)))
+        return _defaults[name]
+
+
+def loaded_libraries() -> dict[str, Loaded]:
+    return {name: loader.loaded for name, loader in list(_defaults.items()) if loader.loaded}
+
+
+class Loader:
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self.catalog = catalog
+        self.settings = settings
+        self.loaded: Loaded | None = None
+
+    def load(self) -> Loaded:
+        """A failure is not remembered, so that it can be cured without a restart."""
+        if self.loaded is None:
+            with lock:
+                if self.loaded is None:
+                    self.loaded = self._find()
+        return self.loaded
+
+    def candidates(self, search: Search) -> list[Candidate]:
+        """Best first: what the driver can run, of the major in use, and new enough for its peer."""
+        if self.catalog.library["part_of"] != "toolkit":
+            return search.candidates
+        driver = _true_version("driver")
+        peer = self.catalog.library.get("no_older_than")
+        floor = _expected_version(peer) if peer else None
+        limit = self.settings.cuda()
+        chosen = floor or _toolkit_in_use() or limit
+
+        def drawbacks(candidate: Candidate) -> tuple[bool, ...]:
+            major, version = candidate.major, candidate.version
+            return (
+                bool(major and driver and major > numbering.major(driver)),
+                bool(major and chosen and major != numbering.major(chosen)),
+                bool(version and floor and version < floor),
+            )
+
+        return sorted(search.candidates, key=drawbacks)
+
+    def _find(self) -> Loaded:
+        # A wrong setting is reported as such, even where there is no library.
+        self.settings.mode(), self.settings.cuda(), self.settings.per_thread_stream()
+        source, path = self.settings.path()
+        if path:
+            try:
+                return self._open(Candidate(os.path.abspath(os.path.expanduser(path)), source))
+            except OSError as error:
+                raise self._not_found(
+                    f"{source} names {path}, which is no usable {self.catalog.title} library: {error}. "
+                    f"Point it at a file such as {self.catalog.library['sonames'][0]}, or leave it out to search.",
+                    [path],
+                ) from None
+        search, refusals = Search(self.catalog), []
+        for candidate in self.candidates(search):
+            try:
+                return self._open(candidate)
+            except OSError as error:
+                if (
+                    str(error)
+                    != f"{candidate.path}: cannot open shared object file: No such file or directory"
+                ):
+                    refusals.append(f"\n  {error}")
+        places = "".join(f"\n  {place}" for place in search.places)
+        unusable = "\nFound, but unusable:" + "".join(refusals) if refusals else ""
+        raise self._not_found(
+            f"No {self.catalog.title} library was found. Looked in:{places}{unusable}\n{self._cure()}",
+            search.places,
+        )
+
+    def _open(self, candidate: Candidate) -> Loaded:
+        file = dl.open_library(candidate.path)
+        oldest, newest = (self.catalog.interface(self.catalog.versions[i]) for i in (0, -1))
+        if not any(map(file.address, [*newest["wrappers"], *oldest["wrappers"]])):
+            raise OSError(f"{file.path} exports none of its functions")
+        version = read_version(self.catalog, file, _true_version)
+        majors = {numbering.major(known) for known in self.catalog.versions}
+        if (
+            self.catalog.library.get("known_majors_only")
+            and numbering.major(version or 0) not in majors
+        ):
+            raise OSError(
+                f"{file.path} is for CUDA {numbering.text(version) if version else 'of an unknown version'}, "
+                "whose signatures this cudaffi does not know; upgrade cudaffi"
+            )
+        return Loaded(self.catalog, self.settings, file, candidate.source, version)
+
+    def _cure(self) -> str:
+        elsewhere = f"If it is elsewhere, set {self.settings.path_variable} to the file."
+        if self.catalog.library["part_of"] == "driver":
+            return f"Install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus all). {elsewhere}"
+        majors = sorted({numbering.major(version) for version in self.catalog.versions})
+        driver = _true_version("driver")
+        major = max(
+            (m for m in majors if not driver or m <= numbering.major(driver)), default=majors[0]
+        )
+        return f'Install NVIDIA\'s wheels through the extra "cu{major}" of cudaffi, or a CUDA toolkit. {elsewhere}'
+
+    def _not_found(self, message: str, places: list[str]) -> LibraryNotFoundError:
+        return LibraryNotFoundError(message, library=self.catalog.name, searched=tuple(places))
+
+
+def _true_version(name: str) -> int | None:
+    try:
+        return default_loader(name).load().true_version
+    except LibraryNotFoundError:
+        return None
+
+
+def _expected_version(name: str) -> int | None:
+    """The version of a library that is loaded, or that would be."""
+    loader = default_loader(name)
+    if loader.loaded or loader.settings.path()[1]:
+        return _true_version(name)
+    return next(
+        (c.version for c in loader.candidates(Search(loader.catalog)) if os.sep in c.path), None
+    )
+
+
+def _toolkit_in_use() -> int | None:
+    toolkit = (
+        loaded
+        for loaded in loaded_libraries().values()
+        if loaded.catalog.library["part_of"] == "toolkit"
+    )
+    return next((loaded.version for loaded in toolkit if loaded.version), None)

@@ -1,0 +1,68 @@
+"""A snapshot's CFFI module: the compiled one if it is there and current, else the ABI one."""
+
+from __future__ import annotations
+
+import os
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+
+from ..errors import ConfigurationError
+from . import numbering
+from .artifacts import BUILT
+from .lock import lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .catalog import Catalog
+
+# Types of two FFI objects do not mix, so each module is made once.
+_modules: dict[str, Any] = {}
+
+
+class SnapshotModule:
+    """`compiled` is the API module's `lib`, or None in ABI mode, where `fallback` may say why."""
+
+    def __init__(self, catalog: Catalog, snapshot: int, mode: str) -> None:
+        self._catalog = catalog
+        self._name, stamp = catalog.modules[snapshot]
+        self.compiled: Any = None
+        self.fallback: str | None = None
+        if mode != "abi":
+            self.fallback = self._load_compiled(stamp)
+        if mode == "api" and self.fallback:
+            raise ConfigurationError(
+                f"Mode 'api' was asked for, but the compiled module for {catalog.title} "
+                f"{numbering.text(snapshot)} {self.fallback}. Install cudaffi again where there is a C "
+                "compiler and with CUDAFFI_BUILD unset, or use the mode 'auto'."
+            )
+        self.mode = "abi" if self.compiled is None else "api"
+
+    @property
+    def ffi(self) -> Any:
+        name = f"{self._name}_{self.mode}"
+        with lock:
+            if name not in _modules:
+                namespace: dict[str, Any] = {}
+                exec(self._catalog.artifacts.abi_module(self._name), namespace)
+                _modules[name] = namespace
+            return _modules[name]["ffi"]
+
+    def _load_compiled(self, stamp: int) -> str | None:
+        name = f"{self._name}_api"
+        if name not in _modules:
+            paths = (os.path.join(BUILT, name + suffix) for suffix in EXTENSION_SUFFIXES)
+            path = next(filter(os.path.isfile, paths), None)
+            if path is None:
+                return "was not built"
+            loader = ExtensionFileLoader(f"cudaffi._generated.{name}", path)
+            try:
+                _modules[name] = vars(
+                    loader.create_module(ModuleSpec(loader.name, loader, origin=path))
+                )
+            except ImportError as error:
+                return f"does not load ({error})"
+        if _modules[name]["lib"].CUDAFFI_STAMP != stamp:
+            return "is stale: it was built from another snapshot"
+        self.compiled = _modules[name]["lib"]
+        return None

@@ -1,0 +1,29 @@
+"""CUDA's version numbers, in which 12.4 is 12040."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+
+def parse(text: str) -> int | None:
+    """The number of a version such as "12.4" or "12.4.1", or None if it is none."""
+    parts = text.split(".")
+    if len(parts) < 2 or not all(part.isdecimal() for part in parts):
+        return None
+    return int(parts[0]) * 1000 + int(parts[1]) * 10
+
+
+def major(number: int) -> int:
+    return number // 1000
+
+
+def text(number: int) -> str:
+    return f"{major(number)}.{number % 1000 // 10}"
+
+
+def public(number: int) -> Version:
+    from packaging.version import Version  # Alone it costs more than the rest of an import.
+
+    return Version(text(number))

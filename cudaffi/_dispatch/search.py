@@ -1,0 +1,155 @@
+"""Where a library may be. Candidates are judged by path and metadata, never by loading them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import dl, numbering
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .catalog import Catalog
+
+_WSL = "/usr/lib/wsl/lib"
+_DEFAULT_TOOLKIT = "/usr/local/cuda"
+_OLDEST_MAJOR = 11
+
+
+class Candidate:
+    """A file, or a soname for the system loader. `major` and `version` are None where unknown."""
+
+    def __init__(
+        self, path: str, source: str, major: int | None = None, version: int | None = None
+    ) -> None:
+        self.path = path
+        self.source = source
+        name = os.path.basename(os.path.realpath(path) if os.sep in path else path)
+        numbers = name.partition(".so.")[2].split(".")
+        # Some names count the library's own versions, or driver branches, instead of CUDA's.
+        named_for_cuda = numbers[0].isdecimal() and _OLDEST_MAJOR <= int(numbers[0]) < 100
+        self.major = major or (int(numbers[0]) if named_for_cuda else None)
+        full_name = named_for_cuda and len(numbers) > 2
+        self.version = version or (numbering.parse(".".join(numbers)) if full_name else None)
+
+
+class Search:
+    """The candidates in the order of the search, and the places that were looked at."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._library = catalog.library
+        self._sonames: list[str] = self._library["sonames"]
+        self._stem = self._sonames[0].partition(".so")[0] + ".so"
+        self.places = ["libraries already in the process"]
+        found = [*self._in_process(), *self._in_wheels(), *self._in_toolkits(), *self._in_system()]
+        unique: dict[str, Candidate] = {}
+        for candidate in found:
+            path = candidate.path
+            first = unique.setdefault(os.path.realpath(path) if os.sep in path else path, candidate)
+            first.major, first.version = (
+                first.major or candidate.major,
+                first.version or candidate.version,
+            )
+        self.candidates = list(unique.values())
+
+    def _in_process(self) -> Iterator[Candidate]:
+        for soname in self._sonames:
+            if library := dl.already_open(soname):
+                yield Candidate(library.path, "already in the process")
+
+    def _in_wheels(self) -> Iterator[Candidate]:
+        wheels: dict[str, str] = self._library.get("wheels", {})
+        if not wheels:
+            return
+        self.places.append("NVIDIA's wheels on sys.path")
+        for site in sys.path:
+            root = os.path.join(os.path.abspath(site), "nvidia")
+            # From CUDA 13 on, all wheels of a major share one folder.
+            shared = sorted((name for name in _entries(root) if name[2:].isdecimal()), reverse=True)
+            for folder in [
+                *(f"{name}/lib" for name in shared),
+                *(f"{k}/{v}" for k, v in wheels.items()),
+            ]:
+                for path in self._files(os.path.join(root, folder)):
+                    yield self._from_wheel(site, folder.partition("/")[0], path)
+
+    def _from_wheel(self, site: str, folder: str, path: str) -> Candidate:
+        in_shared_folder = folder not in self._library["wheels"]
+        found = Candidate(path, "NVIDIA's wheel", int(folder[2:]) if in_shared_folder else None)
+        for entry in _entries(os.path.abspath(site)):
+            project, _, release = entry.removesuffix(".dist-info").partition("-")
+            component, _, major = project.removeprefix("nvidia_").rpartition("_cu")
+            if in_shared_folder:
+                component, major = project.removeprefix("nvidia_"), str(found.major)
+            if (
+                component in self._library["wheels"]
+                and major.isdecimal()
+                and found.major in (None, int(major))
+            ):
+                version = numbering.parse(release)
+                found.major = int(major)
+                found.version = (
+                    version if version and numbering.major(version) == found.major else None
+                )
+        return found
+
+    def _in_toolkits(self) -> Iterator[Candidate]:
+        if self._library["part_of"] != "toolkit":
+            return
+        if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
+            yield from self._in_toolkit(sys.prefix, "conda")
+        for variable in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
+            if root := os.environ.get(variable):
+                yield from self._in_toolkit(root, variable)
+            else:
+                self.places.append(f"{variable} (not set)")
+
+    def _in_toolkit(self, root: str, source: str) -> Iterator[Candidate]:
+        self.places.append(f"{root} ({source})")
+        targets = f"targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux/lib"
+        folders = [os.path.join(root, folder) for folder in ("lib64", "lib", targets)]
+        # The runtime's file name tells the major of those beside it whose own names do not.
+        runtimes = (
+            name
+            for folder in folders
+            for name in _entries(folder)
+            if name.startswith("libcudart.so.")
+        )
+        major = next((Candidate(name, source).major for name in runtimes), None)
+        folders += [
+            os.path.join(root, folder) for folder in self._library.get("toolkit_folders", ())
+        ]
+        for path in (path for folder in folders for path in self._files(folder)):
+            candidate = Candidate(path, source)
+            candidate.major = candidate.major or major
+            yield candidate
+
+    def _in_system(self) -> Iterator[Candidate]:
+        self.places.append(f"the system loader ({', '.join(self._sonames)})")
+        yield from (Candidate(soname, "the system loader") for soname in self._sonames)
+        if self._library["part_of"] == "toolkit":
+            yield from self._in_toolkit(_DEFAULT_TOOLKIT, "the default toolkit folder")
+        else:
+            self.places.append(_WSL)
+            yield from (Candidate(path, "WSL") for path in self._files(_WSL))
+
+    def _files(self, folder: str) -> list[str]:
+        """The library's files in a folder, newest major first, and sonames before full names."""
+        suffixes = [
+            name.removeprefix(self._stem)
+            for name in _entries(folder)
+            if name.startswith(self._stem)
+        ]
+        numbered = [suffix for suffix in suffixes if suffix.replace(".", "").isdecimal()]
+        numbered.sort(key=lambda suffix: (-int(suffix.split(".")[1] or 0), len(suffix)))
+        chosen = numbered or [suffix for suffix in suffixes if not suffix]
+        return [os.path.join(folder, self._stem + suffix) for suffix in chosen]
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

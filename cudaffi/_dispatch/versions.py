@@ -1,0 +1,67 @@
+"""The ways to learn a loaded library's CUDA version. Its rules list which apply, in order."""
+
+from __future__ import annotations
+
+import os
+
+from . import dl
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .catalog import Catalog
+
+
+def read_version(
+    catalog: Catalog, file: dl.SharedObject, version_of: Callable[[str], int | None]
+) -> int | None:
+    for way in catalog.library["version"]:
+        version = version_of(way["same_as"]) if "same_as" in way else _try(way, catalog, file)
+        if version:
+            return version
+    return None
+
+
+def _try(way: dict[str, Any], catalog: Catalog, file: dl.SharedObject) -> int | None:
+    name = os.path.basename(os.path.realpath(file.path))
+    if "call" in way:
+        answer = _call(file, way["call"], 1)
+        return _from_own_numbering(catalog, answer[0], extrapolate=True) if answer else None
+    if "call_pair" in way:
+        answer = _call(file, way["call_pair"], 2)
+        return answer[0] * 1000 + answer[1] * 10 if answer else None
+    if "name_contains" in way:
+        return int(way["means"]) if way["name_contains"] in name else None
+    if "symbol" in way:
+        names = {
+            v: way["symbol"].format(major=v // 1000, minor=v % 1000 // 10) for v in catalog.versions
+        }
+        return max(
+            (version for version, symbol in names.items() if file.address(symbol)), default=None
+        )
+    numbers = name.partition(".so.")[2].split(".")
+    if len(numbers) > 1 and numbers[0].isdecimal():
+        return _from_own_numbering(catalog, int(numbers[0]), extrapolate=False)
+    return None
+
+
+def _call(file: dl.SharedObject, symbol: str, outputs: int) -> list[int] | None:
+    """The integers that a version function gives. A stub library gives none."""
+    address = file.address(symbol)
+    if not address:
+        return None
+    answers = [dl.ffi.new("int *") for _ in range(outputs)]
+    status = dl.ffi.cast(f"int(*)({','.join(['int *'] * outputs)})", address)(*answers)
+    return None if status else [answer[0] for answer in answers]
+
+
+def _from_own_numbering(catalog: Catalog, number: int, extrapolate: bool) -> int | None:
+    table = {int(own): int(cuda) for own, cuda in catalog.library.get("numbering", {}).items()}
+    if not table:
+        return number
+    if number // 10 > max(table) // 10:
+        # All that is known is that it is newer than the table.
+        return table[max(table)] + 10 if extrapolate else None
+    return table[max((own for own in table if own <= number), default=min(table))]

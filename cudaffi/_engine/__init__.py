@@ -1,0 +1,1 @@
+"""Runs call plans: the Python engine, and the C engine in front of it."""

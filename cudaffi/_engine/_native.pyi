@@ -1,0 +1,25 @@
+from collections.abc import Callable
+from typing import Any
+
+from .pure import Block as Block
+from .pure import Handle as Handle
+
+foreign_types: dict[type, int]
+
+class Field:
+    def __init__(
+        self, owner: type, offset: int, scalar: tuple[Any, ...], general: object
+    ) -> None: ...
+
+def make_handle_type(name: str, behaviour: type) -> type[Handle]: ...
+def make_function(name: str, doc: str, module: str, general: Callable[..., Any]) -> Any: ...
+def install_plan(
+    holder: object,
+    thunk: int,
+    function: int,
+    fail: Callable[[int, tuple[Any, ...]], Any],
+    not_ready: int,
+    keep_gil: bool,
+    inputs: int,
+    steps: tuple[tuple[Any, ...], ...],
+) -> None: ...

@@ -1,0 +1,97 @@
+"""Gives an older revision of a function the signature that its plain name has for good."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from . import convert
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .._codegen.schema import Entry
+    from ..errors import SymbolUnavailableError
+    from .call import Call
+
+# These are the same in the driver and in the runtime.
+_LOCATION_DEVICE, _LOCATION_HOST = 1, 2
+_CPU_DEVICE = -1
+
+
+class Bridge:
+    """Each public method is a bridge that a rules file can name."""
+
+    def __init__(self, call: Call, entry: Entry) -> None:
+        self._call = call
+        self._entry = entry
+
+    def by_name(self, *arguments: Any) -> Any:
+        """For a revision that merely lacks some parameters."""
+        given = dict(zip(self._entry["inputs"], arguments, strict=True))
+        passed = [given.pop(parameter.name) for parameter in self._call.inputs]
+        for name, value in given.items():
+            self._require_absent(name, value)
+        answer = self._call(*passed)
+        names = [parameter.name for parameter in self._call.outputs]
+        outputs = dict(zip(names, answer if len(names) > 1 else [answer], strict=False))
+        results = tuple(outputs.get(name) for name in self._entry["outputs"])
+        return results if len(results) > 1 else results[0] if results else None
+
+    def advise_by_device(self, pointer: Any, count: Any, advice: Any, location: Any) -> Any:
+        return self._call(pointer, count, advice, self._device(location))
+
+    def prefetch_by_device(
+        self, pointer: Any, count: Any, location: Any, flags: Any, stream: Any
+    ) -> Any:
+        self._require_absent("flags", flags)
+        return self._call(pointer, count, self._device(location), stream)
+
+    def update_without_info(self, executable: Any, graph: Any) -> Any:
+        """The result's struct does not exist yet, so an object with the same fields stands in."""
+        from ..errors import CudaError
+
+        def info(node: Any, result: Any) -> SimpleNamespace:
+            return SimpleNamespace(result=result, errorNode=node, errorFromNode=None)
+
+        try:
+            return info(*self._call(executable, graph))
+        except CudaError as error:
+            error.details = {self._entry["outputs"][0]: info(*error.details.values())}
+            raise
+
+    def instantiate_with_flags(self, graph: Any, flags: Any) -> Any:
+        return self._call.scope[f"{self._call.name}WithFlags"](graph, flags)
+
+    def _device(self, location: Any) -> int:
+        plan = self._entry["routes"][0][1]
+        slot = next(slot for slot in plan["parameters"] if slot["name"] == "location")
+        try:
+            location = self._call.scope.codec(slot["type"]).check(location)  # type: ignore[attr-defined]
+        except convert.ARGUMENT_ERRORS as error:
+            raise convert.reworded(error, f"{self._call.name}() argument 'location'") from None
+        if location.type == _LOCATION_HOST:
+            return _CPU_DEVICE
+        # Advice about read-mostly memory ignores the location, which may then be left zeroed.
+        if location.type > _LOCATION_DEVICE:
+            raise self._inexpressible(f"a location of type {location.type.name}")
+        return int(location.id) if location.type == _LOCATION_DEVICE else -2
+
+    def _require_absent(self, name: str, value: Any) -> None:
+        empty = isinstance(value, list | tuple) and not value
+        if not (value is None or empty or (isinstance(value, int) and value == 0)):
+            raise self._inexpressible(f"a value for '{name}'")
+
+    def _inexpressible(self, what: str) -> SymbolUnavailableError:
+        exact = [
+            (versions[0], plan["symbol"])
+            for versions, plan in self._entry["routes"]
+            if "bridge" not in plan
+        ]
+        since, symbol = min(exact)
+        return self._call.loaded.unavailable(symbol, since, what=f"{self._call.name} with {what}")
+
+
+def make_bridge(call: Call, entry: Entry) -> Callable[..., Any]:
+    bridge: Callable[..., Any] = getattr(Bridge(call, entry), call.plan["bridge"])
+    return bridge

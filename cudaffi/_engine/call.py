@@ -1,0 +1,165 @@
+"""The Python engine: runs any plan, and raises every argument error."""
+
+from __future__ import annotations
+
+from .._dispatch.dl import ffi
+from . import convert, memory, roles
+from .raw import make_raw_call
+from .roles.base import OUTPUTS, SIZES, Frame
+from .roles.outputs import Size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any, NoReturn
+
+    from .._codegen.schema import Plan
+    from .scope import Scope
+
+# What CUDA may still use after a call has returned, by the handle whose end releases it.
+_held: dict[tuple[type, int], list[Any]] = {}
+
+_MAX_ATTEMPTS = 16
+
+
+class Call:
+    def __init__(self, scope: Scope, name: str, plan: Plan) -> None:
+        self.scope = scope
+        self.name = name
+        self.plan = plan
+        self.loaded = scope.loader.load()
+        self.address = self.loaded.address(plan)
+        self.parameters = [
+            roles.class_for(slot)(self, slot, i) for i, slot in enumerate(plan["parameters"])
+        ]
+        self.by_name = {parameter.name: parameter for parameter in self.parameters}
+        self.inputs = [p for p in self.parameters if p.is_input]
+        self.outputs = [
+            p for p in self.parameters if p.is_output and p.slot.get("on_failure") != "only"
+        ]
+        self.returns = plan["result"]["role"]
+        self.not_ready = (
+            scope.catalog[plan["result"]["argument"]]["value"] if self.returns == "ready" else 0
+        )
+        self._prepared = sorted(
+            (p for p in self.parameters if p.phase is not None), key=lambda p: p.phase or 0
+        )
+        self._sizes = [p for p in self.parameters if isinstance(p, Size)]
+        self._raw = make_raw_call(self.loaded.module, plan["signature"], self.address)
+        self._expressions: dict[str, CodeType] = {}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a status is all that matters about the outcome, as the quick paths assume."""
+        return (
+            self.returns in ("check", "ready")
+            and not {"log", "cleanup", "lifetime", "bridge"} & self.plan.keys()
+            and not any("on_failure" in parameter.slot for parameter in self.parameters)
+            and self.plan["signature"][0] in ("int32_t", "uint32_t")
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        frame, status, held = Frame(len(self.parameters)), None, []
+        try:
+            self._convert(frame, arguments)
+            held = self._take_held(frame)
+            answer, status = self._run(frame)
+        finally:
+            for parameter in self.inputs:
+                parameter.finish(frame, status == 0)
+            self._settle_held(frame, held, status == 0)
+        options = [kept for kept in (*frame.kept.values(), *held) if hasattr(kept, "copy_back")]
+        for values in options:
+            values.copy_back()
+        if self.returns == "ready" and status in (0, self.not_ready):
+            return status == 0
+        if status:
+            from .failure import failure
+
+            raise failure(
+                self, status, arguments, frame, answer, "".join(v.error_log() for v in options)
+            )
+        results = [parameter.collect(frame) for parameter in self.outputs]
+        if self.returns not in ("check", "void"):
+            results.insert(0, self._result(answer))
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    def fail(self, status: int, arguments: tuple[Any, ...]) -> NoReturn:
+        """Raise for a status that one of the quick paths got."""
+        from .failure import failure
+
+        raise failure(self, status, arguments)
+
+    def evaluate(self, expression: str, frame: Frame) -> Any:
+        """A rule's expression, over the parameters and the binding's own names."""
+        if expression in frame.values:
+            return frame.values[expression]
+        if expression not in self._expressions:
+            self._expressions[expression] = compile(expression, self.name, "eval")
+        code = self._expressions[expression]
+        names = {name: self.scope[name] for name in code.co_names if name in self.scope.catalog}
+        return eval(code, names | frame.values)
+
+    def _convert(self, frame: Frame, arguments: tuple[Any, ...]) -> None:
+        parameter = None
+        try:
+            for parameter, argument in zip(self.inputs, arguments, strict=True):
+                parameter.accept(frame, argument)
+            for parameter in self._prepared:
+                parameter.prepare(frame)
+        except convert.ARGUMENT_ERRORS as error:
+            if parameter is None:
+                raise
+            kind = "argument" if parameter.is_input else "output"
+            raise convert.reworded(
+                error, f"{self.name}() {kind} '{parameter.name}'"
+            ) from error.__cause__
+
+    def _run(self, frame: Frame) -> tuple[Any, int]:
+        """Call, again with more room for as long as that is what CUDA asks for."""
+        for _ in range(_MAX_ATTEMPTS):
+            answer = self._raw(frame.words)
+            status = self._status(answer)
+            too_small = status != 0 and status == self.scope.too_small
+            if not (
+                self._sizes and (status == 0 or too_small) and self._sizes[0].grow(frame, too_small)
+            ):
+                break
+            for parameter in self._prepared:
+                if parameter.phase in (SIZES, OUTPUTS):
+                    parameter.prepare(frame)
+        return answer, status
+
+    def _status(self, answer: Any) -> int:
+        if self.returns == "count":
+            # -1 is an error of the operating system; any other negative count is a negated status.
+            return 0 if answer >= 0 else -ffi.errno or -1 if answer == -1 else -answer
+        if self.returns not in ("check", "ready"):
+            return 0
+        return int.from_bytes(answer[:4], "little") if isinstance(answer, bytes) else answer
+
+    def _result(self, answer: Any) -> Any:
+        codec = self.scope.codec(self.plan["result"]["type"])
+        if not isinstance(answer, bytes):
+            return codec.from_c(answer)
+        block = codec.allocate(1)
+        memory.write(block._address, answer)
+        return codec.load(block._address, block)
+
+    def _holder(self, frame: Frame) -> tuple[type, int]:
+        parameter = self.by_name[self.plan["lifetime"][1]]
+        return parameter.codec.cls, int(parameter.collect(frame))  # type: ignore[attr-defined]
+
+    def _take_held(self, frame: Frame) -> list[Any]:
+        action = self.plan.get("lifetime", ("",))[0]
+        if action == "release":
+            # Before the call: afterwards another thread may already own a new handle of this value.
+            return _held.pop(self._holder(frame), [])
+        return _held.get(self._holder(frame), []) if action == "use" else []
+
+    def _settle_held(self, frame: Frame, held: list[Any], succeeded: bool) -> None:
+        action = self.plan.get("lifetime", ("",))[0]
+        if action == "hold" and succeeded:
+            _held[self._holder(frame)] = list(frame.kept.values())
+        elif action == "release" and held and not succeeded:
+            _held[self._holder(frame)] = held

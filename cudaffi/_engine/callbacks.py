@@ -1,0 +1,146 @@
+"""Python callables behind C function pointers.
+
+Each callback type has one trampoline. CUDA hands it a token in place of the user's data, and the
+token finds the callable; so a call that comes after the callable's time is over finds nothing.
+"""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from .._dispatch import dl
+from .._dispatch.lock import lock
+from . import memory
+from .codecs import Codec
+from .structs import StructCodec
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .._codegen.schema import CallbackPlan
+    from .scope import Scope
+
+_EXIT_PATIENCE_SECONDS = 5.0
+_SEMAPHORE_BYTES = 64
+
+_tokens = itertools.count(1)
+# The callable, its data, and whether it is forgotten once it has run.
+_registry: dict[int, tuple[Callable[..., Any], Any, bool]] = {}
+_queued: set[int] = set()
+_trampolines: dict[tuple[Scope, str], Any] = {}
+_graph_semaphores: dict[int, Any] = {}
+
+_calloc = dl.libc("calloc", "void *(*)(size_t, size_t)")
+_free = dl.libc("free", "void (*)(void *)")
+_sem_init = dl.libc("sem_init", "int (*)(void *, int, unsigned)")
+_sem_post = dl.libc("sem_post", "int (*)(void *)")
+_sem_trywait = dl.libc("sem_trywait", "int (*)(void *)")
+
+
+def register(
+    function: Callable[..., Any], data: Any, once: bool = False, queued: bool = False
+) -> int:
+    token = next(_tokens)
+    _registry[token] = (function, data, once)
+    if queued:
+        _queued.add(token)
+    return token
+
+
+def registered(token: int) -> tuple[Callable[..., Any], Any, bool] | None:
+    return _registry.get(token)
+
+
+def forget(token: int) -> None:
+    _registry.pop(token, None)
+    _queued.discard(token)
+
+
+class Lease:
+    """Forgets a token when it dies."""
+
+    def __init__(self, token: int) -> None:
+        self._token = token
+        self._registry = _registry
+
+    def __del__(self) -> None:
+        self._registry.pop(self._token, None)
+
+
+def trampoline(scope: Scope, plan: CallbackPlan) -> int:
+    with lock:
+        key = (scope, repr(plan))
+        if key not in _trampolines:
+            _trampolines[key] = c_function(scope, plan, None)
+        return memory.address_of(_trampolines[key])
+
+
+def c_function(scope: Scope, plan: CallbackPlan, function: Callable[..., Any] | None) -> Any:
+    """A C function that calls `function`, or else whatever its token names."""
+    parameters = [(role, scope.codec(name)) for role, name in plan["parameters"]]
+    result = None if plan["result"] == "void" else scope.codec(plan["result"])
+    position = next((i for i, (role, _) in enumerate(parameters) if role == "userdata"), None)
+
+    def call(*words: Any) -> Any:
+        token = 0 if position is None else words[position]
+        target, data, once = (
+            (function, None, False) if function else _registry.get(token, (None, None, False))
+        )
+        try:
+            values = (
+                data if role == "userdata" else _argument(codec, word)
+                for (role, codec), word in zip(parameters, words, strict=True)
+            )
+            answer = target(*values) if target else None
+            return result and result.to_c(0 if answer is None else answer)
+        finally:
+            if once:
+                forget(token)
+
+    types = ", ".join(codec.ctype if role == "value" else "uint64_t" for role, codec in parameters)
+    # CFFI reports an exception through sys.unraisablehook, and returns zero to C.
+    return dl.ffi.callback(f"{result.ctype if result else 'void'}({types})", call)
+
+
+def _argument(codec: Codec, word: Any) -> Any:
+    if isinstance(codec, StructCodec):
+        return codec.load(word, None).__copy__() if word else None
+    return codec.from_c(word)
+
+
+def tie_to_graph(token: int, driver: Scope, graph: Any) -> None:
+    """Forget a token once a graph, its clones and its executables are all gone.
+
+    CUDA announces that from a thread of its own, perhaps after Python has ended. So it only posts a
+    semaphore, and later registrations sweep up.
+    """
+    with lock:
+        for old, semaphore in list(_graph_semaphores.items()):
+            if _sem_trywait(semaphore) == 0:
+                forget(old)
+                _free(_graph_semaphores.pop(old))
+        semaphore = _graph_semaphores[token] = _calloc(1, _SEMAPHORE_BYTES)
+        _sem_init(semaphore, 0, 0)
+    flags = driver["CU_USER_OBJECT_NO_DESTRUCTOR_SYNC"]
+    user_object = driver["cuUserObjectCreate"](
+        memory.address_of(semaphore), memory.address_of(_sem_post), 1, flags
+    )
+    try:
+        driver["cuGraphRetainUserObject"](graph, user_object, 1, 0)
+    finally:
+        driver["cuUserObjectRelease"](user_object, 1)
+
+
+@atexit.register
+def _let_queued_callbacks_run() -> None:
+    """A callback that CUDA makes after Python has ended would crash the process."""
+    deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+    while _queued and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+os.register_at_fork(after_in_child=_queued.clear)

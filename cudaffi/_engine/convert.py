@@ -1,0 +1,112 @@
+"""Python values to C's. Each error completes the sentence "argument 'x' ..."."""
+
+from __future__ import annotations
+
+import os
+from _operator import index
+
+from .._dispatch.dl import ffi
+from . import memory
+from .backend import Block, Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+ARGUMENT_ERRORS = (TypeError, ValueError, OverflowError)
+MAX_ADDRESS = (1 << 64) - 1
+
+
+def reworded(error: Exception, subject: str) -> Exception:
+    """An argument error with its subject in front, to raise `from error.__cause__`."""
+    kind = next(kind for kind in ARGUMENT_ERRORS if isinstance(error, kind))
+    return kind(f"{subject} {error}")
+
+
+def wrong_type(expected: str, value: object) -> TypeError:
+    return TypeError(f"must be {expected}, not {'None' if value is None else type(value).__name__}")
+
+
+def integer(value: Any, low: int, high: int, expected: str = "an integer") -> int:
+    if type(value) is not int:
+        if isinstance(value, Handle) or not hasattr(type(value), "__index__"):
+            raise wrong_type(expected, value)
+        memory.uses_of(value)
+        try:
+            value = int(index(value))
+        except Exception as error:
+            raise TypeError(f"must be {expected}, but its __index__ raised {error!r}") from error
+    if not low <= value <= high:
+        shown = value if value.bit_length() < 200 else "so large a number"
+        raise OverflowError(f"must be from {low} to {high}, not {shown}")
+    return int(value)
+
+
+def text(value: Any) -> bytes:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise wrong_type("str, bytes or a path", value)
+    value = os.fspath(value)
+    encoded: bytes = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+    if 0 in encoded:
+        raise ValueError("must not contain a NUL character")
+    return encoded
+
+
+def items(value: Any) -> Sequence[Any]:
+    if isinstance(value, str | bytes | bytearray | dict | set | frozenset) or not hasattr(
+        value, "__iter__"
+    ):
+        raise wrong_type("a list", value)
+    try:
+        return tuple(value)
+    except Exception as error:
+        raise TypeError(f"must be a list, but reading it raised {error!r}") from error
+
+
+def host_memory(value: Any, writable: bool) -> tuple[int, int | None, object]:
+    """A `void *`: its address, its size if that is known, and what keeps it alive."""
+    if value is None or isinstance(value, Handle):
+        return int(value or 0), None, None
+    if isinstance(value, Block):
+        value = value.buffer  # type: ignore[attr-defined]
+    uses = memory.uses_of(value)
+    if uses & memory.BUFFER:
+        try:
+            buffer = ffi.from_buffer(value, require_writable=writable)
+        except (BufferError, ValueError, TypeError) as error:
+            needed = "a writable, contiguous" if writable else "a contiguous"
+            raise ValueError(f"must be {needed} buffer ({error})") from None
+        return memory.address_of(buffer), len(buffer), buffer
+    if uses & memory.SIZED:
+        raise TypeError(
+            f"is a {type(value).__name__}, which could mean an address or its own memory; "
+            "pass an int or an array"
+        )
+    return integer(value, 0, MAX_ADDRESS, "an address or a buffer"), None, None
+
+
+def kernel_params(value: Any) -> tuple[int, object]:
+    """The address of a `void *[]`, and what keeps it and its values alive."""
+    if not isinstance(value, tuple | list):
+        expected = "a tuple of sized values, the address of a void *[], or None"
+        return (0 if value is None else integer(value, 0, MAX_ADDRESS, expected)), None
+    if not value:
+        return 0, None
+    values = [_sized_value(item, position) for position, item in enumerate(value)]
+    pointers = ffi.new("void *[]", [*values, ffi.NULL])
+    return memory.address_of(pointers), (pointers, values)
+
+
+def _sized_value(value: Any, position: int) -> Any:
+    if isinstance(value, Handle):
+        return ffi.new("uint64_t *", value._value)
+    if isinstance(value, Block):
+        return ffi.from_buffer(value.buffer)  # type: ignore[attr-defined]
+    if memory.uses_of(value) & memory.SIZED:
+        return ffi.from_buffer(value)
+    example = "numpy.float32(x)" if isinstance(value, float) else "numpy.int32(n)"
+    raise TypeError(
+        f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which has no C size; "
+        f"pass a NumPy scalar such as {example}, a ctypes value, a struct or a handle such as CUdeviceptr(address)"
+    )

@@ -1,0 +1,30 @@
+"""Enum classes: one for each name, with the members of all versions."""
+
+from __future__ import annotations
+
+import enum
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Enumeration(enum.IntEnum):
+    """A value without a member, such as combined flags or a newer library's, keeps its number."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        if not isinstance(value, int):
+            return None
+        member = int.__new__(cls, value)
+        member._name_ = f"UNKNOWN_{int(value)}"
+        member._value_ = int(value)
+        return member
+
+    def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
+        return type(self), (int(self),)
+
+
+def make_enum_class(library: str, name: str, members: dict[str, tuple[int, int]]) -> Any:
+    values = {member: value for member, (value, _) in members.items()}
+    return Enumeration(name, values, module=f"cudaffi.{library}")  # type: ignore[call-arg]

@@ -1,0 +1,95 @@
+"""Handle classes: one for each name, shared by all versions and modes."""
+
+from __future__ import annotations
+
+from . import convert
+from .backend import Handle, make_handle_type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    _Base = Handle
+else:
+    _Base = object
+
+
+class _Behaviour(_Base):
+    __slots__ = ()
+    _substitutes: tuple[type, ...] = ()
+
+    @classmethod
+    def _coerce(cls, value: Any) -> int:  # type: ignore[override]
+        if value is None or isinstance(value, (cls, *cls._substitutes)):
+            return int(value or 0)
+        return convert.integer(cls._unwrap(value), 0, convert.MAX_ADDRESS, f"a {cls.__name__}")
+
+    @classmethod
+    def _unwrap(cls, value: Any) -> Any:
+        return value
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._value:#x})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self._value, specification) if specification else repr(self)
+
+    def __deepcopy__(self, _memo: object = None) -> Handle:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} means nothing in another process, so it does not pickle; share an IPC handle"
+        )
+
+
+class _Stream(_Behaviour):
+    __slots__ = ()
+
+    @classmethod
+    def _unwrap(cls, value: Any) -> Any:
+        protocol = getattr(value, "__cuda_stream__", None)
+        if protocol is None:
+            return value
+        try:
+            # The protocol began as an attribute, and some packages still offer that.
+            version, stream = protocol() if callable(protocol) else protocol
+        except Exception as error:
+            raise TypeError(
+                f"must be a CUstream, but its __cuda_stream__ raised {error!r}"
+            ) from error
+        if version != 0:
+            raise ValueError(f"speaks version {version!r} of __cuda_stream__, and only 0 is known")
+        return int(stream) if isinstance(stream, cls) else stream
+
+
+class _DevicePointer(_Behaviour):
+    __slots__ = ()
+
+    def __add__(self, offset: Any) -> Any:
+        if isinstance(offset, Handle) or not hasattr(type(offset), "__index__"):
+            return NotImplemented
+        return type(self)(self._value + offset.__index__())
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        if isinstance(other, type(self)):
+            return self._value - other._value
+        if isinstance(other, Handle) or not hasattr(type(other), "__index__"):
+            return NotImplemented
+        return type(self)(self._value - other.__index__())
+
+
+_BEHAVIOURS = {"CUstream": _Stream, "CUdeviceptr": _DevicePointer}
+
+
+def make_handle_class(library: str, name: str, substitutes: tuple[type, ...]) -> type[Handle]:
+    cls: Any = make_handle_type(f"cudaffi.{library}.{name}", _BEHAVIOURS.get(name, _Behaviour))
+    cls._substitutes = substitutes
+    cls.__doc__ = (
+        f"An immutable handle. {name}(n) builds one from an integer, and int() gives that back."
+    )
+    return cls  # type: ignore[no-any-return]

@@ -1,0 +1,98 @@
+"""Gives the C engine the plans that it can run."""
+
+from __future__ import annotations
+
+from . import _native
+from .raw import thunk_for
+from .structs import StructCodec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .call import Call
+    from .roles.base import Parameter
+
+    Step = tuple[Any, ...]
+
+# These match Operation in engine.h. A step runs after those with a lower number.
+VALUE, COUNT, TEXT, READ, WRITE, STRUCT, LIST, KERNEL_PARAMS, OUT, OUT_STRUCT, OUT_ATTRIBUTE = (
+    range(11)
+)
+_MAX_PARAMETERS = 16
+
+
+def accelerate(function: Any, call: Call) -> None:
+    """From now on, `function` runs in C if its plan allows."""
+    steps = [_step(call, parameter) for parameter in call.parameters]
+    complete = [step for step in steps if step is not None]
+    if call.is_plain and len(complete) == len(steps) <= _MAX_PARAMETERS:
+        _native.install_plan(
+            function.__self__,
+            thunk_for(call.loaded.module, call.plan["signature"]),
+            call.address,
+            call.fail,
+            call.not_ready,
+            call.plan.get("keep_gil", False),
+            len(call.inputs),
+            tuple(sorted(complete, key=lambda step: min(step[0], OUT))),
+        )
+
+
+def _step(call: Call, parameter: Parameter) -> Step | None:
+    role, codec = parameter.slot["role"], getattr(parameter, "codec", None)
+    source = call.inputs.index(parameter) if parameter.is_input else 0
+
+    def step(operation: int, detail: Any = None, related: int = -1, adjustment: int = 0) -> Step:
+        return (
+            operation,
+            parameter.position,
+            source,
+            related,
+            adjustment,
+            parameter.optional,
+            detail,
+        )
+
+    if parameter.length is not None:
+        name, _, less = parameter.length.partition(" - ")
+        length = call.by_name.get(name)
+        if (
+            length is None
+            or length.slot["role"] not in ("value", "count")
+            or not (less or "0").isdecimal()
+        ):
+            return None
+        if role in ("read", "write") and not less:
+            return step(READ if role == "read" else WRITE, related=length.position)
+        if role == "in" and codec and codec.native and parameter.slot["type"] != "address":
+            return step(LIST, codec.native, length.position, -int(less or 0))
+        return None
+    if role == "count":
+        source = next(i for i, other in enumerate(call.inputs) if other.length == parameter.name)
+        return step(COUNT)
+    if role == "get":
+        return _attribute_step(call, parameter, step)
+    if isinstance(codec, StructCodec):
+        # CUDA may leave a count in an in/out struct that the Python engine has to check.
+        changes_counts = role == "inout" and any(
+            field.counts for field in codec.cls._fields.values()
+        )
+        return None if changes_counts else step(OUT_STRUCT if role == "out" else STRUCT, codec.cls)
+    if role in ("value", "out") and codec and codec.native:
+        return step(VALUE if role == "value" else OUT, codec.native)
+    operation = {"text": TEXT, "read": READ, "write": WRITE, "kernel_params": KERNEL_PARAMS}.get(
+        role
+    )
+    return None if operation is None else step(operation)
+
+
+def _attribute_step(call: Call, parameter: Any, step: Any) -> Step:
+    catalog = call.scope.catalog
+    scalars = {
+        attribute: parameter.codec_for(attribute).native
+        for attribute, name in parameter.types.items()
+        if name not in catalog or catalog[name]["kind"] in ("enum", "handle", "shared")
+    }
+    table = {attribute: scalar for attribute, scalar in scalars.items() if scalar}
+    return step(OUT_ATTRIBUTE, table, parameter.selector.position)  # type: ignore[no-any-return]

@@ -1,0 +1,184 @@
+/* Python arguments to words, by a plan's steps. */
+#include "engine.h"
+
+#include <string.h>
+
+static const Scalar ADDRESS = {.kind = SCALAR_HANDLE, .size = 8};
+
+static Word *take_scratch(Frame *frame, Py_ssize_t words)
+{
+    if (words > SCRATCH_WORDS - frame->scratch_used)
+        return NULL;
+    frame->scratch_used += (int)words;
+    return &frame->scratch[frame->scratch_used - words];
+}
+
+/* The frame takes over the reference. */
+static PyObject *own(Frame *frame, PyObject *object)
+{
+    if (object == NULL)
+        PyErr_Clear();
+    else
+        frame->owned[frame->owned_count++] = object;
+    return object;
+}
+
+static bool pack_text(PyObject *value, Word *word)
+{
+    Py_ssize_t size;
+    if (PyUnicode_CheckExact(value))
+        word->pointer = (void *)PyUnicode_AsUTF8AndSize(value, &size);
+    else if (PyBytes_CheckExact(value))
+        PyBytes_AsStringAndSize(value, (char **)&word->pointer, &size);
+    else
+        return false;
+    if (word->pointer == NULL)
+        PyErr_Clear();
+    return word->pointer != NULL && strlen(word->pointer) == (size_t)size;
+}
+
+static bool pack_memory(Frame *frame, const Step *step, PyObject *value, Word *word)
+{
+    if (scalar_pack(&ADDRESS, value, word))
+        return true;
+    if (!foreign_is(value, FOREIGN_BUFFER)) {
+        if (!PyObject_TypeCheck(value, HandleType))
+            return false;
+        word->integer = ((Handle *)value)->value;
+        return true;
+    }
+    if (frame->buffer_count == MAX_BUFFERS)
+        return false;
+    Py_buffer *view = &frame->buffers[frame->buffer_count];
+    if (PyObject_GetBuffer(value, view, step->operation == STEP_WRITE ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    frame->buffer_count++;
+    word->pointer = view->buf;
+    return step->related < 0 || frame->words[step->related].integer <= (uint64_t)view->len;
+}
+
+/* A tuple of the value's items, which another thread cannot change. */
+static PyObject *as_tuple(Frame *frame, PyObject *value)
+{
+    if (PyTuple_CheckExact(value))
+        return value;
+    return PyList_CheckExact(value) ? own(frame, PyList_AsTuple(value)) : NULL;
+}
+
+static bool pack_count(PyObject *value, Word *word)
+{
+    bool is_sequence = PyTuple_CheckExact(value) || PyList_CheckExact(value);
+    word->integer = is_sequence ? (uint64_t)PyObject_Size(value) : 0;
+    return is_sequence || value == Py_None;
+}
+
+static bool pack_list(Frame *frame, const Step *step, PyObject *value, Word *word)
+{
+    PyObject *items = as_tuple(frame, value);
+    if (items == NULL)
+        return false;
+    Py_ssize_t count = PyTuple_Size(items);
+    char *memory = (char *)take_scratch(frame, count + 1);
+    if (memory == NULL || (uint64_t)(count - step->adjustment) != frame->words[step->related].integer)
+        return false;
+    word->pointer = count == 0 && step->optional ? NULL : memory;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Word item;
+        if (!scalar_pack(&step->scalar, PyTuple_GetItem(items, i), &item))
+            return false;
+        /* The spare word takes what the last item writes past its own size. */
+        memcpy(memory + i * step->scalar.size, &item, sizeof item);
+    }
+    return true;
+}
+
+static bool pack_kernel_params(Frame *frame, PyObject *value, Word *word)
+{
+    PyObject *items = as_tuple(frame, value);
+    if (items == NULL)
+        return scalar_pack(&ADDRESS, value, word);
+    Py_ssize_t count = PyTuple_Size(items), size;
+    Word *pointers = take_scratch(frame, count + 1);
+    if (pointers == NULL)
+        return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PyTuple_GetItem(items, i);
+        if (sized_value_address(item, &pointers[i].pointer, &size))
+            continue;
+        if (!PyObject_TypeCheck(item, BlockType))
+            return false;
+        pointers[i].pointer = ((Block *)item)->address;
+    }
+    pointers[count].pointer = NULL;
+    word->pointer = count == 0 ? NULL : pointers;
+    return true;
+}
+
+static bool prepare_output(Frame *frame, const Step *step, Word *word)
+{
+    Word *output = &frame->outputs[step->target];
+    output->integer = 0;
+    word->pointer = output;
+    if (step->operation == STEP_OUT_ATTRIBUTE) {
+        uint64_t attribute = frame->words[step->related].integer;
+        return attribute < MAX_ATTRIBUTE && step->attributes[attribute].size != 0;
+    }
+    if (step->operation == STEP_OUT_STRUCT) {
+        output->pointer = own(frame, PyObject_CallNoArgs(step->type));
+        if (output->pointer == NULL)
+            return false;
+        word->pointer = ((Block *)output->pointer)->address;
+    }
+    return true;
+}
+
+static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)
+{
+    if (value == Py_None && step->optional) {
+        word->pointer = NULL;
+        return true;
+    }
+    switch (step->operation) {
+    case STEP_TEXT:
+        return pack_text(value, word);
+    case STEP_READ:
+    case STEP_WRITE:
+        return pack_memory(frame, step, value, word);
+    case STEP_STRUCT:
+        if ((PyObject *)Py_TYPE(value) != step->type)
+            return false;
+        word->pointer = ((Block *)value)->address;
+        return true;
+    case STEP_COUNT:
+        return pack_count(value, word);
+    case STEP_LIST:
+        return pack_list(frame, step, value, word);
+    default:
+        return pack_kernel_params(frame, value, word);
+    }
+}
+
+/* Whatever it returns, the frame needs frame_release. */
+bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
+{
+    frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
+    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        Word *word = &frame->words[step->target];
+        bool filled = step->operation == STEP_VALUE ? scalar_pack(&step->scalar, args[step->source], word)
+                      : step->operation >= STEP_OUT ? prepare_output(frame, step, word)
+                                                    : pack_input(frame, step, args[step->source], word);
+        if (!filled)
+            return false;
+    }
+    return true;
+}
+
+void frame_release(Frame *frame)
+{
+    for (int i = 0; i < frame->buffer_count; i++)
+        PyBuffer_Release(&frame->buffers[i]);
+    for (int i = 0; i < frame->owned_count; i++)
+        Py_DECREF(frame->owned[i]);
+}

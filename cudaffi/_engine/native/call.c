@@ -1,0 +1,100 @@
+/* One call: convert the arguments, run the thunk, build the result. */
+#include "engine.h"
+
+static PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple != NULL && i < count; i++)
+        PyTuple_SetItem(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
+static PyObject *dict_from_keywords(PyObject *names, PyObject *const *values)
+{
+    PyObject *dict = PyDict_New();
+    Py_ssize_t count = names == NULL ? 0 : PyTuple_Size(names);
+    for (Py_ssize_t i = 0; dict != NULL && i < count; i++) {
+        if (PyDict_SetItem(dict, PyTuple_GetItem(names, i), values[i]) < 0)
+            Py_CLEAR(dict);
+    }
+    return dict;
+}
+
+/* PyObject_Vectorcall, which the limited API of 3.11 lacks. */
+PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+{
+    PyObject *positional = tuple_from_array(args, count);
+    PyObject *named = positional == NULL ? NULL : dict_from_keywords(keywords, args + count);
+    PyObject *result = named == NULL ? NULL : PyObject_Call(callable, positional, named);
+    Py_XDECREF(positional);
+    Py_XDECREF(named);
+    return result;
+}
+
+static int run(const Plan *plan, Frame *frame)
+{
+    Word result;
+    if (plan->keep_gil) {
+        plan->thunk(plan->function, frame->words, &result);
+    } else {
+        Py_BEGIN_ALLOW_THREADS
+        plan->thunk(plan->function, frame->words, &result);
+        Py_END_ALLOW_THREADS
+    }
+    return (int)result.integer;
+}
+
+static PyObject *read_output(const Frame *frame, const Step *step)
+{
+    const Word *output = &frame->outputs[step->target];
+    if (step->operation == STEP_OUT)
+        return scalar_unpack(&step->scalar, output);
+    if (step->operation == STEP_OUT_STRUCT)
+        return Py_NewRef((PyObject *)output->pointer);
+    return scalar_unpack(&step->attributes[frame->words[step->related].integer], output);
+}
+
+/* The outputs are a plan's last steps. */
+static PyObject *build_result(const Plan *plan, const Frame *frame)
+{
+    const Step *first = plan->steps + plan->step_count - plan->outputs;
+    if (plan->outputs == 0)
+        return Py_NewRef(plan->not_ready ? Py_True : Py_None);
+    if (plan->outputs == 1)
+        return read_output(frame, first);
+    PyObject *tuple = PyTuple_New(plan->outputs);
+    for (int i = 0; tuple != NULL && i < plan->outputs; i++) {
+        PyObject *item = read_output(frame, first + i);
+        if (item == NULL)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SetItem(tuple, i, item);
+    }
+    return tuple;
+}
+
+static PyObject *report_failure(const Plan *plan, int status, PyObject *const *args)
+{
+    if (status == plan->not_ready)
+        return Py_NewRef(Py_False);
+    PyObject *arguments = tuple_from_array(args, plan->inputs);
+    return arguments == NULL ? NULL : PyObject_CallFunction(plan->fail, "iN", status, arguments);
+}
+
+PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+{
+    const Plan *plan = PyModule_GetState(self);
+    bool ready = atomic_load_explicit(&plan->ready, memory_order_acquire);
+    if (!ready || keywords != NULL || count != plan->inputs)
+        return call_python(plan->general, args, count, keywords);
+
+    Frame frame;
+    if (!frame_fill(&frame, plan, args)) {
+        frame_release(&frame);
+        return call_python(plan->general, args, count, NULL);
+    }
+    int status = run(plan, &frame);
+    PyObject *result = status == 0 ? build_result(plan, &frame) : report_failure(plan, status, args);
+    frame_release(&frame);
+    return result;
+}

@@ -1,0 +1,149 @@
+/* The C engine runs the common calls without entering Python.
+ *
+ * It accepts only arguments that it is sure about. For anything else, wrong arguments included, it
+ * hands the whole call to the Python engine, so conversions and error messages exist only once.
+ * A function here that returns bool has therefore never set an exception when it returns false.
+ *
+ * Py_RETURN_NONE is avoided: built with the headers of 3.12 or later, it aborts on 3.11.
+ */
+#ifndef CUDAFFI_ENGINE_H
+#define CUDAFFI_ENGINE_H
+
+#include <Python.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One argument or result, as the compiled modules' thunks take it. */
+typedef union {
+    uint64_t integer;
+    float single;
+    double wide;
+    void *pointer;
+} Word;
+
+typedef void (*Thunk)(void *function, Word *arguments, Word *result);
+
+/* handle.c */
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t value;
+} Handle;
+
+extern PyTypeObject *HandleType;
+extern PyType_Spec handle_spec;
+PyObject *handle_from_value(PyTypeObject *type, uint64_t value);
+PyObject *make_handle_type(PyObject *module, PyObject *args);
+
+/* block.c: the memory of a struct */
+
+typedef struct {
+    PyObject_HEAD
+    char *address;
+    void *allocation; /* NULL in a view of another object's memory */
+} Block;
+
+extern PyTypeObject *BlockType;
+extern PyType_Spec block_spec;
+int block_setup(void);
+
+/* field.c */
+
+extern PyType_Spec field_spec;
+
+/* scalar.c: values that fit in a word. The kinds match native.py. */
+
+typedef enum { SCALAR_INTEGER, SCALAR_FLOAT, SCALAR_TRUTH, SCALAR_ENUM, SCALAR_HANDLE } ScalarKind;
+
+typedef struct {
+    ScalarKind kind;
+    int size;
+    bool is_signed;
+    PyObject *type;  /* an enum's or a handle's class */
+    PyObject *other; /* an enum's members by value, or a handle's substitute class */
+} Scalar;
+
+int scalar_parse(PyObject *description, Scalar *scalar);
+bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word);
+PyObject *scalar_unpack(const Scalar *scalar, const void *memory);
+
+/* foreign.c: types of other packages, which the Python engine has vetted */
+
+enum { FOREIGN_INTEGER = 1, FOREIGN_BUFFER = 2, FOREIGN_SIZED = 4 };
+
+extern PyObject *foreign_types;
+bool foreign_is(PyObject *value, long use);
+bool sized_value_address(PyObject *value, void **address, Py_ssize_t *size);
+
+/* plan.c: how to call one function. The operations match native.py. */
+
+typedef enum {
+    STEP_VALUE,
+    STEP_COUNT,
+    STEP_TEXT,
+    STEP_READ,
+    STEP_WRITE,
+    STEP_STRUCT,
+    STEP_LIST,
+    STEP_KERNEL_PARAMS,
+    STEP_OUT,
+    STEP_OUT_STRUCT,
+    STEP_OUT_ATTRIBUTE,
+} Operation;
+
+enum { MAX_PARAMETERS = 16, MAX_ATTRIBUTE = 64 };
+
+typedef struct {
+    Operation operation;
+    int target;     /* which word it fills */
+    int source;     /* which Python argument it reads */
+    int related;    /* the word that holds its length or its attribute, or -1 */
+    int adjustment; /* added to that length */
+    bool optional;
+    Scalar scalar;
+    PyObject *type;     /* a struct's class */
+    Scalar *attributes; /* by attribute number; a size of 0 marks a gap */
+} Step;
+
+typedef struct {
+    PyMethodDef method;
+    PyObject *texts;   /* owns the strings of `method` */
+    PyObject *general; /* the Python engine's form of the function */
+    atomic_bool ready; /* the members below are complete, and never change again */
+    PyObject *description; /* owns every object below */
+    Thunk thunk;
+    void *function;
+    PyObject *fail;
+    int not_ready; /* the status that means False, or 0 */
+    bool keep_gil;
+    int inputs, outputs, step_count;
+    Step steps[MAX_PARAMETERS];
+} Plan;
+
+PyObject *make_function(PyObject *module, PyObject *args);
+PyObject *install_plan(PyObject *module, PyObject *args);
+
+/* arguments.c */
+
+enum { MAX_BUFFERS = 4, SCRATCH_WORDS = 520 };
+
+/* One call in progress. */
+typedef struct {
+    Word words[MAX_PARAMETERS];
+    Word outputs[MAX_PARAMETERS];
+    Py_buffer buffers[MAX_BUFFERS];
+    PyObject *owned[MAX_PARAMETERS];
+    int buffer_count, owned_count, scratch_used;
+    Word scratch[SCRATCH_WORDS];
+} Frame;
+
+bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args);
+void frame_release(Frame *frame);
+
+/* call.c */
+
+PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+
+#endif

@@ -1,0 +1,119 @@
+/* The base of all handles: an immutable 64-bit value. Its twin is Handle in pure.py. */
+#include "engine.h"
+
+#include <stddef.h>
+#include <structmember.h>
+
+PyTypeObject *HandleType;
+
+PyObject *handle_from_value(PyTypeObject *type, uint64_t value)
+{
+    Handle *handle = PyObject_New(Handle, type);
+    if (handle != NULL)
+        handle->value = value;
+    return (PyObject *)handle;
+}
+
+static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"value", NULL};
+    PyObject *value = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O", names, &value))
+        return NULL;
+
+    Scalar scalar = {.kind = SCALAR_HANDLE, .size = 8, .type = (PyObject *)type};
+    Word word;
+    if (!scalar_pack(&scalar, value, &word)) {
+        PyObject *number = PyObject_CallMethod((PyObject *)type, "_coerce", "(O)", value);
+        if (number == NULL)
+            return NULL;
+        word.integer = PyLong_AsUnsignedLongLongMask(number);
+        Py_DECREF(number);
+    }
+    /* A class derived in Python is larger and tracked by the collector. */
+    Handle *handle = (Handle *)PyType_GenericAlloc(type, 0);
+    if (handle != NULL)
+        handle->value = word.integer;
+    return (PyObject *)handle;
+}
+
+static void handle_dealloc(PyObject *self)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyObject *handle_index(PyObject *self)
+{
+    return PyLong_FromUnsignedLongLong(((Handle *)self)->value);
+}
+
+static int handle_bool(PyObject *self)
+{
+    return ((Handle *)self)->value != 0;
+}
+
+static Py_hash_t handle_hash(PyObject *self)
+{
+    /* As for an int of the same value. */
+    return (Py_hash_t)(((Handle *)self)->value % ((UINT64_C(1) << 61) - 1));
+}
+
+static PyObject *handle_compare(PyObject *self, PyObject *other, int operation)
+{
+    if (Py_TYPE(other) == Py_TYPE(self) && (operation == Py_EQ || operation == Py_NE)) {
+        bool equal = ((Handle *)self)->value == ((Handle *)other)->value;
+        return PyBool_FromLong(equal == (operation == Py_EQ));
+    }
+    if (Py_TYPE(other) != Py_TYPE(self) && PyObject_TypeCheck(other, HandleType))
+        return Py_NewRef(Py_NotImplemented);
+    PyObject *number = handle_index(self);
+    if (number == NULL)
+        return NULL;
+    PyObject *result = PyObject_RichCompare(number, other, operation);
+    Py_DECREF(number);
+    return result;
+}
+
+static PyMemberDef handle_members[] = {
+    {"_value", T_ULONGLONG, offsetof(Handle, value), READONLY, NULL},
+    {0},
+};
+
+PyType_Spec handle_spec = {
+    .name = "cudaffi._engine._native.Handle",
+    .basicsize = sizeof(Handle),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .slots = (PyType_Slot[]){
+        {Py_tp_new, handle_new},
+        {Py_tp_dealloc, handle_dealloc},
+        {Py_tp_hash, handle_hash},
+        {Py_tp_richcompare, handle_compare},
+        {Py_tp_members, handle_members},
+        {Py_nb_index, handle_index},
+        {Py_nb_int, handle_index},
+        {Py_nb_bool, handle_bool},
+        {0},
+    },
+};
+
+/* A class made by `type()` would be tracked by the collector, which doubles a handle's cost. */
+PyObject *make_handle_type(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    PyObject *behaviour;
+    if (!PyArg_ParseTuple(args, "sO", &name, &behaviour))
+        return NULL;
+    PyType_Spec spec = {
+        .name = name,
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+        .slots = (PyType_Slot[]){{Py_tp_dealloc, handle_dealloc}, {0}},
+    };
+    PyObject *bases = PyTuple_Pack(2, HandleType, behaviour);
+    if (bases == NULL)
+        return NULL;
+    PyObject *type = PyType_FromSpecWithBases(&spec, bases);
+    Py_DECREF(bases);
+    return type;
+}

@@ -1,0 +1,109 @@
+/* A function object, and the plan that the Python engine gives it once its library is loaded.
+ *
+ * The plan is the state of a module object of its own. A built-in whose `__self__` is a module
+ * prints, pickles and gets CPython's specialised call exactly as an ordinary function does.
+ */
+#include "engine.h"
+
+static void plan_free(void *holder)
+{
+    Plan *plan = PyModule_GetState(holder);
+    for (int i = 0; i < MAX_PARAMETERS; i++)
+        PyMem_Free(plan->steps[i].attributes);
+    Py_XDECREF(plan->texts);
+    Py_XDECREF(plan->general);
+    Py_XDECREF(plan->description);
+}
+
+static PyModuleDef holder_definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "cudaffi.plan",
+    .m_size = sizeof(Plan),
+    .m_free = plan_free,
+};
+
+PyObject *make_function(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name, *doc;
+    PyObject *module_name, *general;
+    if (!PyArg_ParseTuple(args, "ssUO", &name, &doc, &module_name, &general))
+        return NULL;
+    PyObject *holder = PyModule_Create(&holder_definition);
+    if (holder == NULL)
+        return NULL;
+    Plan *plan = PyModule_GetState(holder);
+    plan->method = (PyMethodDef){name, (PyCFunction)(void (*)(void))call_function, METH_FASTCALL | METH_KEYWORDS, doc};
+    plan->texts = Py_NewRef(args);
+    plan->general = Py_NewRef(general);
+    PyObject *function = PyCFunction_NewEx(&plan->method, holder, module_name);
+    Py_DECREF(holder);
+    return function;
+}
+
+static int parse_attributes(PyObject *table, Step *step)
+{
+    step->attributes = PyMem_Calloc(MAX_ATTRIBUTE, sizeof(Scalar));
+    if (step->attributes == NULL) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    PyObject *key, *description;
+    Py_ssize_t position = 0;
+    while (PyDict_Next(table, &position, &key, &description)) {
+        size_t attribute = PyLong_AsSize_t(key);
+        if (attribute < MAX_ATTRIBUTE && !scalar_parse(description, &step->attributes[attribute]))
+            return 0;
+    }
+    return !PyErr_Occurred();
+}
+
+static int parse_step(PyObject *description, Step *step)
+{
+    int operation, optional;
+    PyObject *detail;
+    if (!PyArg_ParseTuple(description, "iiiiipO", &operation, &step->target, &step->source,
+                          &step->related, &step->adjustment, &optional, &detail))
+        return 0;
+    step->operation = (Operation)operation;
+    step->optional = optional;
+    switch (step->operation) {
+    case STEP_VALUE:
+    case STEP_LIST:
+    case STEP_OUT:
+        return scalar_parse(detail, &step->scalar);
+    case STEP_OUT_ATTRIBUTE:
+        return parse_attributes(detail, step);
+    default:
+        step->type = detail;
+        return 1;
+    }
+}
+
+PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *holder, *steps;
+    unsigned long long thunk, function;
+    int keep_gil;
+    if (!PyArg_Parse(PyTuple_GetItem(args, 0), "O!", &PyModule_Type, &holder))
+        return NULL;
+    Plan *plan = PyModule_GetDef(holder) == &holder_definition ? PyModule_GetState(holder) : NULL;
+    if (plan == NULL || plan->description != NULL)
+        return PyErr_Format(PyExc_ValueError, "%R takes no plan", holder);
+    if (!PyArg_ParseTuple(args, "OKKOipiO!", &holder, &thunk, &function, &plan->fail, &plan->not_ready,
+                          &keep_gil, &plan->inputs, &PyTuple_Type, &steps))
+        return NULL;
+    if (PyTuple_Size(steps) > MAX_PARAMETERS)
+        return PyErr_Format(PyExc_ValueError, "a plan has at most %d steps", MAX_PARAMETERS);
+    plan->description = Py_NewRef(args);
+    plan->thunk = (Thunk)(uintptr_t)thunk;
+    plan->function = (void *)(uintptr_t)function;
+    plan->keep_gil = keep_gil;
+    plan->step_count = (int)PyTuple_Size(steps);
+    for (int i = 0; i < plan->step_count; i++) {
+        if (!parse_step(PyTuple_GetItem(steps, i), &plan->steps[i]))
+            return NULL;
+        plan->outputs += plan->steps[i].operation >= STEP_OUT;
+    }
+    atomic_store_explicit(&plan->ready, true, memory_order_release);
+    return Py_NewRef(Py_None);
+}

@@ -1,0 +1,130 @@
+/* Numbers, enums and handles, to and from a word. */
+#include "engine.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow value is the start of its word");
+
+/* A converter for PyArg_ParseTuple. The caller keeps `description` alive. */
+int scalar_parse(PyObject *description, Scalar *scalar)
+{
+    int kind, is_signed;
+    if (!PyArg_ParseTuple(description, "iipOO", &kind, &scalar->size, &is_signed, &scalar->type, &scalar->other))
+        return 0;
+    scalar->kind = (ScalarKind)kind;
+    scalar->is_signed = is_signed;
+    return 1;
+}
+
+static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
+{
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    int spare_bits = 64 - 8 * scalar->size;
+    word->integer = (uint64_t)number;
+    if (overflow)
+        return false;
+    if (scalar->is_signed)
+        return (int64_t)(word->integer << spare_bits) >> spare_bits == number;
+    return number >= 0 && (word->integer << spare_bits) >> spare_bits == word->integer;
+}
+
+static bool pack_integer(const Scalar *scalar, PyObject *value, Word *word)
+{
+    if (PyLong_CheckExact(value) || PyLong_Check(value))
+        return pack_long(scalar, value, word);
+    if (!foreign_is(value, FOREIGN_INTEGER))
+        return false;
+    PyObject *number = PyNumber_Index(value);
+    if (number == NULL) {
+        PyErr_Clear();
+        return false;
+    }
+    bool packed = pack_long(scalar, number, word);
+    Py_DECREF(number);
+    return packed;
+}
+
+static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
+{
+    if (!PyFloat_CheckExact(value) && !PyLong_CheckExact(value))
+        return false;
+    double number = PyFloat_AsDouble(value);
+    if (number == -1.0 && PyErr_Occurred()) {
+        PyErr_Clear();
+        return false;
+    }
+    if (scalar->size == 8)
+        word->wide = number;
+    else if (fabs(number) <= FLT_MAX)
+        word->single = (float)number;
+    else
+        return false;
+    return true;
+}
+
+bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
+{
+    PyObject *type = (PyObject *)Py_TYPE(value);
+    switch (scalar->kind) {
+    case SCALAR_HANDLE:
+        if (type == scalar->type || type == scalar->other || value == Py_None) {
+            word->integer = value == Py_None ? 0 : ((Handle *)value)->value;
+            return true;
+        }
+        return PyLong_CheckExact(value) && pack_long(scalar, value, word);
+    case SCALAR_ENUM:
+        return (type == scalar->type || PyLong_CheckExact(value)) && pack_long(scalar, value, word);
+    case SCALAR_INTEGER:
+        return pack_integer(scalar, value, word);
+    case SCALAR_FLOAT:
+        return pack_float(scalar, value, word);
+    case SCALAR_TRUTH:
+        word->integer = value == Py_True;
+        return PyBool_Check(value);
+    }
+    return false;
+}
+
+static PyObject *unpack_enum(const Scalar *scalar, PyObject *number)
+{
+    if (number == NULL)
+        return NULL;
+    PyObject *member = Py_XNewRef(PyDict_GetItemWithError(scalar->other, number));
+    if (member == NULL && !PyErr_Occurred())
+        member = PyObject_CallFunctionObjArgs(scalar->type, number, NULL);
+    Py_DECREF(number);
+    return member;
+}
+
+static Word load_word(const void *memory, int size)
+{
+    Word word = {0};
+    /* Constant sizes let the compiler turn each copy into one load. */
+    switch (size) {
+    case 8: memcpy(&word, memory, 8); break;
+    case 4: memcpy(&word, memory, 4); break;
+    case 2: memcpy(&word, memory, 2); break;
+    default: memcpy(&word, memory, 1);
+    }
+    return word;
+}
+
+PyObject *scalar_unpack(const Scalar *scalar, const void *memory)
+{
+    Word word = load_word(memory, scalar->size);
+    if (scalar->kind == SCALAR_HANDLE)
+        return handle_from_value((PyTypeObject *)scalar->type, word.integer);
+    if (scalar->kind == SCALAR_FLOAT)
+        return PyFloat_FromDouble(scalar->size == 8 ? word.wide : word.single);
+    if (scalar->kind == SCALAR_TRUTH)
+        return PyBool_FromLong(word.integer != 0);
+
+    int spare_bits = 64 - 8 * scalar->size;
+    PyObject *number = scalar->is_signed
+                           ? PyLong_FromLongLong((int64_t)(word.integer << spare_bits) >> spare_bits)
+                           : PyLong_FromUnsignedLongLong(word.integer);
+    return scalar->kind == SCALAR_ENUM ? unpack_enum(scalar, number) : number;
+}

@@ -1,0 +1,88 @@
+"""Python twins of the C engine's base types, for installs without a compiler."""
+
+from __future__ import annotations
+
+from .._dispatch.dl import ffi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, ClassVar, Self
+
+foreign_types: dict[type, int] = {}
+
+
+def _comparison(name: str) -> Callable[[Handle, Any], Any]:
+    import operator
+
+    compare = getattr(operator, name)
+
+    def method(self: Handle, other: Any) -> Any:
+        if isinstance(other, Handle) and type(other) is not type(self):
+            return NotImplemented
+        return compare(self._value, other)
+
+    return method
+
+
+class Handle:
+    __slots__ = ("_value",)
+    _value: int
+    _coerce: ClassVar[Callable[[object], int]]
+
+    def __new__(cls, value: object = None) -> Self:
+        self = object.__new__(cls)
+        self._value = value if type(value) is int and 0 <= value < 1 << 64 else cls._coerce(value)
+        return self
+
+    def __index__(self) -> int:
+        return self._value
+
+    __int__ = __index__
+
+    def __bool__(self) -> bool:
+        return self._value != 0
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
+        _comparison, ("eq", "ne", "lt", "le", "gt", "ge")
+    )  # type: ignore[assignment]
+
+
+def make_handle_type(name: str, behaviour: type) -> type[Handle]:
+    module, _, name = name.rpartition(".")
+    return type(name, (Handle, behaviour), {"__slots__": (), "__module__": module})
+
+
+class Block:
+    __slots__ = ("_address", "_allocation")
+    _address: int
+    _allocation: object
+    _blank: ClassVar[tuple[bytes, int] | None]
+
+    def __new__(cls, *_values: object, **_fields: object) -> Self:
+        content, alignment = cls._blank or cls._bind()
+        self = object.__new__(cls)
+        self._allocation = allocation = ffi.new("char[]", len(content) + alignment)
+        self._address = -(-int(ffi.cast("uintptr_t", allocation)) // alignment) * alignment
+        ffi.memmove(ffi.cast("char *", self._address), content, len(content))
+        return self
+
+    def __init__(self, *values: object, **fields: object) -> None:
+        if values or fields:
+            self._fill(values, fields)
+
+    @classmethod
+    def _at(cls, address: int) -> Self:
+        self = object.__new__(cls)
+        self._address = address
+        return self
+
+    @classmethod
+    def _bind(cls) -> tuple[bytes, int]:
+        raise NotImplementedError
+
+    def _fill(self, values: tuple[object, ...], fields: dict[str, object] | None) -> None:
+        raise NotImplementedError

@@ -1,0 +1,53 @@
+"""What each role of docs/rules.md does during a call."""
+
+from __future__ import annotations
+
+from .base import Parameter
+from .inputs import Image, InOut, KernelParams, List, MemoryInput, Pointee, Text, Value
+from .outputs import Borrowed, Dropped, Out, OutBytes, OutList, OutStruct, Size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..._codegen.schema import Slot
+
+_ROLES: dict[str, type[Parameter]] = {
+    "value": Value,
+    "text": Text,
+    "read": MemoryInput,
+    "write": MemoryInput,
+    "image": Image,
+    "kernel_params": KernelParams,
+    "in": Pointee,
+    "inout": InOut,
+    "out": Out,
+    "count": Dropped,
+    "length": Dropped,
+    "sizeof": Dropped,
+    "size": Size,
+    "str": OutBytes,
+    "bytes": OutBytes,
+    "ptx": OutBytes,
+    "struct": OutStruct,
+    "borrowed": Borrowed,
+}
+_LISTS: dict[str, type[Parameter]] = {"in": List, "inout": List, "out": OutList}
+
+
+def class_for(slot: Slot) -> type[Parameter]:
+    role = slot["role"]
+    if "length" in slot and role in _LISTS:
+        return _LISTS[role]
+    if role in _ROLES:
+        return _ROLES[role]
+    # The rare roles are imported late, to keep the first call quick.
+    if role in ("get", "set"):
+        from .attributes import Get, Set
+
+        return Get if role == "get" else Set
+    if role == "slots":
+        from .options import Slots
+
+        return Slots
+    from .callables import Callback, UserData
+
+    return Callback if role == "callback" else UserData

@@ -1,0 +1,116 @@
+"""A `void *` whose type depends on an attribute."""
+
+from __future__ import annotations
+
+from .. import convert, memory
+from ..codecs import POINTER, Codec, IntegerCodec
+from .base import INPUTS, OUTPUTS, Parameter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..codecs import Owner
+    from .base import Frame
+
+# Room behind a value, in case the library writes a wider type than its manual says.
+_MARGIN = 8
+
+
+class _Path(Codec):
+    def __init__(self) -> None:
+        self.size, self.alignment = 1024, 8
+
+    def store(self, address: int, value: Any, owner: Owner) -> None:
+        path = convert.text(value)
+        if len(path) >= self.size:
+            raise ValueError(f"must be shorter than {self.size} bytes")
+        memory.write(address, path)
+
+    def load(self, address: int, owner: Owner) -> str:
+        return memory.read_text(address, self.size)
+
+
+class _Devices(Codec):
+    """A list of devices, which CUDA pads with its number for an invalid one."""
+
+    _CAPACITY, _INVALID = 256, -2
+
+    def __init__(self) -> None:
+        self._item = IntegerCodec("int32_t")
+        self.size, self.alignment = self._CAPACITY * self._item.size, 8
+
+    def load(self, address: int, owner: Owner) -> list[int]:
+        return [
+            d for d in self._item.load_all(address, self._CAPACITY, owner) if d != self._INVALID
+        ]
+
+
+class _Typed(Parameter):
+    @property
+    def selector(self) -> Parameter:
+        return self.call.by_name[self.slot["argument"]]
+
+    @property
+    def types(self) -> dict[int, str]:
+        return self.call.scope.catalog.attributes[self.selector.slot["type"]]
+
+    def codec_for(self, attribute: Any) -> Codec:
+        name = self.types.get(int(attribute))
+        if name is None:
+            shown = self.selector.codec.from_c(int(attribute))
+            raise ValueError(
+                f"has no known type for {self.selector.name}={shown!r}; call the function through `lib`"
+            )
+        return (
+            _Path()
+            if name == "path"
+            else _Devices()
+            if name == "devices"
+            else self.call.scope.codec(name)
+        )
+
+    def tell_size(self, frame: Frame, size: int | list[int]) -> None:
+        for other in self.call.parameters:
+            if other.slot["role"] == "sizeof":
+                frame.values[other.name] = size
+
+
+class Get(_Typed):
+    is_output = True
+    phase = OUTPUTS
+
+    def prepare(self, frame: Frame) -> None:
+        selected = frame.values[self.selector.name]
+        codecs = [
+            self.codec_for(attribute) for attribute in (selected if self.length else [selected])
+        ]
+        blocks = [memory.Memory(codec.size + _MARGIN) for codec in codecs]
+        frame.values[self.name] = list(zip(codecs, blocks, strict=True))
+        self.tell_size(frame, [codec.size for codec in codecs] if self.length else codecs[0].size)
+        self.point_to(
+            frame,
+            POINTER.store_all([block._address for block in blocks]) if self.length else blocks[0],
+        )
+
+    def collect(self, frame: Frame) -> Any:
+        values = [codec.load(block._address, block) for codec, block in frame.values[self.name]]
+        return values if self.length else values[0]
+
+
+class Set(_Typed):
+    is_input = True
+    phase = INPUTS
+
+    def accept(self, frame: Frame, value: Any) -> None:
+        frame.values[self.name] = value
+
+    def prepare(self, frame: Frame) -> None:
+        codec = self.codec_for(frame.values[self.selector.name])
+        block = memory.Memory(codec.size + _MARGIN)
+        codec.store(block._address, frame.values[self.name], block)
+        is_path = isinstance(codec, _Path)
+        self.tell_size(
+            frame, len(convert.text(frame.values[self.name])) + 1 if is_path else codec.size
+        )
+        self.point_to(frame, block)

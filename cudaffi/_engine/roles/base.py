@@ -1,0 +1,66 @@
+"""What all parameters share, and the state of one call."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..._codegen.schema import Slot
+    from ..call import Call
+    from ..codecs import Codec
+
+# When a parameter is prepared: options may add to lists, lists give counts, and counts size outputs.
+OPTIONS, INPUTS, SIZES, OUTPUTS, POINTERS = range(5)
+
+
+class Frame:
+    """`values` has each parameter's Python value, `words` its C value and `kept` its memory."""
+
+    __slots__ = ("kept", "values", "words")
+
+    def __init__(self, size: int) -> None:
+        self.values: dict[str, Any] = {}
+        self.words: list[Any] = [0] * size
+        self.kept: dict[str, Any] = {}
+
+
+class Parameter:
+    is_input = False
+    is_output = False
+    phase: int | None = None
+
+    def __init__(self, call: Call, slot: Slot, position: int) -> None:
+        self.call = call
+        self.slot = slot
+        self.name = slot["name"]
+        self.position = position
+        self.optional = slot.get("optional", False)
+        self.length = slot.get("length")
+        if "type" in slot:
+            self.codec: Codec = call.scope.codec(slot["type"])
+        self.configure()
+
+    def configure(self) -> None:
+        """Runs once, when the function is first called."""
+
+    def accept(self, frame: Frame, value: Any) -> None:
+        """Check and convert the Python argument."""
+
+    def prepare(self, frame: Frame) -> None:
+        """Do what depends on other parameters. Runs in the order of `phase`."""
+
+    def finish(self, frame: Frame, succeeded: bool) -> None:
+        """Runs after the call, and also if it was refused."""
+
+    def collect(self, frame: Frame) -> Any:
+        """The output, or the value to report after a failure."""
+        return frame.values[self.name]
+
+    def point_to(self, frame: Frame, block: Any) -> None:
+        frame.kept[self.name] = block
+        frame.words[self.position] = 0 if block is None else block._address
+
+    def evaluate_length(self, frame: Frame) -> int:
+        assert self.length is not None
+        return max(int(self.call.evaluate(self.length, frame)), 0)

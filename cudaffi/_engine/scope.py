@@ -1,0 +1,88 @@
+"""Everything that belongs to one binding, built on first access."""
+
+from __future__ import annotations
+
+from .._dispatch.loader import default_loader
+from .._dispatch.lock import lock
+from ..errors import LibraryNotFoundError
+from .codecs import EnumCodec, HandleCodec, built_in
+from .function import Function, find_plan
+from .shared_names import shared
+from .structs import StructCodec, make_struct_class
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._dispatch.loader import Loader
+    from .codecs import Codec
+
+_defaults: dict[str, Scope] = {}
+
+
+def default_scope(library: str) -> Scope:
+    with lock:
+        if library not in _defaults:
+            _defaults[library] = Scope(default_loader(library))
+        return _defaults[library]
+
+
+class Scope:
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self.catalog = loader.catalog
+        too_small = self.catalog.library.get("too_small")
+        self.too_small = self.catalog[too_small]["value"] if too_small else None
+        self._names: dict[str, Any] = {}
+        self._codecs: dict[str, Codec] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            with lock:
+                if name not in self._names:
+                    self._names[name] = self._build(name)
+        return self._names[name]
+
+    def codec(self, name: str) -> Codec:
+        if name not in self._codecs:
+            self._codecs.setdefault(name, built_in(name) or self._build_codec(name))
+        return self._codecs[name]
+
+    def driver(self) -> Scope:
+        return self if self.catalog.name == "driver" else default_scope("driver")
+
+    def available(self, name: str) -> bool:
+        try:
+            loaded = self.loader.load()
+        except LibraryNotFoundError:
+            return False
+        if name not in self.catalog:
+            return False
+        entry = self.catalog[name]
+        if entry["kind"] == "function":
+            return find_plan(entry, loaded) is not None
+        if entry["kind"] == "struct":
+            return any(loaded.snapshot in versions for versions, _ in entry["layouts"])
+        return entry["since"] <= loaded.snapshot and (
+            entry["kind"] != "alias" or self.available(entry["type"])
+        )
+
+    def _build(self, name: str) -> Any:
+        entry = self.catalog[name]
+        if entry["kind"] == "function":
+            return Function(self, name, entry).public
+        if entry["kind"] == "struct":
+            return make_struct_class(self, name, entry)
+        return self[entry["type"]] if entry["kind"] == "alias" else shared(self.catalog.name, name)
+
+    def _build_codec(self, name: str) -> Codec:
+        entry = self.catalog[name]
+        while entry["kind"] in ("alias", "shared"):
+            entry = self.catalog.sibling(entry.get("library", self.catalog.name))[entry["type"]]
+        if entry["kind"] == "struct":
+            return StructCodec(self[name])
+        return (
+            EnumCodec(self[name], entry["signed"])
+            if entry["kind"] == "enum"
+            else HandleCodec(self[name])
+        )

@@ -1,0 +1,204 @@
+"""Struct classes. Each belongs to one binding, and gets that binding's layout on first use."""
+
+from __future__ import annotations
+
+from .._dispatch.lock import lock
+from . import convert, memory
+from .backend import HAS_C_ENGINE, Block
+from .codecs import Codec, keep
+from .fields import MissingField, make_fields
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, ClassVar, Self
+
+    from .._codegen.schema import Entry, Layout
+    from .codecs import Owner
+    from .fields import Field
+    from .scope import Scope
+
+# NVIDIA has grown structs under unchanged names, so a library newer than our snapshots gets room.
+SLACK = 4096
+
+
+class _CType:
+    def __get__(self, instance: object, owner: type[Struct]) -> Any:
+        owner._bind()
+        return owner._ctype
+
+
+class Struct(Block):
+    """Zeroed and aligned. Takes its fields by position or by keyword."""
+
+    # A view has an `_owner`; the struct or array that owns the memory has `_kept`.
+    __slots__ = ("__weakref__", "_kept", "_owner")
+    _blank: ClassVar[tuple[bytes, int] | None] = None
+    _scope: ClassVar[Scope]
+    _entry: ClassVar[Entry]
+    _layout: ClassVar[Layout]
+    _fields: ClassVar[dict[str, Field]]
+    _ctype: ClassVar[Any]
+    _size: ClassVar[int]
+    _name: ClassVar[str]
+    _owner: Owner
+
+    ctype = _CType()
+    __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def buffer(self) -> memoryview:
+        """The struct's memory, writable."""
+        return memory.view(self._address, self._size, self)
+
+    def __bytes__(self) -> bytes:
+        return memory.read(self._address, self._size)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            bytes(self) == bytes(other)
+            if isinstance(other, Struct) and self._agrees(other)
+            else NotImplemented
+        )
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={field.show(self)}"
+            for name, field in self._fields.items()
+            if not field.is_padding
+        )
+        return f"{self._name}({', '.join(shown)})"
+
+    def __copy__(self) -> Self:
+        copy = type(self)()
+        copy_struct(self, copy._address, copy)
+        return copy
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .._pickles import reduce_struct
+
+        if not self._entry.get("picklable"):
+            raise TypeError(
+                f"a {self._name} does not pickle: its layout or its content belongs to this process"
+            )
+        return reduce_struct(self._scope.catalog.name, self._name, bytes(self))
+
+    def _fill(self, values: tuple[object, ...], fields: dict[str, object] | None) -> None:
+        if len(values) > len(self._fields):
+            raise TypeError(
+                f"{self._name} has {len(self._fields)} fields, but {len(values)} values were given"
+            )
+        positional = dict(zip(self._fields, values, strict=False))
+        for name in fields or ():
+            if name in positional:
+                raise TypeError(f"{self._name} got two values for {name!r}")
+            if name not in self._entry["fields"]:
+                raise TypeError(
+                    f"{self._name} has no field {name!r}; it has {', '.join(self._fields)}"
+                )
+        for name, value in (positional | (fields or {})).items():
+            setattr(self, name, value)
+
+    @classmethod
+    def _agrees(cls, other: Struct) -> bool:
+        return cls._layout["shape"] == other._layout["shape"]
+
+    @classmethod
+    def _view(cls, address: int, owner: Owner) -> Self:
+        view = cls._at(address)
+        view._owner = owner
+        return view
+
+    @classmethod
+    def _bind(cls) -> tuple[bytes, int]:
+        with lock:
+            # A class that a user derived shares its base's layout.
+            base = next(c for c in cls.__mro__ if "_entry" in vars(c))
+            return cls._blank or _give_layout(base)
+
+
+def make_struct_class(scope: Scope, name: str, entry: Entry) -> type[Struct]:
+    doc = f"The C struct {name}, zeroed and aligned. Its fields are {', '.join(entry['fields'])}."
+    members = {"_scope": scope, "_entry": entry, "_name": name, "__doc__": doc, "__slots__": ()}
+    return type(name, (Struct,), {**members, "__module__": f"cudaffi.{scope.catalog.name}"})
+
+
+def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
+    loaded, entry = cls._scope.loader.load(), cls._entry
+    layout = next(
+        (layout for versions, layout in entry["layouts"] if loaded.snapshot in versions), None
+    )
+    if layout is None:
+        raise loaded.unavailable(cls._name, entry["since"], entry["layouts"][-1][0][-1])
+    ffi = loaded.module.ffi
+    ctype = ffi.typeof(layout["path"][0])
+    for member in layout["path"][1:]:
+        ctype = dict(ctype.fields)[member].type
+        ctype = ctype.item if ctype.kind == "array" else ctype
+    cls._layout, cls._ctype, cls._size = layout, ctype, ffi.sizeof(ctype)
+    cls._fields = make_fields(cls, dict(ctype.fields))
+    for name in entry["fields"]:
+        setattr(
+            cls,
+            name,
+            _descriptor(cls, cls._fields[name]) if name in cls._fields else MissingField(cls, name),
+        )
+
+    blank = memory.Memory(cls._size + (SLACK if loaded.is_newer_than_snapshots else 0))
+    for name, value in layout["initial"].items():
+        cls._fields[name].__set__(cls._view(blank._address, blank), value)
+    cls._blank = memory.read(blank._address, blank.size), max(layout["alignment"], 8)
+    return cls._blank
+
+
+def _descriptor(cls: type[Struct], field: Field) -> object:
+    if HAS_C_ENGINE and (scalar := field.native()):
+        from ._native import Field as NativeField
+
+        return NativeField(cls, field.offset, scalar, field)
+    return field
+
+
+def copy_struct(source: Struct, address: int, owner: Owner) -> None:
+    """The copy keeps alive whatever the source's pointers do."""
+    kept = getattr(getattr(source, "_owner", source), "_kept", None)
+    words = range(source._address, source._address + source._size, 8) if kept else ()
+    targets = {word - source._address: kept[word] for word in words if kept and word in kept}
+    memory.write(address, bytes(source))
+    for offset, target in targets.items():
+        keep(owner, address + offset, target)
+
+
+class StructCodec(Codec):
+    def __init__(self, cls: type[Struct]) -> None:
+        self._blank, self.alignment = cls._bind()
+        self.cls = cls
+        self.size = cls._size
+
+    def check(self, value: Any) -> Struct:
+        if type(value) is self.cls:
+            return value
+        if type(value) is tuple:
+            return self.cls(*value)
+        if isinstance(value, Struct) and self.cls._agrees(value):
+            return value
+        if isinstance(value, Struct) and value._name == self.cls._name:
+            raise TypeError(
+                f"is a {value._name} of another binding, whose layout differs; build it with this one"
+            )
+        raise convert.wrong_type(f"a {self.cls._name}", value)
+
+    def store(self, address: int, value: Any, owner: Owner) -> None:
+        copy_struct(self.check(value), address, owner)
+
+    def load(self, address: int, owner: Owner) -> Struct:
+        return self.cls._view(address, owner)
+
+    def allocate(self, count: int) -> memory.Memory:
+        block = memory.Memory(self.size * count + len(self._blank) - self.size, self.alignment)
+        block.size = self.size * count
+        if self.cls._layout["initial"]:
+            memory.write(block._address, self._blank[: self.size] * count)
+        return block

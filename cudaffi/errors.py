@@ -1,0 +1,70 @@
+"""Every exception that cudaffi raises, apart from Python's own for a wrong argument."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from packaging.version import Version
+
+__all__ = [
+    "CompileError",
+    "ConfigurationError",
+    "CudaError",
+    "Error",
+    "LibraryNotFoundError",
+    "OutOfMemoryError",
+    "SymbolUnavailableError",
+]
+
+
+class Error(Exception):
+    """The base of cudaffi's errors."""
+
+    def __init__(self, message: str, **facts: Any) -> None:
+        super().__init__(message)
+        # Python pickles an exception as its arguments and its attributes, so this round-trips.
+        self.__dict__.update(facts)
+
+
+class ConfigurationError(Error, ValueError):
+    """A `CUDAFFI_*` variable, or the matching argument of `load`, has a value that cannot work."""
+
+
+class LibraryNotFoundError(Error):
+    """No usable copy of `library` was found. `searched` lists the places."""
+
+    library: str
+    searched: tuple[str, ...]
+
+
+class SymbolUnavailableError(Error):
+    """`symbol` came with CUDA `since`, and the loaded library, of CUDA `found`, lacks it."""
+
+    symbol: str
+    since: Version
+    found: Version | None
+
+
+class CudaError(Error):
+    """A call of `function` in `library` returned the status `code`, called `name`.
+
+    `details` holds the outputs that CUDA fills in on failure, by parameter name.
+    """
+
+    library: str
+    function: str
+    code: int
+    name: str
+    details: dict[str, Any]
+
+
+class OutOfMemoryError(CudaError):
+    """CUDA could not allocate memory."""
+
+
+class CompileError(CudaError):
+    """Compiling or linking failed, and `log` says why."""
+
+    log: str
