@@ -1,6 +1,7 @@
 """Builds cudaffi's generated modules. It is both a command and hatchling's build hook.
 
     python build_ffi.py              build into this checkout
+    python build_ffi.py stubs        write only the type stubs
     python build_ffi.py snapshots    rewrite headers/ from NVIDIA's pinned wheels
 
 CUDAFFI_BUILD chooses what is compiled: all (the default), none, or a list such as 12.9,13.0.
@@ -60,6 +61,14 @@ def build_in_place() -> None:
             shutil.copy(file, target)
 
 
+def write_stubs() -> None:
+    library, stubs = generator("library"), generator("stubs")
+    for name in library.library_names(HEADERS):
+        (PACKAGE / f"{name}.pyi").write_text(
+            stubs.StubWriter(library.Library.read(name, HEADERS)).module()
+        )
+
+
 def refresh_snapshots() -> None:
     wheels, refresh = generator("wheels"), generator("refresh")
     for minor, requirements in wheels.pins(HEADERS).items():
@@ -76,7 +85,8 @@ class Hook(BuildHookInterface[Any]):
         if version == "editable":
             build_in_place()
             return
-        # A fresh folder, and each file by name: nothing stale gets in, and nothing ignored is left out.
+        # A fresh folder, and each file by name: nothing stale gets in, and nothing ignored is left
+        # out.
         self._scratch = tempfile.TemporaryDirectory()
         output = Path(self._scratch.name)
         if build_into(output):
@@ -107,10 +117,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("task", nargs="?", choices=["build", "snapshots"], default="build")
-    task = build_in_place if parser.parse_args().task == "build" else refresh_snapshots
+    tasks = {"build": build_in_place, "stubs": write_stubs, "snapshots": refresh_snapshots}
+    parser.add_argument("task", nargs="?", choices=tasks, default="build")
     try:
-        task()
+        tasks[parser.parse_args().task]()
     except generator("model").GeneratorError as error:
         sys.exit(f"cudaffi: {error}")
 

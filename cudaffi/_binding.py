@@ -50,7 +50,7 @@ class Binding:
         return self._lib
 
     def available(self, name: str) -> bool:
-        """Whether this machine has the function, struct or constant. False if it has no library."""
+        """Whether this machine has the function, struct or constant. False without a library."""
         return self._scope.available(name)
 
     def __getattr__(self, name: str) -> Any:
@@ -67,7 +67,10 @@ class Binding:
 
     def __repr__(self) -> str:
         loaded = self._scope.loader.loaded
-        return f"<cudaffi binding: {loaded.describe() if loaded else f'{self._library}, not loaded yet'}>"
+        return (
+            "<cudaffi binding: "
+            f"{loaded.describe() if loaded else f'{self._library}, not loaded yet'}>"
+        )
 
     @property
     def _library(self) -> str:
@@ -81,7 +84,7 @@ def load(
     path: str | os.PathLike[str] | None = None,
     per_thread_stream: bool | None = None,
 ) -> Binding:
-    """The binding of a library, such as "driver" or "nvrtc". Nothing is loaded until it is used.
+    """The binding of a library, such as "driver". Nothing is loaded until it is used.
 
     `cuda` makes a newer driver act as that version; `mode` is "auto", "api" or "abi"; `path` names
     the file; `per_thread_stream` picks the per-thread default stream. Where an argument is None its
@@ -89,7 +92,8 @@ def load(
     """
     if isinstance(cuda, float):
         raise TypeError(
-            f"load() argument 'cuda' must be text such as '{cuda}': a float cannot tell 12.1 from 12.10"
+            f"load() argument 'cuda' must be text such as '{cuda}': a float cannot tell 12.1 "
+            "from 12.10"
         )
     file = None if path is None else os.path.abspath(os.path.expanduser(os.fsdecode(path)))
     options = (

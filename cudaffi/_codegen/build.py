@@ -70,7 +70,8 @@ def _chosen_versions(headers: Path, choice: str) -> set[int]:
         return set() if wanted == ["none"] else set(known.values())
     if not set(wanted) <= known.keys():
         raise GeneratorError(
-            f"CUDAFFI_BUILD={choice!r} is not understood. Use all, none, or a list from {','.join(known)}."
+            f"CUDAFFI_BUILD={choice!r} is not understood. Use all, none, or a list from "
+            f"{','.join(known)}."
         )
     return {known[word] for word in wanted}
 

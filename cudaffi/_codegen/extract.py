@@ -88,7 +88,8 @@ def _per_thread_twins(header: Header, text: str) -> dict[str, str]:
 
 
 def _own_macros(annotated: str, foreign: Sequence[str]) -> list[str]:
-    names, own = {}, False
+    names: dict[str, None] = {}
+    own = False
     for file, name in re.findall(r'(?m)^# \d+ "(.*)"|^#define ([A-Za-z]\w*) ', annotated):
         if file:
             own = not file.startswith("<") and Path(file).name not in foreign

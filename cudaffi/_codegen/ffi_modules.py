@@ -98,7 +98,8 @@ class ModuleSource:
         lines.append("static uintptr_t cudaffi_thunk(const char *signature) {")
         for index, erased in enumerate(self.signatures):
             lines.append(
-                f'    if (!strcmp(signature, "{",".join(erased)}")) return (uintptr_t)thunk_{index};'
+                f'    if (!strcmp(signature, "{",".join(erased)}")) return '
+                f"(uintptr_t)thunk_{index};"
             )
         return "\n".join([*lines, "    return 0;", "}"])
 

@@ -86,7 +86,7 @@ class Entry(TypedDict, total=False):
 
 
 class Interface(TypedDict):
-    """The symbols of one snapshot. `wrappers` gives each symbol's function in the compiled module."""
+    """A snapshot's symbols. `wrappers` gives each one's function in the compiled module."""
 
     wrappers: dict[str, str]
     symbols: dict[str, str]

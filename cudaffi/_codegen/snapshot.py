@@ -39,7 +39,8 @@ def write_interface(header: Header) -> list[str]:
         *define_types(own_types),
         "",
         *(
-            f"#define {name} ({f'({constant.type})' if constant.type else ''}{literal(constant.value)})"
+            f"#define {name} "
+            f"({f'({constant.type})' if constant.type else ''}{literal(constant.value)})"
             for name, constant in header.constants.items()
         ),
     ]

@@ -65,7 +65,8 @@ class StubWriter:
         for name, entry in self.library.functions.items():
             outputs = [f"{slot}: {annotation}" for slot, annotation in self._outputs(entry).items()]
             lines.append(
-                f"{self.library.name}.{name}({', '.join(entry['inputs'])}) -> ({', '.join(outputs)})"
+                f"{self.library.name}.{name}({', '.join(entry['inputs'])}) -> "
+                f"({', '.join(outputs)})"
             )
         return [
             line.replace("_t.Bytes", "bytes").replace("_driver.", "").replace("_Any", "Any")
@@ -84,7 +85,10 @@ class StubWriter:
                     f"    {member} = {value}" for member, (value, _) in entry["members"].items()
                 )
             case "handle":
-                yield f"class {name}(_t.{'DevicePointer' if name == 'CUdeviceptr' else 'Handle'}): ..."
+                yield (
+                    "class "
+                    f"{name}(_t.{'DevicePointer' if name == 'CUdeviceptr' else 'Handle'}): ..."
+                )
             case "constant":
                 yield f"{name}: _Final[{entry.get('type', 'int')}]"
             case "alias":
@@ -92,7 +96,9 @@ class StubWriter:
             case "shared":
                 yield f"{name}: _TypeAlias = _{entry['library']}.{entry['type']}"
             case kind:
-                yield f"{name}: _TypeAlias = {'int' if kind == 'integer' else '_Callable[..., _Any]'}"
+                yield (
+                    f"{name}: _TypeAlias = {'int' if kind == 'integer' else '_Callable[..., _Any]'}"
+                )
 
     def _function(self, name: str, entry: Entry) -> str:
         slots = inputs_of(_model(entry))

@@ -5,9 +5,7 @@ CUDA's by-value structs hold only integers and pointers, which travel just as th
 
 from __future__ import annotations
 
-import _cffi_backend
-
-from .dl import ffi
+from .dl import backend, ffi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +16,8 @@ _twins: dict[int, Any] = {}
 
 def twin(size: int) -> Any:
     if size not in _twins:
-        ctype = _cffi_backend.new_struct_type(f"struct words_{size}")
-        _cffi_backend.complete_struct_or_union(
+        ctype = backend.new_struct_type(f"struct words_{size}")
+        backend.complete_struct_or_union(
             ctype, [("words", ffi.typeof(f"uint32_t[{size // 4}]"), -1)]
         )
         _twins.setdefault(size, ctype)
@@ -28,4 +26,4 @@ def twin(size: int) -> Any:
 
 def view(ctype: Any, address: Any) -> Any:
     """The memory at an address, as a twin."""
-    return ffi.cast(_cffi_backend.new_pointer_type(ctype), address)[0]
+    return ffi.cast(backend.new_pointer_type(ctype), address)[0]

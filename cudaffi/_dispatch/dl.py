@@ -10,10 +10,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+backend: Any = _cffi_backend
 # Knows C's own types only, so it serves every snapshot in both modes.
-ffi: Any = _cffi_backend.FFI()
+ffi = backend.FFI()
 
-_process: Any = _cffi_backend.load_library(None)
+_process = backend.load_library(None)
 _RTLD_DI_LINKMAP = 2
 
 

@@ -75,8 +75,10 @@ class Loader:
                 return self._open(Candidate(os.path.abspath(os.path.expanduser(path)), source))
             except OSError as error:
                 raise self._not_found(
-                    f"{source} names {path}, which is no usable {self.catalog.title} library: {error}. "
-                    f"Point it at a file such as {self.catalog.library['sonames'][0]}, or leave it out to search.",
+                    f"{source} names {path}, which is no usable {self.catalog.title} library: "
+                    f"{error}. "
+                    f"Point it at a file such as {self.catalog.library['sonames'][0]}, or leave "
+                    "it out to search.",
                     [path],
                 ) from None
         search, refusals = Search(self.catalog), []
@@ -84,15 +86,15 @@ class Loader:
             try:
                 return self._open(candidate)
             except OSError as error:
-                if (
-                    str(error)
-                    != f"{candidate.path}: cannot open shared object file: No such file or directory"
+                if str(error) != (
+                    f"{candidate.path}: cannot open shared object file: No such file or directory"
                 ):
                     refusals.append(f"\n  {error}")
         places = "".join(f"\n  {place}" for place in search.places)
         unusable = "\nFound, but unusable:" + "".join(refusals) if refusals else ""
         raise self._not_found(
-            f"No {self.catalog.title} library was found. Looked in:{places}{unusable}\n{self._cure()}",
+            f"No {self.catalog.title} library was found. Looked "
+            f"in:{places}{unusable}\n{self._cure()}",
             search.places,
         )
 
@@ -108,7 +110,8 @@ class Loader:
             and numbering.major(version or 0) not in majors
         ):
             raise OSError(
-                f"{file.path} is for CUDA {numbering.text(version) if version else 'of an unknown version'}, "
+                f"{file.path} is for CUDA "
+                f"{numbering.text(version) if version else 'of an unknown version'}, "
                 "whose signatures this cudaffi does not know; upgrade cudaffi"
             )
         return Loaded(self.catalog, self.settings, file, candidate.source, version)
@@ -116,13 +119,19 @@ class Loader:
     def _cure(self) -> str:
         elsewhere = f"If it is elsewhere, set {self.settings.path_variable} to the file."
         if self.catalog.library["part_of"] == "driver":
-            return f"Install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus all). {elsewhere}"
+            return (
+                "Install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus "
+                f"all). {elsewhere}"
+            )
         majors = sorted({numbering.major(version) for version in self.catalog.versions})
         driver = _true_version("driver")
         major = max(
             (m for m in majors if not driver or m <= numbering.major(driver)), default=majors[0]
         )
-        return f'Install NVIDIA\'s wheels through the extra "cu{major}" of cudaffi, or a CUDA toolkit. {elsewhere}'
+        return (
+            f'Install NVIDIA\'s wheels through the extra "cu{major}" of cudaffi, or a CUDA '
+            f"toolkit. {elsewhere}"
+        )
 
     def _not_found(self, message: str, places: list[str]) -> LibraryNotFoundError:
         return LibraryNotFoundError(message, library=self.catalog.name, searched=tuple(places))

@@ -33,7 +33,8 @@ class SnapshotModule:
         if mode == "api" and self.fallback:
             raise ConfigurationError(
                 f"Mode 'api' was asked for, but the compiled module for {catalog.title} "
-                f"{numbering.text(snapshot)} {self.fallback}. Install cudaffi again where there is a C "
+                f"{numbering.text(snapshot)} {self.fallback}. Install cudaffi again where there "
+                "is a C "
                 "compiler and with CUDAFFI_BUILD unset, or use the mode 'auto'."
             )
         self.mode = "abi" if self.compiled is None else "api"
@@ -62,7 +63,7 @@ class SnapshotModule:
                 )
             except ImportError as error:
                 return f"does not load ({error})"
-        if _modules[name]["lib"].CUDAFFI_STAMP != stamp:
+        if stamp != _modules[name]["lib"].CUDAFFI_STAMP:
             return "is stale: it was built from another snapshot"
         self.compiled = _modules[name]["lib"]
         return None

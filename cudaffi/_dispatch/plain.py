@@ -5,9 +5,8 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any
 
-import _cffi_backend
-
 from . import by_value
+from .dl import backend
 from .loaded import Loaded
 
 
@@ -51,9 +50,7 @@ class PlainLibrary:
     def _taking_structs(self, ctype: Any, address: int) -> Any:
         ffi = self._ffi
         twins = [by_value.twin(ffi.sizeof(t)) if t.kind == "struct" else t for t in ctype.args]
-        function = ffi.cast(
-            _cffi_backend.new_function_type(tuple(twins), ctype.result, False), address
-        )
+        function = ffi.cast(backend.new_function_type(tuple(twins), ctype.result, False), address)
 
         def call(*arguments: Any) -> Any:
             if len(arguments) != len(twins):
@@ -61,7 +58,7 @@ class PlainLibrary:
                     f"{ctype.cname} expects {len(twins)} arguments, got {len(arguments)}"
                 )
             copies = {
-                index: ffi.new(_cffi_backend.new_pointer_type(t), arguments[index])
+                index: ffi.new(backend.new_pointer_type(t), arguments[index])
                 for index, t in enumerate(ctype.args)
                 if t.kind == "struct"
             }

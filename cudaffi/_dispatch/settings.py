@@ -44,7 +44,8 @@ class Settings:
         ):
             choices = ", ".join(map(numbering.text, known))
             raise ConfigurationError(
-                f"{source}{value!r} is no CUDA version that cudaffi knows. Use one of {choices}, or leave it out."
+                f"{source}{value!r} is no CUDA version that cudaffi knows. Use one of {choices}, "
+                "or leave it out."
             )
         return number
 
@@ -52,7 +53,8 @@ class Settings:
         source, value = _choose("mode=", self._mode, "CUDAFFI_MODE")
         if value not in ("", "auto", "api", "abi"):
             raise ConfigurationError(
-                f"{source}{value!r} is no mode. Use 'api' (compiled), 'abi' (no compiler needed) or 'auto'."
+                f"{source}{value!r} is no mode. Use 'api' (compiled), 'abi' (no compiler needed) "
+                "or 'auto'."
             )
         return value or "auto"
 
@@ -70,7 +72,8 @@ class Settings:
         value = os.environ.get("CUDAFFI_PER_THREAD_STREAM", "").strip()
         if value not in _SWITCH:
             raise ConfigurationError(
-                f"CUDAFFI_PER_THREAD_STREAM={value!r} is not understood. Use 1 for on, and 0 or nothing for off."
+                f"CUDAFFI_PER_THREAD_STREAM={value!r} is not understood. Use 1 for on, and 0 or "
+                "nothing for off."
             )
         return _SWITCH[value]
 

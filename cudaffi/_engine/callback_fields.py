@@ -28,11 +28,11 @@ class CallbackField(PointerField):
         self.set_pair(base, value, self.pair(base, owner)[1], owner)
 
     def pair(self, base: int, owner: Owner) -> tuple[Any, Any]:
-        function, token = self.pointer(base), self._data_field.pointer(base)
+        function, token = self.pointer(base), self._data_field().pointer(base)
         entry = callbacks.registered(token)
         if entry and function == self._trampoline:
             return entry[:2]
-        return function or None, token or kept_at(owner, base + self._data_field.offset)
+        return function or None, token or kept_at(owner, base + self._data_field().offset)
 
     def set_pair(self, base: int, function: Any, data: Any, owner: Owner) -> None:
         if callable(function):
@@ -50,13 +50,12 @@ class CallbackField(PointerField):
         else:
             address, token, kept = 0, 0, data
         self.point(base, address, None, owner)
-        self._data_field.point(base, token, kept, owner)
+        self._data_field().point(base, token, kept, owner)
 
     @property
     def _trampoline(self) -> int:
         return callbacks.trampoline(self.cls._scope, self.slot["callback"])
 
-    @property
     def _data_field(self) -> PointerField:
         field = self.cls._fields[self.slot["argument"]]
         assert isinstance(field, PointerField)
@@ -65,12 +64,11 @@ class CallbackField(PointerField):
 
 class UserDataField(PointerField):
     def get(self, base: int, owner: Owner) -> Any:
-        return self._callback.pair(base, owner)[1]
+        return self._callback().pair(base, owner)[1]
 
     def set(self, base: int, value: Any, owner: Owner) -> None:
-        self._callback.set_pair(base, self._callback.pair(base, owner)[0], value, owner)
+        self._callback().set_pair(base, self._callback().pair(base, owner)[0], value, owner)
 
-    @property
     def _callback(self) -> CallbackField:
         return next(
             field for field in self.cls._fields.values() if isinstance(field, CallbackField)

@@ -107,6 +107,8 @@ def _sized_value(value: Any, position: int) -> Any:
         return ffi.from_buffer(value)
     example = "numpy.float32(x)" if isinstance(value, float) else "numpy.int32(n)"
     raise TypeError(
-        f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which has no C size; "
-        f"pass a NumPy scalar such as {example}, a ctypes value, a struct or a handle such as CUdeviceptr(address)"
+        f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which "
+        "has no C size; "
+        f"pass a NumPy scalar such as {example}, a ctypes value, a struct or a handle such as "
+        "CUdeviceptr(address)"
     )

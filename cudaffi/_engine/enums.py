@@ -27,4 +27,4 @@ class Enumeration(enum.IntEnum):
 
 def make_enum_class(library: str, name: str, members: dict[str, tuple[int, int]]) -> Any:
     values = {member: value for member, (value, _) in members.items()}
-    return Enumeration(name, values, module=f"cudaffi.{library}")  # type: ignore[call-arg]
+    return Enumeration(name, values, module=f"cudaffi.{library}")  # type: ignore[call-arg, arg-type]

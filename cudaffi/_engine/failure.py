@@ -95,7 +95,8 @@ def _compose(
 ) -> str:
     description = _describe(call, code)
     lines = [
-        f"{call.name} failed with {code.name} ({int(code)}){f': {description}' if description else ''}."
+        f"{call.name} failed with {code.name} "
+        f"({int(code)}){f': {description}' if description else ''}."
     ]
     lines += [f"{name}: {value!r}" for name, value in details.items() if value not in (None, "")]
     lines += _newer_members(call, arguments)
@@ -126,6 +127,7 @@ def _newer_members(call: Call, arguments: tuple[Any, ...]) -> list[str]:
             since = members.get(name, (0, 0))[1]
             if since > (call.loaded.version or since):
                 notes.append(
-                    f"{name} came with CUDA {numbering.text(since)}, so this library does not know it."
+                    f"{name} came with CUDA {numbering.text(since)}, so this library does not "
+                    "know it."
                 )
     return notes

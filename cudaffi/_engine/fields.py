@@ -77,7 +77,8 @@ class IdentifierField(Field):
         number, renumbered = self.codec.to_c(value), self.slot["renumbered"]
         if number not in renumbered and number in renumbered.values():
             raise ValueError(
-                f"is {number}, an identifier that this library lacks and whose number means another there"
+                f"is {number}, an identifier that this library lacks and whose number means "
+                "another there"
             )
         super().set(base, renumbered.get(number, number), owner)
 
@@ -170,7 +171,6 @@ class StructPointerField(PointerField):
 class _Counted(PointerField):
     """A pointer whose length another field gives."""
 
-    @property
     def count(self) -> Field:
         return self.cls._fields[self.slot["length"]]
 
@@ -186,7 +186,7 @@ class _Counted(PointerField):
             )
 
     def set_count(self, base: int, count: int, owner: Owner) -> None:
-        self.count.codec.store(base + self.count.offset, count, owner)
+        self.count().codec.store(base + self.count().offset, count, owner)
 
 
 class MemoryField(_Counted):
@@ -219,7 +219,7 @@ class ListField(_Counted):
         values = () if value is None else convert.items(value)
         block = self.codec.store_all(values) if values else None
         self.point(base, block._address if block else 0, block, owner)
-        if values or all(other.pointer(base) == 0 for other in self.count.counts):
+        if values or all(other.pointer(base) == 0 for other in self.count().counts):
             self.set_count(base, len(values), owner)
 
     def _block(self, base: int, owner: Owner) -> memory.Memory | None:

@@ -20,8 +20,10 @@ class _Behaviour(_Base):
 
     @classmethod
     def _coerce(cls, value: Any) -> int:  # type: ignore[override]
-        if value is None or isinstance(value, (cls, *cls._substitutes)):
-            return int(value or 0)
+        if value is None:
+            return 0
+        if isinstance(value, Handle) and isinstance(value, (cls, *cls._substitutes)):
+            return value._value
         return convert.integer(cls._unwrap(value), 0, convert.MAX_ADDRESS, f"a {cls.__name__}")
 
     @classmethod
@@ -41,7 +43,8 @@ class _Behaviour(_Base):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            f"a {type(self).__name__} means nothing in another process, so it does not pickle; share an IPC handle"
+            f"a {type(self).__name__} means nothing in another process, so it does not pickle; "
+            "share an IPC handle"
         )
 
 

@@ -50,7 +50,8 @@ def inline_body(call: Call, names: list[str], namespace: dict[str, Any]) -> list
         "    else:",
         "        if not _status:",
         f"            return {', '.join(results) or ('True' if call.not_ready else 'None')}",
-        f"        return False if _status == {call.not_ready} else _fail(_status, ({''.join(f'{n}, ' for n in names)}))",
+        f"        return False if _status == {call.not_ready} else _fail(_status, "
+        f"({''.join(f'{n}, ' for n in names)}))",
     ]
 
 

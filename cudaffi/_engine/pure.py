@@ -48,7 +48,7 @@ class Handle:
 
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
         _comparison, ("eq", "ne", "lt", "le", "gt", "ge")
-    )  # type: ignore[assignment]
+    )
 
 
 def make_handle_type(name: str, behaviour: type) -> type[Handle]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _cffi_backend
-
 from .._dispatch import by_value
-from .._dispatch.dl import ffi
+from .._dispatch.dl import backend, ffi
 from .codecs import built_in
 
 TYPE_CHECKING = False
@@ -44,7 +42,7 @@ def _through_libffi(
         by_value.twin(size) if size else ffi.typeof(name)
         for name, size in zip(signature, sizes, strict=True)
     )
-    function = ffi.cast(_cffi_backend.new_function_type(tuple(types), result, False), address)
+    function = ffi.cast(backend.new_function_type(tuple(types), result, False), address)
     if not any(sizes):
         return lambda words: function(*words)
 

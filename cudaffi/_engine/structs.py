@@ -186,7 +186,8 @@ class StructCodec(Codec):
             return value
         if isinstance(value, Struct) and value._name == self.cls._name:
             raise TypeError(
-                f"is a {value._name} of another binding, whose layout differs; build it with this one"
+                f"is a {value._name} of another binding, whose layout differs; build it with "
+                "this one"
             )
         raise convert.wrong_type(f"a {self.cls._name}", value)
 

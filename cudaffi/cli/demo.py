@@ -41,7 +41,8 @@ def run(_options: argparse.Namespace) -> int:
     correct = difference < 1e-6
     verdict = "matches" if correct else "DOES NOT MATCH"
     print(
-        f"launched  saxpy on {_COUNT:,} elements; the result {verdict} NumPy's (largest difference {difference:.1e})"
+        f"launched  saxpy on {_COUNT:,} elements; the result {verdict} NumPy's (largest "
+        f"difference {difference:.1e})"
     )
     return 0 if correct else 1
 
@@ -49,7 +50,8 @@ def run(_options: argparse.Namespace) -> int:
 def _show(library: str) -> None:
     info = load(library).info
     print(
-        f"{library:<9} CUDA {info.version or 'unknown'}, snapshot {info.snapshot}, {info.mode} mode, {info.path}"
+        f"{library:<9} CUDA {info.version or 'unknown'}, snapshot {info.snapshot}, {info.mode} "
+        f"mode, {info.path}"
     )
 
 

@@ -18,6 +18,14 @@ int scalar_parse(PyObject *description, Scalar *scalar)
     return 1;
 }
 
+static bool pack_above_int64(PyObject *value, Word *word)
+{
+    word->integer = PyLong_AsUnsignedLongLong(value);
+    bool fits = !PyErr_Occurred();
+    PyErr_Clear();
+    return fits;
+}
+
 static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
 {
     int overflow;
@@ -25,7 +33,7 @@ static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
     int spare_bits = 64 - 8 * scalar->size;
     word->integer = (uint64_t)number;
     if (overflow)
-        return false;
+        return spare_bits == 0 && !scalar->is_signed && pack_above_int64(value, word);
     if (scalar->is_signed)
         return (int64_t)(word->integer << spare_bits) >> spare_bits == number;
     return number >= 0 && (word->integer << spare_bits) >> spare_bits == word->integer;

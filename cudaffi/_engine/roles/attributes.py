@@ -60,7 +60,8 @@ class _Typed(Parameter):
         if name is None:
             shown = self.selector.codec.from_c(int(attribute))
             raise ValueError(
-                f"has no known type for {self.selector.name}={shown!r}; call the function through `lib`"
+                f"has no known type for {self.selector.name}={shown!r}; call the function "
+                "through `lib`"
             )
         return (
             _Path()

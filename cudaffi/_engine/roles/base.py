@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from ..call import Call
     from ..codecs import Codec
 
-# When a parameter is prepared: options may add to lists, lists give counts, and counts size outputs.
+# When a parameter is prepared: options may add to lists, lists give counts, and counts size
+# outputs.
 OPTIONS, INPUTS, SIZES, OUTPUTS, POINTERS = range(5)
 
 

@@ -1,0 +1,156 @@
+"""`nox` runs what CI runs. `nox --list` shows the rest."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+CACHE = ROOT / ".cache"
+PINS = tomllib.loads((ROOT / "headers" / "sources.toml").read_text())
+NEWEST = list(PINS)[-1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+BUILD_TOOLS = PROJECT["build-system"]["requires"]
+TEST_TOOLS = PROJECT["dependency-groups"]["test"]
+LINT_TOOLS = PROJECT["dependency-groups"]["lint"]
+
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = [
+    "lint",
+    "drivers",
+    "tests-11.8",
+    "tests-12.9",
+    f"tests-{NEWEST}",
+    "pure",
+    "installs",
+]
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the source, against freshly generated stubs."""
+    session.install(*LINT_TOOLS, *BUILD_TOOLS, *PROJECT["project"]["dependencies"])
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("python", "build_ffi.py", "stubs")
+    session.run("mypy")
+
+
+@nox.session
+def snapshots(session: nox.Session) -> None:
+    """Rewrite headers/ from NVIDIA's pinned wheels."""
+    session.install(*BUILD_TOOLS)
+    session.run("python", "build_ffi.py", "snapshots")
+
+
+@nox.session(python=False)
+def drivers(session: nox.Session) -> None:
+    """Unpack five real drivers for the tests."""
+    session.run("python3", "tools/fetch_drivers.py", str(CACHE / "drivers"))
+
+
+def add_tests_session(minor: str) -> None:
+    def tests(session: nox.Session) -> None:
+        install(session, wheel("all"), minor)
+        # What does not depend on the toolkit runs once, with the newest.
+        selection = [] if minor == NEWEST else ["-m", "toolkit"]
+        for mode in ("api", "abi"):
+            pytest(session, "--toolkit", minor, *selection, CUDAFFI_MODE=mode)
+
+    tests.__doc__ = f"Test the installed wheel in both modes, with CUDA {minor}'s pinned wheels."
+    nox.session(name=f"tests-{minor}")(tests)
+
+
+for _minor in PINS:
+    add_tests_session(_minor)
+
+
+@nox.session(python=["3.11", "3.12", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """Test the one abi3 wheel on each Python."""
+    install(session, wheel("all"), NEWEST)
+    for mode in ("api", "abi"):
+        pytest(session, "--toolkit", NEWEST, CUDAFFI_MODE=mode)
+
+
+@nox.session
+def pure(session: nox.Session) -> None:
+    """Test the wheel that a machine without a compiler builds."""
+    install(session, wheel("none"))
+    pytest(session, "-m", "not toolkit and not slow")
+
+
+@nox.session
+def installs(session: nox.Session) -> None:
+    """Try each way to install, with and without a compiler."""
+    session.install(
+        "pytest",
+        "pytest-xdist",
+        "build",
+        "editables",
+        *BUILD_TOOLS,
+        *PROJECT["project"]["dependencies"],
+    )
+    session.run(
+        "pytest",
+        "-q",
+        "-n",
+        "auto",
+        "--confcutdir=tests/installs",
+        "tests/installs",
+        *session.posargs,
+    )
+
+
+@functools.cache
+def wheel(choice: str) -> Path:
+    """Built once in a run, from the sdist, with the engine's warnings as errors."""
+    folder = CACHE / "dist" / choice
+    shutil.rmtree(folder, ignore_errors=True)
+    tools = CACHE / "build-tools"
+    subprocess.run([sys.executable, "-m", "venv", tools], check=True)
+    subprocess.run([tools / "bin" / "pip", "install", "-qq", "build"], check=True)
+    environment = os.environ | {"CUDAFFI_BUILD": choice, "CFLAGS": "-Werror"}
+    subprocess.run(
+        [tools / "bin" / "python", "-m", "build", "-q", "-o", folder, ROOT],
+        env=environment,
+        check=True,
+    )
+    return next(folder.glob("*.whl"))
+
+
+def install(session: nox.Session, package: Path, minor: str | None = None) -> None:
+    if minor:
+        listing = Path(session.create_tmp(), "pins.txt")
+        listing.write_text(
+            "\n".join(
+                f"{name}=={v} --hash=sha256:{digest}" for name, (v, digest) in PINS[minor].items()
+            )
+        )
+        session.install("--no-deps", "--require-hashes", "-r", str(listing))
+    session.install(*TEST_TOOLS, *PROJECT["project"]["dependencies"])
+    session.install("--force-reinstall", "--no-deps", str(package))
+
+
+def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
+    # -P keeps the checkout from shadowing the installed package.
+    session.run(
+        "python",
+        "-P",
+        "-m",
+        "pytest",
+        "-q",
+        "-n",
+        "auto",
+        *arguments,
+        *session.posargs,
+        env=environment,
+    )

@@ -1,0 +1,108 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from support import standin as standins
+
+import cudaffi
+from cudaffi._dispatch import numbering
+from cudaffi._engine.backend import HAS_C_ENGINE
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail the gpu tests where there is no GPU"
+    )
+    parser.addoption(
+        "--toolkit", metavar="MINOR", help="the CUDA minor whose pinned wheels are installed"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line("markers", "toolkit: depends on which CUDA toolkit is installed")
+    config.addinivalue_line("markers", "slow: runs the generator or a type checker")
+
+
+def pytest_report_header():
+    return f"cudaffi: {Path(cudaffi.__file__).parent}, {expected_mode()} mode"
+
+
+def expected_mode():
+    asked = os.environ.get("CUDAFFI_MODE")
+    return asked if asked in ("api", "abi") else "api" if HAS_C_ENGINE else "abi"
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        cudaffi.driver.cuInit(0)
+    except (cudaffi.LibraryNotFoundError, cudaffi.CudaError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(
+            f"no GPU: {reason}"
+        )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDAFFI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def mode():
+    return expected_mode()
+
+
+@pytest.fixture(scope="session")
+def toolkit(pytestconfig):
+    """The number of the pinned CUDA minor that is installed."""
+    minor = pytestconfig.getoption("--toolkit")
+    if not minor:
+        pytest.skip("needs pinned wheels; run `nox -s tests-13.5`")
+    return numbering.parse(minor)
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """Gives the recording stand-in for a library and a version, optionally with limited exports."""
+
+    @functools.cache
+    def build(library="driver", version=13050, exports=None):
+        return standins.build(tmp_path_factory.mktemp(library), library, version, exports)
+
+    return build
+
+
+@pytest.fixture
+def fake(standin):
+    """The stand-in for the newest driver."""
+    driver = standin()
+    driver.script("")
+    return driver
+
+
+@pytest.fixture(scope="session")
+def real_driver():
+    """Gives the file of a real driver, which loads without a GPU."""
+
+    def find(version):
+        path = ROOT / ".cache" / "drivers" / version / "libcuda.so.1"
+        if not path.exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(
+                f"run `nox -s drivers` for the {version} driver"
+            )
+        return path
+
+    return find

@@ -1,0 +1,1 @@
+"""What several test files need: C stand-ins for CUDA's libraries, and fresh processes."""

@@ -1,0 +1,23 @@
+"""Runs Python afresh, for whatever depends on the environment or on first use."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def run(*arguments, check=True, cwd=None, timeout=300, **environment):
+    """A variable that is None is removed. -P keeps a checkout from shadowing the package."""
+    merged = {
+        name: str(value) for name, value in (os.environ | environment).items() if value is not None
+    }
+    command = [sys.executable, "-P", *map(str, arguments)]
+    done = subprocess.run(
+        command, env=merged, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def output(code, **environment):
+    return run("-c", textwrap.dedent(code), **environment).stdout.strip()

@@ -1,0 +1,172 @@
+"""A real C library, generated from a snapshot's declarations, that records what it is given."""
+
+import ctypes
+import functools
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import cudaffi
+from cudaffi._codegen import snapshot
+from cudaffi._codegen.cprint import declare
+from cudaffi._codegen.layout import PRIMITIVES
+from cudaffi._codegen.model import Member, Named, Pointer
+from cudaffi._dispatch.artifacts import HEADERS
+from cudaffi._dispatch.catalog import catalog
+
+HERE = Path(__file__).parent
+PARAMETERS, MEMORY_BYTES = 16, 1 << 16
+DEFAULT_COUNT = 3
+_Memory = ctypes.c_char * MEMORY_BYTES * PARAMETERS
+_Sizes = ctypes.c_size_t * PARAMETERS
+
+
+class _Script(ctypes.Structure):
+    _fields_ = (
+        ("symbol", ctypes.c_char * 128),
+        ("status", ctypes.c_longlong),
+        ("times", ctypes.c_int),
+        ("error_number", ctypes.c_int),
+        ("peek", _Sizes),
+        ("follow", _Sizes),
+        ("poke_size", _Sizes),
+        ("poke", _Memory),
+    )
+
+
+class _Record(ctypes.Structure):
+    _fields_ = (
+        ("trace", ctypes.c_char * 4096),
+        ("calls", ctypes.c_int),
+        ("values", ctypes.c_char * 64 * PARAMETERS),
+        ("pointees", _Memory),
+        ("followed", _Memory),
+    )
+
+
+class StandIn:
+    def __init__(self, library, path):
+        self.library, self.path = library, path
+        shared = ctypes.CDLL(str(path))
+        self._script = _Script.in_dll(shared, "script")
+        self._record = _Record.in_dll(shared, "record")
+
+    def load(self, **options):
+        return cudaffi.load(self.library, path=self.path, **options)
+
+    def script(self, symbol, status=0, times=0, errno=0, peek=(), follow=(), poke=()):
+        """`peek` and `follow` give byte counts, and `poke` bytes, by parameter position."""
+        script = self._script
+        script.symbol, script.status, script.times, script.error_number = (
+            symbol.encode(),
+            status,
+            times,
+            errno,
+        )
+        for position in range(PARAMETERS):
+            content = dict(poke).get(position, b"")
+            script.peek[position] = dict(peek).get(position, 0)
+            script.follow[position] = dict(follow).get(position, 0)
+            script.poke_size[position] = len(content)
+            ctypes.memmove(script.poke[position], content, len(content))
+        self._record.trace, self._record.calls = b"", 0
+
+    @property
+    def trace(self):
+        """The symbols called since the last `script`."""
+        return self._record.trace.decode().split()
+
+    def value(self, position):
+        return self._record.values[position].raw
+
+    def word(self, position):
+        return int.from_bytes(self.value(position)[:8], "little")
+
+    def pointee(self, position):
+        return ctypes.string_at(self._record.pointees[position], self._script.peek[position])
+
+    def followed(self, position):
+        size = self._script.follow[position]
+        content = self._record.followed[position].raw
+        return [content[i * size : (i + 1) * size] for i in range(self._script.peek[position] // 8)]
+
+
+@functools.cache
+def header(library, version):
+    return snapshot.read(snapshot.find_snapshots(Path(HEADERS), library)[version])
+
+
+def compile_library(target, sources, *flags):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-w", f"-I{HERE}", *flags, *sources, "-o", target], check=True
+    )
+    return target
+
+
+def build(folder, library, version, exports=None):
+    """A stand-in that claims `version`, with that snapshot's functions or else just `exports`."""
+    known = catalog(library)
+    own = known.snapshot_for(version)
+    versions = [own] if exports is None else [own, *(v for v in (11080, 12090, 13050) if v != own)]
+    sources, defined = [HERE / "recorder.c"], set()
+    for contributor in versions:
+        declared = header(library, contributor)
+        functions = declared.functions | {
+            twin: declared.functions[s] for s, twin in declared.per_thread.items()
+        }
+        wanted = [s for s in functions if s not in defined and (exports is None or s in exports)]
+        defined.update(wanted)
+        lines = [
+            '#include "recorder.h"',
+            "#include <string.h>",
+            *snapshot.write_interface(declared),
+        ]
+        lines += [_define(known, declared, symbol, functions[symbol], version) for symbol in wanted]
+        sources.append(folder / f"{library}_{contributor}.c")
+        sources[-1].write_text("\n".join(lines))
+    return StandIn(library, compile_library(folder / _file_name(known, version), sources))
+
+
+def _file_name(known, version):
+    stem = known.library["sonames"][0].partition(".so")[0]
+    if {"file_name": True} in known.library["version"]:
+        branch = _own_number(known, version)
+        return f"{stem}.so.{branch}.0" if branch else f"{stem}.so"
+    return f"{stem}.so.{version // 1000}.0"
+
+
+def _own_number(known, version):
+    table = known.library.get("numbering", {str(version): version})
+    return next((int(own) for own, cuda in table.items() if cuda == version), None)
+
+
+def _define(known, declared, symbol, signature, version):
+    members = tuple(Member(f"a{i}", member.type) for i, member in enumerate(signature.parameters))
+    arguments = "".join(
+        f"{{&{m.name}, sizeof {m.name}, {_describe(declared, m)}}}, " for m in members
+    )
+    body = [
+        f'long long status = standin_call("{symbol}", {len(members)}, (struct '
+        f"argument[]){{{arguments}{{0}}}});"
+    ]
+    if {"call": symbol} in known.library["version"]:
+        body.append(f"*a0 = {_own_number(known, version)};")
+    if {"call_pair": symbol} in known.library["version"]:
+        body.append(f"*a0 = {version // 1000}; *a1 = {version % 1000 // 10};")
+    if signature.result != Named("void"):
+        result = replace(signature.result, const=False)
+        body.append(f"{declare(result, 'r')}; memset(&r, 0, sizeof r);")
+        body.append("memcpy(&r, &status, sizeof r < 8 ? sizeof r : 8); return r;")
+    return f"{declare(replace(signature, parameters=members), symbol)} {{ {' '.join(body)} }}"
+
+
+def _describe(declared, member):
+    if not isinstance(member.type, Pointer):
+        return "0, 0"
+    target = declared.resolve(member.type.target)
+    integer = isinstance(target, Named) and PRIMITIVES.get(target.name, "").endswith(
+        ("32_t", "64_t")
+    )
+    writable = integer and not member.type.target.const
+    return f"1, {f'sizeof *{member.name}' if writable else 0}"

@@ -1,0 +1,84 @@
+"""Every function of every library, through the engine of this run, against the recording stand-in.
+
+Both engines are held to the same expected bytes, so whatever passes arrives identically in both.
+"""
+
+import sys
+
+import pytest
+from support.cases import Case, plans
+
+from cudaffi._dispatch.catalog import LIBRARIES, catalog
+
+
+def covering_versions(library):
+    """A few snapshots that between them have every plan that is ever a function's first choice."""
+    known = catalog(library)
+    if not known.library["version"]:
+        return known.versions[-1:]
+    chosen, seen = [], set()
+    for version in [known.versions[-1], *known.versions]:
+        found = {(name, repr(plan["parameters"])) for name, plan in plans(library, version)}
+        if found - seen:
+            chosen.append(version)
+            seen |= found
+    return chosen
+
+
+@pytest.mark.parametrize(
+    ("library", "version"), [(name, v) for name in LIBRARIES for v in covering_versions(name)]
+)
+def test_arguments_arrive_and_outputs_return(standin, mode, library, version):
+    fake = standin(library, version)
+    binding = fake.load()
+    assert binding.info.mode == mode
+    called = 0
+    for name, plan in plans(library, version):
+        is_version_call = any(name in way.values() for way in catalog(library).library["version"])
+        if is_version_call or plan["symbol"] not in catalog(library).interface(version)["wrappers"]:
+            continue
+        # The first call binds the function, the second takes the quick path, the third has
+        # keywords.
+        for attempt in range(3):
+            case = Case(binding, library, name, plan)
+            case.script(fake)
+            function, arguments = getattr(binding, name), list(case.arguments.values())
+            keywords = dict(zip(catalog(library)[name]["inputs"], arguments, strict=True))
+            result = function(**keywords) if attempt == 2 else function(*arguments)
+            assert plan["symbol"] in fake.trace, name
+            assert case.observed(fake, result) == case.expected(), (name, attempt)
+        called += 1
+    assert called >= len(catalog(library).interface(version)["wrappers"]) * 0.8
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_every_declared_symbol_has_a_checked_form(library):
+    known = catalog(library)
+    routes = [route for name in known.names() for route in known[name].get("routes", ())]
+    for version in known.versions:
+        planned = {plan["symbol"] for versions, plan in routes if version in versions}
+        # This first revision is declared beside a second that does all that it does.
+        assert set(known.interface(version)["wrappers"]) - planned <= {"cudaStreamGetCaptureInfo"}
+    assert known.skipped == {}
+
+
+def test_common_calls_do_not_enter_python(fake, mode):
+    if mode != "api":
+        pytest.skip("only the C engine avoids Python")
+    binding, entered = fake.load(), set()
+    functions = dict(plans("driver", 13050))
+    functions = {name: plan for name, plan in functions.items() if binding.available(name)}
+    for name, plan in functions.items():
+        case = Case(binding, "driver", name, plan)
+        function, arguments = getattr(binding, name), list(case.arguments.values())
+        case.script(fake)
+        function(*arguments)
+        sys.setprofile(lambda _frame, event, _, name=name: event == "call" and entered.add(name))
+        function(*arguments)
+        sys.setprofile(None)
+    common = "cuLaunchKernel cuLaunchKernelEx cuMemcpyHtoD cuMemAlloc cuEventRecord cuStreamQuery"
+    common += (
+        " cuPointerGetAttribute cuTensorMapEncodeTiled cuModuleGetFunction cuGraphAddKernelNode"
+    )
+    assert not entered & set(common.split())
+    assert 0 < len(entered) < len(functions) / 4
