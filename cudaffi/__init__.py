@@ -31,6 +31,9 @@ __all__ = [
     "load",
 ]
 
+# Imported on first access, so that a binding does not pay for them.
+_LATE = {"require": "_require", "prototype": "_prototype"}
+
 TYPE_CHECKING = False
 if not TYPE_CHECKING:
 
@@ -41,4 +44,7 @@ if not TYPE_CHECKING:
 
         if name in LIBRARIES:
             return import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_LATE[name]}"), name)
+        return value
