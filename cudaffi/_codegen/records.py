@@ -103,6 +103,7 @@ class _Describer:
             slot["role"] = "str"
         if "type" not in slot and slot["role"] in ("value", "initial", "id", "array", "in"):
             slot["type"] = self._element_type(owner, member, slot["role"])
+        self.vocabulary.note_declared(member.type, slot)
         return slot
 
     def _element_type(self, owner: str, member: Member, role: str) -> str:

@@ -21,6 +21,8 @@ class Slot(TypedDict, total=False):
     name: str
     role: str
     type: str
+    # What the header calls a type that `type` erases: a typedef's name, or "address" for `void *`.
+    declared: str
     optional: bool
     indirect: bool
     length: str

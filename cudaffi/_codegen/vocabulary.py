@@ -8,8 +8,9 @@ from collections import defaultdict
 
 from .cprint import declare
 from .layout import PRIMITIVES
-from .model import CType, Enum, GeneratorError, Header, Named, Pointer, Record, Signature
+from .model import Array, CType, Enum, GeneratorError, Header, Named, Pointer, Record, Signature
 from .rules import Rules, without_revision
+from .schema import Slot
 
 
 def public(c_name: str) -> str:
@@ -57,6 +58,15 @@ class Vocabulary:
         if isinstance(resolved, Pointer):
             return "text" if is_char(resolved.target) else "address"
         raise GeneratorError(f"the type {declare(ctype)} needs a rule with `as`")
+
+    def note_declared(self, ctype: CType, slot: Slot) -> None:
+        """Keep the header's own word for a value, where the slot's type does not show it."""
+        while isinstance(ctype, Pointer | Array):
+            ctype = ctype.target if isinstance(ctype, Pointer) else ctype.element
+        if is_void(ctype) and slot.get("type", "address") != "address":
+            slot["declared"] = "address"
+        elif isinstance(ctype, Named) and self.kinds.get(ctype.name) in ("integer", "callback"):
+            slot["declared"] = ctype.name
 
     def is_signed(self, enum: str) -> bool:
         return enum in self._signed_enums
