@@ -28,8 +28,17 @@ def wrong_type(expected: str, value: object) -> TypeError:
     return TypeError(f"must be {expected}, not {'None' if value is None else type(value).__name__}")
 
 
+def is_boxed_number(value: object) -> bool:
+    """A handle or integer of cuda.bindings, which may lack `__index__`, or an integer of compat."""
+    if isinstance(value, Handle):
+        return hasattr(value, "_is_integer")
+    return hasattr(type(value), "getPtr") and hasattr(type(value), "__int__")
+
+
 def integer(value: Any, low: int, high: int, expected: str = "an integer") -> int:
     if type(value) is not int:
+        if is_boxed_number(value):
+            value = int(value)
         if isinstance(value, Handle) or not hasattr(type(value), "__index__"):
             raise wrong_type(expected, value)
         memory.uses_of(value)
@@ -105,6 +114,8 @@ def _sized_value(value: Any, position: int) -> Any:
         return ffi.from_buffer(value.buffer)  # type: ignore[attr-defined]
     if memory.uses_of(value) & memory.SIZED:
         return ffi.from_buffer(value)
+    if hasattr(type(value), "getPtr"):
+        return ffi.gc(ffi.cast("void *", value.getPtr()), lambda _: value)
     example = "numpy.float32(x)" if isinstance(value, float) else "numpy.int32(n)"
     raise TypeError(
         f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which "

@@ -51,6 +51,9 @@ class _Behaviour(_Base):
 class _Stream(_Behaviour):
     __slots__ = ()
 
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._value
+
     @classmethod
     def _unwrap(cls, value: Any) -> Any:
         protocol = getattr(value, "__cuda_stream__", None)

@@ -18,15 +18,18 @@ def _comparison(name: str) -> Callable[[Handle, Any], Any]:
     compare = getattr(operator, name)
 
     def method(self: Handle, other: Any) -> Any:
-        if isinstance(other, Handle) and type(other) is not type(self):
+        if isinstance(other, Handle) and not (
+            isinstance(other, type(self)) or isinstance(self, type(other))
+        ):
             return NotImplemented
-        return compare(self._value, other)
+        return compare(self._value, other._value if isinstance(other, Handle) else other)
 
     return method
 
 
 class Handle:
-    __slots__ = ("_value",)
+    __slots__ = ("_cell", "_value")
+    _cell: Any
     _value: int
     _coerce: ClassVar[Callable[[object], int]]
 
@@ -40,6 +43,12 @@ class Handle:
 
     __int__ = __index__
 
+    def getPtr(self) -> int:
+        """Where the value is kept. cuda.bindings asks a kernel parameter for this."""
+        if not hasattr(self, "_cell"):
+            self._cell = ffi.new("uint64_t *", self._value)
+        return int(ffi.cast("uintptr_t", self._cell))
+
     def __bool__(self) -> bool:
         return self._value != 0
 
@@ -51,9 +60,9 @@ class Handle:
     )
 
 
-def make_handle_type(name: str, behaviour: type) -> type[Handle]:
+def make_handle_type(name: str, behaviour: type, base: type = Handle) -> type[Handle]:
     module, _, name = name.rpartition(".")
-    return type(name, (Handle, behaviour), {"__slots__": (), "__module__": module})
+    return type(name, (base, behaviour), {"__slots__": (), "__module__": module})
 
 
 class Block:

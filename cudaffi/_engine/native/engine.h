@@ -34,6 +34,7 @@ typedef struct {
 extern PyTypeObject *HandleType;
 extern PyType_Spec handle_spec;
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value);
+bool handle_is_kin(PyObject *value, PyTypeObject *type);
 PyObject *make_handle_type(PyObject *module, PyObject *args);
 
 /* block.c: the memory of a struct */
@@ -84,9 +85,11 @@ typedef enum {
     STEP_TEXT,
     STEP_READ,
     STEP_WRITE,
+    STEP_OVERWRITE, /* as STEP_WRITE, and into `bytes` too */
     STEP_STRUCT,
     STEP_LIST,
     STEP_KERNEL_PARAMS,
+    STEP_TYPED_PARAMS, /* kernel parameters as ((values), (ctypes types)) */
     STEP_OUT,
     STEP_OUT_STRUCT,
     STEP_OUT_ATTRIBUTE,
@@ -102,7 +105,7 @@ typedef struct {
     int adjustment; /* added to that length */
     bool optional;
     Scalar scalar;
-    PyObject *type;     /* a struct's class */
+    PyObject *type;     /* a struct's class, or the scalar of each ctypes type */
     Scalar *attributes; /* by attribute number; a size of 0 marks a gap */
 } Step;
 
@@ -116,6 +119,8 @@ typedef struct {
     void *function;
     PyObject *fail;
     int not_ready; /* the status that means False, or 0 */
+    PyObject *success; /* `(status 0,)` if results are `(status, outputs...)`, or else NULL */
+    Scalar status;
     bool keep_gil;
     int inputs, outputs, step_count;
     Step steps[MAX_PARAMETERS];

@@ -14,8 +14,27 @@ PyObject *handle_from_value(PyTypeObject *type, uint64_t value)
     return (PyObject *)handle;
 }
 
+/* Whether `value` is a handle of this class, of one derived from it, or of its base. */
+bool handle_is_kin(PyObject *value, PyTypeObject *type)
+{
+    return PyObject_TypeCheck(value, type)
+           || (PyObject_TypeCheck(value, HandleType) && PyType_IsSubtype(type, Py_TYPE(value)));
+}
+
+static PyObject *handle_construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    PyObject *construct = PyObject_GetAttrString((PyObject *)type, "_construct");
+    PyObject *handle = construct == NULL ? NULL : PyObject_Call(construct, args, keywords);
+    Py_XDECREF(construct);
+    return handle;
+}
+
 static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
+    /* A class with further parameters takes them in Python, and keeps the plain form quick. */
+    if ((keywords != NULL || PyTuple_Size(args) > 1) && PyObject_HasAttrString((PyObject *)type, "_construct"))
+        return handle_construct(type, args, keywords);
+
     static char *names[] = {"value", NULL};
     PyObject *value = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O", names, &value))
@@ -62,11 +81,12 @@ static Py_hash_t handle_hash(PyObject *self)
 
 static PyObject *handle_compare(PyObject *self, PyObject *other, int operation)
 {
-    if (Py_TYPE(other) == Py_TYPE(self) && (operation == Py_EQ || operation == Py_NE)) {
+    bool is_kin = Py_TYPE(other) == Py_TYPE(self) || handle_is_kin(other, Py_TYPE(self));
+    if (is_kin && (operation == Py_EQ || operation == Py_NE)) {
         bool equal = ((Handle *)self)->value == ((Handle *)other)->value;
         return PyBool_FromLong(equal == (operation == Py_EQ));
     }
-    if (Py_TYPE(other) != Py_TYPE(self) && PyObject_TypeCheck(other, HandleType))
+    if (!is_kin && PyObject_TypeCheck(other, HandleType))
         return Py_NewRef(Py_NotImplemented);
     PyObject *number = handle_index(self);
     if (number == NULL)
@@ -75,6 +95,16 @@ static PyObject *handle_compare(PyObject *self, PyObject *other, int operation)
     Py_DECREF(number);
     return result;
 }
+
+static PyObject *handle_address(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromVoidPtr(&((Handle *)self)->value);
+}
+
+static PyMethodDef handle_methods[] = {
+    {"getPtr", handle_address, METH_NOARGS, "Where the value is kept. cuda.bindings asks a kernel parameter for this."},
+    {0},
+};
 
 static PyMemberDef handle_members[] = {
     {"_value", T_ULONGLONG, offsetof(Handle, value), READONLY, NULL},
@@ -91,6 +121,7 @@ PyType_Spec handle_spec = {
         {Py_tp_hash, handle_hash},
         {Py_tp_richcompare, handle_compare},
         {Py_tp_members, handle_members},
+        {Py_tp_methods, handle_methods},
         {Py_nb_index, handle_index},
         {Py_nb_int, handle_index},
         {Py_nb_bool, handle_bool},
@@ -102,15 +133,15 @@ PyType_Spec handle_spec = {
 PyObject *make_handle_type(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name;
-    PyObject *behaviour;
-    if (!PyArg_ParseTuple(args, "sO", &name, &behaviour))
+    PyObject *behaviour, *base = (PyObject *)HandleType;
+    if (!PyArg_ParseTuple(args, "sO|O", &name, &behaviour, &base))
         return NULL;
     PyType_Spec spec = {
         .name = name,
         .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
         .slots = (PyType_Slot[]){{Py_tp_dealloc, handle_dealloc}, {0}},
     };
-    PyObject *bases = PyTuple_Pack(2, HandleType, behaviour);
+    PyObject *bases = PyTuple_Pack(2, base, behaviour);
     if (bases == NULL)
         return NULL;
     PyObject *type = PyType_FromSpecWithBases(&spec, bases);

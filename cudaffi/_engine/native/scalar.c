@@ -73,6 +73,14 @@ static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
     return true;
 }
 
+static bool pack_kin(const Scalar *scalar, PyObject *value, Word *word)
+{
+    if (scalar->type == NULL || !handle_is_kin(value, (PyTypeObject *)scalar->type))
+        return false;
+    word->integer = ((Handle *)value)->value;
+    return true;
+}
+
 bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
 {
     PyObject *type = (PyObject *)Py_TYPE(value);
@@ -82,7 +90,7 @@ bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
             word->integer = value == Py_None ? 0 : ((Handle *)value)->value;
             return true;
         }
-        return PyLong_CheckExact(value) && pack_long(scalar, value, word);
+        return PyLong_CheckExact(value) ? pack_long(scalar, value, word) : pack_kin(scalar, value, word);
     case SCALAR_ENUM:
         return (type == scalar->type || PyLong_CheckExact(value)) && pack_long(scalar, value, word);
     case SCALAR_INTEGER:
