@@ -23,6 +23,8 @@ _MAX_ATTEMPTS = 16
 
 
 class Call:
+    class_for = staticmethod(roles.class_for)
+
     def __init__(self, scope: Scope, name: str, plan: Plan) -> None:
         self.scope = scope
         self.name = name
@@ -30,7 +32,7 @@ class Call:
         self.loaded = scope.loader.load()
         self.address = self.loaded.address(plan)
         self.parameters = [
-            roles.class_for(slot)(self, slot, i) for i, slot in enumerate(plan["parameters"])
+            self.class_for(slot)(self, slot, i) for i, slot in enumerate(plan["parameters"])
         ]
         self.by_name = {parameter.name: parameter for parameter in self.parameters}
         self.inputs = [p for p in self.parameters if p.is_input]
@@ -71,6 +73,11 @@ class Call:
         options = [kept for kept in (*frame.kept.values(), *held) if hasattr(kept, "copy_back")]
         for values in options:
             values.copy_back()
+        return self._conclude(frame, arguments, answer, status, options)
+
+    def _conclude(
+        self, frame: Frame, arguments: tuple[Any, ...], answer: Any, status: int, options: list[Any]
+    ) -> Any:
         if self.returns == "ready" and status in (0, self.not_ready):
             return status == 0
         if status:

@@ -11,19 +11,23 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .call import Call
+    from .codecs import Codec
     from .roles.base import Parameter
 
     Step = tuple[Any, ...]
 
 # These match Operation in engine.h. A step runs after those with a lower number.
-VALUE, COUNT, TEXT, READ, WRITE, STRUCT, LIST, KERNEL_PARAMS, OUT, OUT_STRUCT, OUT_ATTRIBUTE = (
-    range(11)
-)
+VALUE, COUNT, TEXT, READ, WRITE, OVERWRITE, STRUCT, LIST, KERNEL_PARAMS, TYPED_PARAMS = range(10)
+OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(10, 13)
+_MEMORY = {"read": READ, "write": WRITE, "overwrite": OVERWRITE}
 _MAX_PARAMETERS = 16
 
 
-def accelerate(function: Any, call: Call) -> None:
-    """From now on, `function` runs in C if its plan allows."""
+def accelerate(function: Any, call: Call, status: Codec | None = None) -> None:
+    """From now on, `function` runs in C if its plan allows.
+
+    Given the codec of the `status`, it returns `(status, outputs...)` and never raises for one.
+    """
     steps = [_step(call, parameter) for parameter in call.parameters]
     complete = [step for step in steps if step is not None]
     if call.is_plain and len(complete) == len(steps) <= _MAX_PARAMETERS:
@@ -36,6 +40,7 @@ def accelerate(function: Any, call: Call) -> None:
             call.plan.get("keep_gil", False),
             len(call.inputs),
             tuple(sorted(complete, key=lambda step: min(step[0], OUT))),
+            (status.native, (status.from_c(0),)) if status and status.native else None,
         )
 
 
@@ -63,8 +68,8 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
             or not (less or "0").isdecimal()
         ):
             return None
-        if role in ("read", "write") and not less:
-            return step(READ if role == "read" else WRITE, related=length.position)
+        if role in _MEMORY and not less:
+            return step(_MEMORY[role], related=length.position)
         if role == "in" and codec and codec.native and parameter.slot["type"] != "address":
             return step(LIST, codec.native, length.position, -int(less or 0))
         return None
@@ -81,9 +86,9 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
         return None if changes_counts else step(OUT_STRUCT if role == "out" else STRUCT, codec.cls)
     if role in ("value", "out") and codec and codec.native:
         return step(VALUE if role == "value" else OUT, codec.native)
-    operation = {"text": TEXT, "read": READ, "write": WRITE, "kernel_params": KERNEL_PARAMS}.get(
-        role
-    )
+    if role == "typed_params":
+        return step(TYPED_PARAMS, parameter.scalars)  # type: ignore[attr-defined]
+    operation = {"text": TEXT, "kernel_params": KERNEL_PARAMS, **_MEMORY}.get(role)
     return None if operation is None else step(operation)
 
 

@@ -42,6 +42,7 @@ class Struct(Block):
     _name: ClassVar[str]
     _owner: Owner
 
+    _make_fields = staticmethod(make_fields)
     ctype = _CType()
     __hash__ = None  # type: ignore[assignment]
 
@@ -119,10 +120,12 @@ class Struct(Block):
             return cls._blank or _give_layout(base)
 
 
-def make_struct_class(scope: Scope, name: str, entry: Entry) -> type[Struct]:
+def make_struct_class(
+    scope: Scope, name: str, entry: Entry, base: type[Struct] = Struct
+) -> type[Struct]:
     doc = f"The C struct {name}, zeroed and aligned. Its fields are {', '.join(entry['fields'])}."
     members = {"_scope": scope, "_entry": entry, "_name": name, "__doc__": doc, "__slots__": ()}
-    return type(name, (Struct,), {**members, "__module__": f"cudaffi.{scope.catalog.name}"})
+    return type(name, (base,), {**members, "__module__": f"cudaffi.{scope.catalog.name}"})
 
 
 def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
@@ -138,7 +141,7 @@ def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
         ctype = dict(ctype.fields)[member].type
         ctype = ctype.item if ctype.kind == "array" else ctype
     cls._layout, cls._ctype, cls._size = layout, ctype, ffi.sizeof(ctype)
-    cls._fields = make_fields(cls, dict(ctype.fields))
+    cls._fields = cls._make_fields(cls, dict(ctype.fields))
     for name in entry["fields"]:
         setattr(
             cls,

@@ -37,6 +37,14 @@ static bool pack_text(PyObject *value, Word *word)
     return word->pointer != NULL && strlen(word->pointer) == (size_t)size;
 }
 
+static int buffer_flags(const Step *step, PyObject *value)
+{
+    /* The whole process shares the shorter `bytes` objects. */
+    if (step->operation == STEP_OVERWRITE)
+        return PyBytes_CheckExact(value) && PyBytes_Size(value) > 1 ? PyBUF_SIMPLE : PyBUF_WRITABLE;
+    return step->operation == STEP_WRITE ? PyBUF_WRITABLE : PyBUF_SIMPLE;
+}
+
 static bool pack_memory(Frame *frame, const Step *step, PyObject *value, Word *word)
 {
     if (scalar_pack(&ADDRESS, value, word))
@@ -50,7 +58,7 @@ static bool pack_memory(Frame *frame, const Step *step, PyObject *value, Word *w
     if (frame->buffer_count == MAX_BUFFERS)
         return false;
     Py_buffer *view = &frame->buffers[frame->buffer_count];
-    if (PyObject_GetBuffer(value, view, step->operation == STEP_WRITE ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0) {
+    if (PyObject_GetBuffer(value, view, buffer_flags(step, value)) < 0) {
         PyErr_Clear();
         return false;
     }
@@ -94,22 +102,76 @@ static bool pack_list(Frame *frame, const Step *step, PyObject *value, Word *wor
     return true;
 }
 
+static bool point_to_sized_value(PyObject *value, Word *pointer)
+{
+    Py_ssize_t size;
+    if (sized_value_address(value, &pointer->pointer, &size))
+        return true;
+    if (!PyObject_TypeCheck(value, BlockType))
+        return false;
+    pointer->pointer = ((Block *)value)->address;
+    return true;
+}
+
 static bool pack_kernel_params(Frame *frame, PyObject *value, Word *word)
 {
     PyObject *items = as_tuple(frame, value);
     if (items == NULL)
         return scalar_pack(&ADDRESS, value, word);
-    Py_ssize_t count = PyTuple_Size(items), size;
+    Py_ssize_t count = PyTuple_Size(items);
     Word *pointers = take_scratch(frame, count + 1);
     if (pointers == NULL)
         return false;
     for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *item = PyTuple_GetItem(items, i);
-        if (sized_value_address(item, &pointers[i].pointer, &size))
-            continue;
-        if (!PyObject_TypeCheck(item, BlockType))
+        if (!point_to_sized_value(PyTuple_GetItem(items, i), &pointers[i]))
             return false;
-        pointers[i].pointer = ((Block *)item)->address;
+    }
+    pointers[count].pointer = NULL;
+    word->pointer = count == 0 ? NULL : pointers;
+    return true;
+}
+
+static bool pack_foreign_float(const Scalar *scalar, PyObject *value, Word *word)
+{
+    if (scalar->kind != SCALAR_FLOAT || !foreign_is(value, FOREIGN_SIZED))
+        return false;
+    PyObject *number = PyType_GetSlot(Py_TYPE(value), Py_nb_float) ? PyNumber_Float(value) : NULL;
+    PyErr_Clear();
+    bool packed = number != NULL && scalar_pack(scalar, number, word);
+    Py_XDECREF(number);
+    return packed;
+}
+
+/* `scalars` gives each ctypes type's kind, size and sign as the three bytes of an int. */
+static bool pack_as_ctype(PyObject *scalars, PyObject *ctype, PyObject *value, Word *word)
+{
+    PyObject *description = PyType_Check(ctype) ? PyDict_GetItem(scalars, ctype) : NULL;
+    if (description == NULL)
+        return false;
+    long code = PyLong_AsLong(description);
+    Scalar scalar = {.kind = (ScalarKind)(code & 0xFF), .size = code >> 8 & 0xFF, .is_signed = code >> 16};
+    return scalar_pack(&scalar, value, word) || pack_foreign_float(&scalar, value, word);
+}
+
+static bool pack_typed_params(Frame *frame, const Step *step, PyObject *value, Word *word)
+{
+    if (!PyTuple_CheckExact(value))
+        return pack_memory(frame, step, value, word);
+    if (PyTuple_Size(value) != 2)
+        return false;
+    PyObject *values = PyTuple_GetItem(value, 0), *types = PyTuple_GetItem(value, 1);
+    if (!PyTuple_CheckExact(values) || !PyTuple_CheckExact(types))
+        return false;
+    Py_ssize_t count = PyTuple_Size(values);
+    Word *pointers = count == PyTuple_Size(types) ? take_scratch(frame, 2 * count + 1) : NULL;
+    if (pointers == NULL)
+        return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PyTuple_GetItem(values, i), *ctype = PyTuple_GetItem(types, i);
+        Word *cell = pointers[i].pointer = &pointers[count + 1 + i];
+        bool is_sized = ctype == Py_None || ctype == (PyObject *)Py_TYPE(item);
+        if (!(is_sized ? point_to_sized_value(item, &pointers[i]) : pack_as_ctype(step->type, ctype, item, cell)))
+            return false;
     }
     pointers[count].pointer = NULL;
     word->pointer = count == 0 ? NULL : pointers;
@@ -145,6 +207,7 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
         return pack_text(value, word);
     case STEP_READ:
     case STEP_WRITE:
+    case STEP_OVERWRITE:
         return pack_memory(frame, step, value, word);
     case STEP_STRUCT:
         if ((PyObject *)Py_TYPE(value) != step->type)
@@ -155,6 +218,8 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
         return pack_count(value, word);
     case STEP_LIST:
         return pack_list(frame, step, value, word);
+    case STEP_TYPED_PARAMS:
+        return pack_typed_params(frame, step, value, word);
     default:
         return pack_kernel_params(frame, value, word);
     }

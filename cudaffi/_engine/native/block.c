@@ -89,7 +89,7 @@ static PyObject *block_at(PyObject *type, PyObject *address)
 }
 
 static PyMemberDef block_members[] = {
-    {"_address", T_ULONGLONG, offsetof(Block, address), READONLY, NULL},
+    {"_address", T_ULONGLONG, offsetof(Block, address), 0, NULL},
     {0},
 };
 

@@ -73,6 +73,27 @@ static PyObject *build_result(const Plan *plan, const Frame *frame)
     return tuple;
 }
 
+/* `(status, outputs...)`, in which a failure leaves every output None. */
+static PyObject *build_status_tuple(const Plan *plan, const Frame *frame, int status)
+{
+    if (status == 0 && plan->outputs == 0)
+        return Py_NewRef(plan->success);
+    const Step *first = plan->steps + plan->step_count - plan->outputs;
+    PyObject *tuple = PyTuple_New(1 + plan->outputs);
+    for (int i = 0; tuple != NULL && i <= plan->outputs; i++) {
+        PyObject *item;
+        if (status == 0)
+            item = i == 0 ? Py_NewRef(PyTuple_GetItem(plan->success, 0)) : read_output(frame, first + i - 1);
+        else
+            item = i == 0 ? scalar_unpack(&plan->status, &status) : Py_NewRef(Py_None);
+        if (item == NULL)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SetItem(tuple, i, item);
+    }
+    return tuple;
+}
+
 static PyObject *report_failure(const Plan *plan, int status, PyObject *const *args)
 {
     if (status == plan->not_ready)
@@ -94,7 +115,9 @@ PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count,
         return call_python(plan->general, args, count, NULL);
     }
     int status = run(plan, &frame);
-    PyObject *result = status == 0 ? build_result(plan, &frame) : report_failure(plan, status, args);
+    PyObject *result = plan->success != NULL ? build_status_tuple(plan, &frame, status)
+                       : status == 0         ? build_result(plan, &frame)
+                                             : report_failure(plan, status, args);
     frame_release(&frame);
     return result;
 }

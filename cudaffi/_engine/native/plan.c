@@ -79,6 +79,13 @@ static int parse_step(PyObject *description, Step *step)
     }
 }
 
+static int parse_result_style(PyObject *style, void *target)
+{
+    Plan *plan = target;
+    return style == Py_None
+           || PyArg_ParseTuple(style, "O&O!", scalar_parse, &plan->status, &PyTuple_Type, &plan->success);
+}
+
 PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *holder, *steps;
@@ -89,8 +96,8 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
     Plan *plan = PyModule_GetDef(holder) == &holder_definition ? PyModule_GetState(holder) : NULL;
     if (plan == NULL || plan->description != NULL)
         return PyErr_Format(PyExc_ValueError, "%R takes no plan", holder);
-    if (!PyArg_ParseTuple(args, "OKKOipiO!", &holder, &thunk, &function, &plan->fail, &plan->not_ready,
-                          &keep_gil, &plan->inputs, &PyTuple_Type, &steps))
+    if (!PyArg_ParseTuple(args, "OKKOipiO!O&", &holder, &thunk, &function, &plan->fail, &plan->not_ready,
+                          &keep_gil, &plan->inputs, &PyTuple_Type, &steps, parse_result_style, plan))
         return NULL;
     if (PyTuple_Size(steps) > MAX_PARAMETERS)
         return PyErr_Format(PyExc_ValueError, "a plan has at most %d steps", MAX_PARAMETERS);
