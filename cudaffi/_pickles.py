@@ -14,13 +14,13 @@ def reduce_struct(library: str, name: str, content: bytes) -> tuple[Any, ...]:
 def restore_struct(format_number: int, *stored: Any) -> Any:
     from pickle import UnpicklingError
 
-    from . import load
+    from ._engine.scope import default_scope
 
     if format_number != FORMAT:
         raise UnpicklingError(
             f"this struct was stored in format {format_number}; upgrade cudaffi to read it"
         )
     library, name, content = stored
-    struct = getattr(load(library), name)()
+    struct = default_scope(library)[name]()
     struct.buffer[:] = content
     return struct

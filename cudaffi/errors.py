@@ -50,7 +50,8 @@ class SymbolUnavailableError(Error):
 class CudaError(Error):
     """A call of `function` in `library` returned the status `code`, called `name`.
 
-    `details` holds the outputs that CUDA fills in on failure, by parameter name.
+    `details` holds the outputs that CUDA fills in on failure, by parameter name. From
+    CUDA 12.9 on, `driver_log` holds what the driver logged about this failure.
     """
 
     library: str
@@ -58,6 +59,7 @@ class CudaError(Error):
     code: int
     name: str
     details: dict[str, Any]
+    driver_log: tuple[str, ...] = ()
 
 
 class OutOfMemoryError(CudaError):

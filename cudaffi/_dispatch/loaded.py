@@ -65,7 +65,7 @@ class Loaded:
     def unavailable(
         self, symbol: str, since: int, until: int | None = None, what: str = ""
     ) -> SymbolUnavailableError:
-        """The error for a name that snapshots `since` to `until` have. `what` words it otherwise."""
+        """The error for a name that only snapshots `since` to `until` have."""
         what, first = what or symbol, numbering.text(since)
         if until is not None and self.snapshot > until:
             problem = (

@@ -38,10 +38,8 @@ class Settings:
         if not value:
             return None
         number, known = numbering.parse(value), self._catalog.sibling("driver").versions
-        if number is None or not any(
-            numbering.major(v) == numbering.major(number) and v <= number <= known[-1]
-            for v in known
-        ):
+        same_major = [v for v in known if numbering.major(v) == numbering.major(number or 0)]
+        if number is None or not same_major or not same_major[0] <= number <= same_major[-1]:
             choices = ", ".join(map(numbering.text, known))
             raise ConfigurationError(
                 f"{source}{value!r} is no CUDA version that cudaffi knows. Use one of {choices}, "

@@ -170,6 +170,16 @@ def kept_at(owner: Owner, address: int) -> Any:
     return getattr(owner, "_kept", {}).get(address)
 
 
+def copy_memory(source: int, source_owner: Owner, target: int, owner: Owner, size: int) -> None:
+    """The copy keeps alive what the source's pointers do, in place of what its own did."""
+    memory.write(target, memory.read(source, size))
+    if getattr(source_owner, "_kept", None) or getattr(owner, "_kept", None):
+        targets = [(offset, kept_at(source_owner, source + offset)) for offset in range(0, size, 8)]
+        for offset, kept in targets:
+            if kept is not None or kept_at(owner, target + offset) is not None:
+                keep(owner, target + offset, kept)
+
+
 def built_in(name: str) -> Codec | None:
     if name in ("float", "double"):
         return FloatCodec(name)

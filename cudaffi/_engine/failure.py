@@ -10,6 +10,7 @@ from .._dispatch import numbering
 from ..errors import CompileError, CudaError, Error, OutOfMemoryError
 from .advice import advice_for
 from .codecs import EnumCodec
+from .driver_log import lines_for_failure
 
 if TYPE_CHECKING:
     from .call import Call
@@ -42,6 +43,8 @@ def failure(
     # Explaining a failure makes further calls, whose own failures need no explaining.
     _quiet.active = True
     try:
+        if library.get("writes_driver_log"):
+            facts["driver_log"] = lines_for_failure(scope.driver())
         if frame is not None:
             facts["details"] = {
                 p.name: p.collect(frame) for p in call.parameters if "on_failure" in p.slot
@@ -49,7 +52,7 @@ def failure(
             log = _read_log_and_clean_up(call, frame) or log
         if code.name == library.get("driver_failure") and isinstance(answer, bytes):
             facts["details"]["cu_err"] = scope["CUresult"](int.from_bytes(answer[4:8], "little"))
-        message = _compose(call, code, arguments, facts["details"], log)
+        message = _compose(call, arguments, facts, log)
     finally:
         _quiet.active = False
     if code.name == library.get("out_of_memory"):
@@ -90,15 +93,15 @@ def _attempt(call: Call, frame: Frame, expression: str | None) -> Any:
         return None
 
 
-def _compose(
-    call: Call, code: Any, arguments: tuple[Any, ...], details: dict[str, Any], log: str
-) -> str:
+def _compose(call: Call, arguments: tuple[Any, ...], facts: dict[str, Any], log: str) -> str:
+    code, details = facts["code"], facts["details"]
     description = _describe(call, code)
     lines = [
         f"{call.name} failed with {code.name} "
         f"({int(code)}){f': {description}' if description else ''}."
     ]
     lines += [f"{name}: {value!r}" for name, value in details.items() if value not in (None, "")]
+    lines += [f"The driver says: {line}" for line in facts.get("driver_log", ())]
     lines += _newer_members(call, arguments)
     if log.strip():
         lines.append(log.strip())

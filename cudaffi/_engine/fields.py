@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import convert, memory
-from .codecs import POINTER, TextCodec, keep, kept_at
+from .codecs import POINTER, TextCodec, copy_memory, keep, kept_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,10 +94,8 @@ class ArrayField(Field):
         if len(values) > self.length:
             raise ValueError(f"holds {self.length} items, not {len(values)}")
         staged = self.codec.store_all(values)
-        content = memory.read(staged._address, staged.size)
-        memory.write(base + self.offset, content.ljust(self.length * self.codec.size, b"\0"))
-        for address, target in staged._kept.items():
-            keep(owner, base + self.offset + address - staged._address, target)
+        memory.write(base + self.offset, bytes(self.length * self.codec.size))
+        copy_memory(staged._address, staged, base + self.offset, owner, staged.size)
 
 
 class BytesField(Field):

@@ -19,12 +19,19 @@ class _Behaviour(_Base):
     _substitutes: tuple[type, ...] = ()
 
     @classmethod
-    def _coerce(cls, value: Any) -> int:  # type: ignore[override]
+    def _coerce(cls, value: Any) -> int:
         if value is None:
             return 0
         if isinstance(value, Handle) and isinstance(value, (cls, *cls._substitutes)):
             return value._value
         return convert.integer(cls._unwrap(value), 0, convert.MAX_ADDRESS, f"a {cls.__name__}")
+
+    @classmethod
+    def _from_argument(cls, value: Any) -> int:  # type: ignore[override]
+        try:
+            return cls._coerce(value)
+        except convert.ARGUMENT_ERRORS as error:
+            raise convert.reworded(error, f"{cls.__name__}() argument") from error.__cause__
 
     @classmethod
     def _unwrap(cls, value: Any) -> Any:

@@ -31,11 +31,13 @@ class Handle:
     __slots__ = ("_cell", "_value")
     _cell: Any
     _value: int
-    _coerce: ClassVar[Callable[[object], int]]
+    _from_argument: ClassVar[Callable[[object], int]]
 
     def __new__(cls, value: object = None) -> Self:
         self = object.__new__(cls)
-        self._value = value if type(value) is int and 0 <= value < 1 << 64 else cls._coerce(value)
+        self._value = (
+            value if type(value) is int and 0 <= value < 1 << 64 else cls._from_argument(value)
+        )
         return self
 
     def __index__(self) -> int:

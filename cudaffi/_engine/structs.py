@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._dispatch.lock import lock
 from . import convert, memory
 from .backend import HAS_C_ENGINE, Block
-from .codecs import Codec, keep
+from .codecs import Codec, copy_memory
 from .fields import MissingField, make_fields
 
 TYPE_CHECKING = False
@@ -165,13 +165,7 @@ def _descriptor(cls: type[Struct], field: Field) -> object:
 
 
 def copy_struct(source: Struct, address: int, owner: Owner) -> None:
-    """The copy keeps alive whatever the source's pointers do."""
-    kept = getattr(getattr(source, "_owner", source), "_kept", None)
-    words = range(source._address, source._address + source._size, 8) if kept else ()
-    targets = {word - source._address: kept[word] for word in words if kept and word in kept}
-    memory.write(address, bytes(source))
-    for offset, target in targets.items():
-        keep(owner, address + offset, target)
+    copy_memory(source._address, getattr(source, "_owner", source), address, owner, source._size)
 
 
 class StructCodec(Codec):

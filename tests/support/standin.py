@@ -131,8 +131,10 @@ def build(folder, library, version, exports=None):
 def _file_name(known, version):
     stem = known.library["sonames"][0].partition(".so")[0]
     if {"file_name": True} in known.library["version"]:
-        branch = _own_number(known, version)
-        return f"{stem}.so.{branch}.0" if branch else f"{stem}.so"
+        if not _own_number(known, version):
+            # Without a branch it would follow whichever driver this machine has.
+            known.library["numbering"][str(version)] = version
+        return f"{stem}.so.{_own_number(known, version)}.0"
     return f"{stem}.so.{version // 1000}.0"
 
 

@@ -43,7 +43,7 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     Scalar scalar = {.kind = SCALAR_HANDLE, .size = 8, .type = (PyObject *)type};
     Word word;
     if (!scalar_pack(&scalar, value, &word)) {
-        PyObject *number = PyObject_CallMethod((PyObject *)type, "_coerce", "(O)", value);
+        PyObject *number = PyObject_CallMethod((PyObject *)type, "_from_argument", "(O)", value);
         if (number == NULL)
             return NULL;
         word.integer = PyLong_AsUnsignedLongLongMask(number);

@@ -1,0 +1,198 @@
+import copy
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+from support import process
+
+import cudaffi
+
+
+@pytest.fixture
+def cu(fake):
+    return fake.load()
+
+
+def test_structs_are_zeroed_and_take_fields(cu):
+    assert not any(bytes(cu.CUlaunchConfig()))
+    config = cu.CUlaunchConfig(1, 2, blockDimX=np.int64(3), hStream=5)
+    assert (config.gridDimX, config.gridDimY, config.blockDimX) == (1, 2, 3)
+    assert type(config.hStream) is cu.CUstream
+    assert repr(config).startswith("CUlaunchConfig(gridDimX=1, gridDimY=2, gridDimZ=0")
+    assert cu.ffi.sizeof(cu.CUlaunchConfig.ctype) == len(bytes(config))
+    config.buffer[0] = 9
+    assert config.gridDimX == 9
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "message"),
+    [
+        ({"gridDimx": 1}, TypeError, "no field 'gridDimx'"),
+        ({"gridDimX": -1}, OverflowError, "CUlaunchConfig.gridDimX must be from 0"),
+        ({"gridDimX": 1.0}, TypeError, "CUlaunchConfig.gridDimX must be an integer"),
+        ({"attrs": [1]}, TypeError, "CUlaunchConfig.attrs item 0 must be a CUlaunchAttribute"),
+    ],
+)
+def test_wrong_fields_are_named(cu, fields, error, message):
+    with pytest.raises(error, match=message):
+        cu.CUlaunchConfig(**fields)
+
+
+def test_a_misspelt_field_cannot_be_assigned(cu):
+    with pytest.raises(AttributeError):
+        cu.CUlaunchConfig().gridDimx = 1
+
+
+@pytest.mark.parametrize(("version", "alignment"), [(12000, 64), (13050, 128)])
+def test_tensor_maps_are_truly_aligned(standin, version, alignment):
+    cu = standin("driver", version).load()
+    maps = [cu.CUtensorMap() for _ in range(50)]
+    assert {np.frombuffer(m.buffer, np.uint8).ctypes.data % alignment for m in maps} == {0}
+
+
+def test_nested_members_and_lists_are_live_and_counted(cu):
+    config = cu.CUlaunchConfig(attrs=[cu.CUlaunchAttribute(), cu.CUlaunchAttribute()])
+    config.attrs[0].value.clusterDim.x = 4
+    view = config.attrs[0].value
+    assert (config.numAttrs, config.attrs[0].value.clusterDim.x) == (2, 4)
+    with pytest.raises(ValueError, match="would reach past the 2 items"):
+        config.numAttrs = 3
+    config.attrs = []
+    assert (config.numAttrs, list(config.attrs)) == (0, [])
+    del config
+    gc.collect()
+    assert view.clusterDim.x == 4
+
+
+def test_arrays_are_live_views(cu):
+    texture = cu.CUDA_TEXTURE_DESC(borderColor=[1, 0.5])
+    texture.borderColor[-1] = 2
+    texture.addressMode[:2] = [cu.CU_TR_ADDRESS_MODE_CLAMP] * 2
+    assert texture.borderColor == [1, 0.5, 0, 2]
+    assert texture.addressMode[1] is cu.CU_TR_ADDRESS_MODE_CLAMP
+    with pytest.raises(IndexError):
+        texture.borderColor[4]
+    with pytest.raises(ValueError, match="holds 4 items, not 5"):
+        texture.borderColor = [0] * 5
+
+
+def test_pointers_keep_their_targets_alive_through_copies(cu):
+    host = np.zeros(4)
+    alive = weakref.ref(host)
+    node = cu.CUgraphNodeParams()
+    node.memcpy.copyParams = cu.CUDA_MEMCPY3D(dstHost=host)
+    duplicate = copy.copy(node)
+    del host, node
+    gc.collect()
+    assert duplicate.memcpy.copyParams.dstHost == alive().ctypes.data
+    duplicate.memcpy.copyParams.dstHost = None
+    gc.collect()
+    assert alive() is None
+
+
+def test_overwriting_a_member_lets_go_of_what_it_pointed_to(cu):
+    host, node = np.zeros(4), cu.CUgraphNodeParams()
+    alive = weakref.ref(host)
+    node.memcpy.copyParams.dstHost = host
+    del host
+    node.memcpy.copyParams = cu.CUDA_MEMCPY3D()
+    gc.collect()
+    assert alive() is None
+
+
+def test_the_buffer_keeps_the_struct_alive(cu):
+    view = cu.CUuuid(bytes=b"\7" * 16).buffer
+    gc.collect()
+    _ = [cu.CUuuid() for _ in range(100)]
+    assert view == b"\7" * 16
+
+
+def test_a_union_with_pointers_can_be_printed(cu):
+    node = cu.CUgraphNodeParams()
+    node.buffer[:] = b"\1" * len(node.buffer)
+    assert "0x101010101010101" in repr(node)
+
+
+def test_a_struct_or_field_of_a_later_version_says_when_it_came(standin):
+    old = standin("driver", 11080).load()
+    assert not old.available("CUtensorMap")
+    with pytest.raises(cudaffi.SymbolUnavailableError, match="CUtensorMap needs CUDA 12.0"):
+        old.CUtensorMap()
+    for use in (lambda: old.CUmemPoolProps(maxSize=1), lambda: old.CUmemPoolProps().maxSize):
+        with pytest.raises(
+            cudaffi.SymbolUnavailableError, match="CUmemPoolProps.maxSize needs CUDA 12.2"
+        ):
+            use()
+
+
+def test_another_binding_takes_a_struct_only_if_the_layouts_agree(standin, cu):
+    old = standin("driver", 11080).load()
+    old.cuMemcpy2D(cu.CUDA_MEMCPY2D())
+    with pytest.raises(TypeError, match="another binding, whose layout differs"):
+        old.cuGraphKernelNodeSetParams(None, cu.CUDA_KERNEL_NODE_PARAMS())
+    with pytest.raises(TypeError, match="must be a CUipcEventHandle, not CUipcMemHandle"):
+        cu.cuIpcOpenEventHandle(cu.CUipcMemHandle())
+
+
+def test_ipc_handles_pickle_whole(cu, fake):
+    stored = pickle.dumps(cu.CUipcMemHandle(reserved=b"a\0b"), protocol=0)
+    # A format-1 pickle, as users may have stored it.
+    released = b"ccudaffi._pickles\nrestore_struct\n(I1\nVdriver\nVCUuuid\nC\x100123456789abcdeftR."
+    code = (
+        f"import pickle; print(pickle.loads({stored}).reserved[:4], pickle.loads({released}).bytes)"
+    )
+    assert (
+        process.output(code, CUDAFFI_DRIVER_PATH=fake.path) == "b'a\\x00b\\x00' b'0123456789abcdef'"
+    )
+    with pytest.raises(pickle.UnpicklingError, match="upgrade cudaffi"):
+        pickle.loads(released.replace(b"I1", b"I2"))
+    with pytest.raises(TypeError, match="does not pickle"):
+        pickle.dumps(cu.CUlaunchConfig())
+
+
+def test_nvml_structs_set_their_own_version(standin):
+    for version, revision in ((12090, 2), (13050, 3)):
+        fake = standin("nvml", version)
+        nvml = fake.load()
+        size = len(bytes(nvml.nvmlGpuFabricInfoV_t()))
+        for _ in range(2):
+            fake.script("nvmlDeviceGetGpuFabricInfoV", peek={1: 4})
+            nvml.nvmlDeviceGetGpuFabricInfoV(None)
+            assert int.from_bytes(fake.pointee(1), "little") == size | revision << 24
+
+
+@pytest.mark.parametrize("filled", [0, 3, 8])
+def test_an_nvml_wait_gives_the_slots_that_it_filled(standin, filled):
+    fake = standin("nvml")
+    nvml = fake.load()
+    request = nvml.nvmlSystemEventSetWaitRequest_t(
+        data=[nvml.nvmlSystemEventData_v1_t(gpuId=i) for i in range(8)]
+    )
+    answer = copy.copy(request)
+    answer.numEvent = filled
+    fake.script("nvmlSystemEventSetWait", poke={0: bytes(answer)})
+    nvml.nvmlSystemEventSetWait(request)
+    events = request.data
+    del request, answer
+    gc.collect()
+    assert [event.gpuId for event in events] == list(range(filled))
+
+
+def test_a_count_that_nvml_raised_cannot_overrun_the_list(standin):
+    fake = standin("nvml")
+    nvml = fake.load()
+    request = nvml.nvmlProcessDetailList_t(procArray=[nvml.nvmlProcessDetail_v1_t()])
+    answer = bytearray(bytes(request))
+    answer[8] = 50
+    fake.script(
+        "nvmlDeviceGetRunningProcessDetailList",
+        status=nvml.NVML_ERROR_INSUFFICIENT_SIZE,
+        poke={1: bytes(answer)},
+    )
+    with pytest.raises(cudaffi.CudaError):
+        nvml.nvmlDeviceGetRunningProcessDetailList(None, request)
+    assert (request.numProcArrayEntries, len(request.procArray)) == (50, 1)
+    with pytest.raises(ValueError, match="assign it 50 items"):
+        nvml.nvmlDeviceGetRunningProcessDetailList(None, request)
