@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .model import Enum, GeneratorError
+from .model import Enum, GeneratorError, Named
 from .schema import Entry
 from .vocabulary import Vocabulary, public
 
@@ -32,6 +32,8 @@ def type_entries(vocabulary: Vocabulary) -> dict[str, Entry]:
             entries[name] = Entry(kind="callback", since=since)
         elif kind in ("integer", "opaque"):
             entries[name] = Entry(kind="integer", since=since)
+            if kind == "integer":
+                entries[name]["type"] = vocabulary.erased(vocabulary.headers[since], Named(name))
         elif kind == "shared":
             entries[name] = _shared(rules["shared"][vocabulary.definitions[name][since]], since)
     for name, target in rules["shared"].items():

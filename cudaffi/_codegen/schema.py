@@ -81,7 +81,7 @@ class Entry(TypedDict, total=False):
     signed: bool
     # handle
     substitutes: list[str]
-    # constant, alias and shared
+    # constant, integer, alias and shared
     value: int
     type: str
     library: str

@@ -78,7 +78,7 @@ static bool pack_kin(const Scalar *scalar, PyObject *value, Word *word)
     if (scalar->type == NULL || !handle_is_kin(value, (PyTypeObject *)scalar->type))
         return false;
     word->integer = ((Handle *)value)->value;
-    return true;
+    return scalar->size == 8;
 }
 
 bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
@@ -88,7 +88,7 @@ bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
     case SCALAR_HANDLE:
         if (type == scalar->type || type == scalar->other || value == Py_None) {
             word->integer = value == Py_None ? 0 : ((Handle *)value)->value;
-            return true;
+            return scalar->size == 8 || word->integer <= UINT32_MAX;
         }
         return PyLong_CheckExact(value) ? pack_long(scalar, value, word) : pack_kin(scalar, value, word);
     case SCALAR_ENUM:
