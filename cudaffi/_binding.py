@@ -55,9 +55,7 @@ class Binding:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._scope.catalog:
-            raise AttributeError(
-                f"no CUDA version has {name!r} in its {self._library}", name=name, obj=self
-            )
+            raise AttributeError(self._scope.catalog.explain_absence(name), name=name, obj=self)
         value = self.__dict__[name] = self._scope[name]
         return value
 

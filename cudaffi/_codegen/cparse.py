@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from pycparser import c_ast
-from pycparser.c_parser import CParser, ParseError
+from pycparser.c_parser import CParser
 
-from .evaluate import Evaluator
+from .evaluate import Evaluator, where
 from .layout import PRIMITIVES
+from .limits import TypeChecker
 from .model import (
     VOID,
     Array,
@@ -33,11 +35,19 @@ SYSTEM_TYPES: dict[str, CType] = {
     ),
 }
 
+# NVIDIA's largest header has under 2 MiB.
+MAX_BYTES = 8 << 20
+
 _BUILT_IN_TYPEDEFS = [name for name in PRIMITIVES if name.endswith("_t")] + ["bool"]
 _ALIGNMENT_MARK = "__alignment__"
 _NESTED = r"(?:[^()]|\((?:[^()]|\([^()]*\))*\))*"
 _ALIGNED_RECORD = re.compile(rf"__attribute__\(\(aligned\(({_NESTED})\)\)\)\s*(\w*)\s*\{{")
 _ATTRIBUTE = re.compile(rf"__attribute__\s*\(\(({_NESTED})\)\)")
+
+
+def refuse_large_file(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise GeneratorError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
 
 
 class Parser:
@@ -49,27 +59,45 @@ class Parser:
         self._evaluate = Evaluator(self.header, self._type)
         self._enum_of_member: dict[str, Enum] = {}
         self._file = ""
+        self._checker = TypeChecker(self.header)
+        # `struct {...} a, b;` mentions one definition twice, at every level of nesting.
+        self._definitions: dict[c_ast.Node, Record | Enum] = {}
 
     def read(self, text: str) -> None:
         for node in self._parse(_lift_attributes(text)):
             self._file = node.coord.file if node.coord else ""
-            match node:
-                case c_ast.Typedef():
-                    self._define(node.name, self._type(node.type))
-                case c_ast.FuncDef():
-                    self._read_wrapper(node)
-                case c_ast.Decl():
-                    ctype = self._type(node.type)
-                    if isinstance(ctype, Signature) and "static" not in node.storage:
-                        self.header.functions[node.name] = ctype
-                        self.origins[node.name] = self._file
-                    elif isinstance(ctype, Enum):
-                        constants = {name: Constant(value) for name, value in ctype.members}
-                        self.header.constants.update(constants)
+            try:
+                self._read_declaration(node)
+            except RecursionError:
+                raise GeneratorError(f"{where(node)}: this is nested too deeply") from None
 
     def constant(self, expansion: str) -> Constant:
         """The value of a macro, given its full expansion."""
-        node = self._parse(f"int macro = {expansion};")[0].init
+        try:
+            match self._parse(f"int macro = {expansion};"):
+                case [c_ast.Decl(init=node)]:
+                    return self._constant(node)
+        except RecursionError:
+            pass
+        raise GeneratorError("this is no integer constant")
+
+    def _read_declaration(self, node: c_ast.Node) -> None:
+        match node:
+            case c_ast.Typedef():
+                self._define(node.name, self._type(node.type), node)
+            case c_ast.FuncDef():
+                self._read_wrapper(node)
+            case c_ast.Decl():
+                ctype = self._type(node.type)
+                if isinstance(ctype, Signature) and "static" not in node.storage:
+                    self._checker.admit(node.name, ctype, where(node))
+                    self.header.functions[node.name] = ctype
+                    self.origins[node.name] = self._file
+                elif isinstance(ctype, Enum):
+                    constants = {name: Constant(value) for name, value in ctype.members}
+                    self.header.constants.update(constants)
+
+    def _constant(self, node: c_ast.Node) -> Constant:
         if isinstance(node, c_ast.ID) and node.name in self._enum_of_member:
             enum = self._enum_of_member[node.name]
             name = next((n for n, ctype in self.header.types.items() if ctype is enum), None)
@@ -81,16 +109,19 @@ class Parser:
         )
 
     def _parse(self, text: str) -> list[c_ast.Node]:
-        known = {*_BUILT_IN_TYPEDEFS, *self.header.types} & set(re.findall(r"\w+", text))
+        words = set(re.findall(r"\w+", text))
+        known = [word for word in words if word in self.header.types or word in _BUILT_IN_TYPEDEFS]
         prelude = "".join(f"typedef int {name};" for name in known)
         try:
             return list(CParser().parse(f"{prelude}\n#line 1\n{text}").ext[len(known) :])
-        except (ParseError, RecursionError) as error:
-            raise GeneratorError(f"this is not C that can be parsed: {error}") from None
+        except Exception as error:  # On some malformed input, pycparser trips over itself.
+            reason = re.sub(r"^:(\d+):\d+", r"line \1", str(error))[:200].lstrip(": ")
+            raise GeneratorError(f"this is not C that can be parsed: {reason}") from None
 
-    def _define(self, name: str, ctype: CType) -> None:
-        if name in self.header.types.keys() | PRIMITIVES.keys():
+    def _define(self, name: str, ctype: CType, node: c_ast.Node) -> None:
+        if name in self.header.types or name in PRIMITIVES:
             return
+        self._checker.admit(name, ctype, where(node))
         self.header.types[name] = ctype
         self.origins[name] = self._file
 
@@ -118,25 +149,26 @@ class Parser:
                 parameters = tuple(self._parameter(p) for p in node.args or ())
                 only_void = parameters == (Member("", VOID),)
                 return Signature(self._type(node.type), () if only_void else parameters)
-            case c_ast.Struct() | c_ast.Union():
-                keyword = type(node).__name__.lower()
-                record = None if node.decls is None else self._record(keyword, node)
-                return self._hoist(keyword, node.name, record)
-            case c_ast.Enum():
-                return self._hoist("enum", node.name, node.values and self._enum(node))
-        raise GeneratorError(f"{node.coord}: {type(node).__name__} is not supported")
+            case c_ast.Struct() | c_ast.Union() | c_ast.Enum():
+                return self._hoist(node)
+        raise GeneratorError(f"{where(node)}: {type(node).__name__} is not supported")
 
-    def _hoist(self, keyword: str, tag: str | None, definition: Record | Enum | None) -> CType:
+    def _hoist(self, node: c_ast.Struct | c_ast.Union | c_ast.Enum) -> CType:
         """Tags are global in C, so a tagged definition moves to the top level."""
-        if tag is None and definition is not None:
-            return definition
-        if definition is not None:
-            self._define(f"{keyword} {tag}", definition)
-        return Named(f"{keyword} {tag}")
+        keyword = type(node).__name__.lower()
+        body = node.values if keyword == "enum" else node.decls
+        if body is not None and node not in self._definitions:
+            definition = self._enum(node) if keyword == "enum" else self._record(keyword, node)
+            self._definitions[node] = definition
+            if node.name:
+                self._define(f"{keyword} {node.name}", definition, node)
+        return Named(f"{keyword} {node.name}") if node.name else self._definitions[node]
 
     def _parameter(self, node: c_ast.Node) -> Member:
+        if isinstance(node, c_ast.EllipsisParam):
+            raise GeneratorError(f"{where(node)}: variadic functions are not supported")
         if not isinstance(node, c_ast.Decl | c_ast.Typename):
-            raise GeneratorError(f"{node.coord}: every parameter needs a type")
+            raise GeneratorError(f"{where(node)}: every parameter needs a type")
         ctype = self._type(node.type)
         return Member(
             node.name or "", Pointer(ctype.element) if isinstance(ctype, Array) else ctype
@@ -149,7 +181,7 @@ class Parser:
             if not isinstance(declaration, c_ast.Decl):
                 continue
             if declaration.bitsize or (declaration.align and fields):
-                raise GeneratorError(f"{declaration.coord}: CFFI cannot lay out this field")
+                raise GeneratorError(f"{where(declaration)}: CFFI cannot lay out this field")
             if declaration.align:
                 alignment = self._evaluate(declaration.align[0].alignment)
             ctype = self._type(declaration.type)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from .layout import PRIMITIVES, measure
-from .model import CType, GeneratorError, Header, Named
+from .model import CType, Enum, GeneratorError, Header, Named, Pointer
 
 _BINARY: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -23,6 +23,13 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     ">>": operator.rshift,
 }
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "~": operator.inv}
+
+
+def where(node: c_ast.Node) -> str:
+    """A node's place, for a message."""
+    if node.coord is None:
+        return "in a declaration"
+    return f"{node.coord.file}:{node.coord.line}" if node.coord.file else f"line {node.coord.line}"
 
 
 class Integer(NamedTuple):
@@ -60,10 +67,12 @@ class Evaluator:
                 return _apply(node.op, self._integer(node.left), self._integer(node.right))
             case c_ast.Cast():
                 return self._cast(self.read_type(node.to_type.type), self._integer(node.expr))
-        raise GeneratorError(f"{node.coord}: this is no integer constant")
+        raise GeneratorError(f"{where(node)}: this is no integer constant")
 
     def _cast(self, ctype: CType, operand: Integer) -> Integer:
         target = self.header.resolve(ctype)
+        if not isinstance(target, Named | Enum | Pointer):
+            raise GeneratorError("an integer can be cast only to another integer or a pointer")
         signed = isinstance(target, Named) and PRIMITIVES.get(target.name, "").startswith("int")
         return Integer(operand.value, 8 * measure(self.header, ctype)[0], not signed).wrapped()
 
@@ -71,7 +80,12 @@ class Evaluator:
 def _literal(text: str) -> Integer:
     digits = text.lower().rstrip("ul")
     suffix = text.lower()[len(digits) :]
-    value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+    try:
+        value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+    except ValueError:
+        value = None
+    if value is None or value >> 64:
+        raise GeneratorError(f"{text[:40]} is no integer of up to 64 bits")
     may_be_unsigned = "u" in suffix or digits[0] == "0"
     bits = 64 if "l" in suffix or value >> (32 if may_be_unsigned else 31) else 32
     return Integer(value, bits, "u" in suffix or value >> bits - 1 != 0)

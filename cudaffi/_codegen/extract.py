@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import resource
 import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .cparse import SYSTEM_TYPES, Parser
+from .cparse import MAX_BYTES, SYSTEM_TYPES, Parser
 from .model import GeneratorError, Header, Named, mentioned_names
 
 # Left empty, so that only CUDA's own declarations come out.
@@ -21,6 +22,13 @@ _SYSTEM_HEADERS = (
 _GNU_KEYWORDS = ["-D__inline__=inline", "-D__extension__=", "-D__restrict__=", "-D__restrict="]
 _PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 _MACRO_MARK = "cudaffi_macro"
+_MAX_SECONDS = 60
+_LIMITS = {
+    resource.RLIMIT_FSIZE: MAX_BYTES,
+    resource.RLIMIT_AS: 1 << 30,
+    resource.RLIMIT_CPU: _MAX_SECONDS,
+    resource.RLIMIT_CORE: 0,
+}
 
 
 def extract(
@@ -43,6 +51,9 @@ def extract(
     header.per_thread = _per_thread_twins(header, preprocess(source, includes, _PER_THREAD, "-P"))
     for name in header.symbols:
         header.functions.pop(name, None)
+    header.symbols = {
+        n: symbol for n, symbol in header.symbols.items() if symbol in header.functions
+    }
     return header
 
 
@@ -64,26 +75,49 @@ def preprocess(source: str, includes: Iterable[Path], *options: str) -> str:
             "-xc",
             "-",
         ]
-        try:
+        return _run_preprocessor(command, source, Path(empty))
+
+
+def _run_preprocessor(command: list[str], source: str, scratch: Path) -> str:
+    # Files, not pipes, so that the limit on their size holds.
+    output, messages = scratch / "output", scratch / "messages"
+    try:
+        with output.open("wb") as stdout, messages.open("wb") as stderr:
             done = subprocess.run(
                 command,
-                input=source,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
+                input=source.encode(),
+                stdout=stdout,
+                stderr=stderr,
+                timeout=_MAX_SECONDS,
+                preexec_fn=_limit_resources,
                 check=False,
             )
-        except OSError as error:
-            raise GeneratorError(
-                f"reading headers needs a C preprocessor; install gcc or set CC ({error})"
-            ) from None
+    except subprocess.TimeoutExpired:
+        raise GeneratorError(f"the headers do not preprocess within {_MAX_SECONDS} s") from None
+    except OSError as error:
+        raise GeneratorError(
+            f"reading headers needs a C preprocessor; install gcc or set CC ({error})"
+        ) from None
+    if output.stat().st_size >= MAX_BYTES:
+        raise GeneratorError(f"the headers expand to more than the limit of {MAX_BYTES >> 20} MiB")
     if done.returncode:
-        raise GeneratorError(f"the headers do not preprocess:\n{done.stderr}")
-    return done.stdout
+        lines = messages.read_text("utf-8", "replace").splitlines()
+        first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
+        raise GeneratorError(f"the headers do not preprocess: {first[:400]}")
+    return output.read_text("utf-8", "replace")
+
+
+def _limit_resources() -> None:
+    """A few macros can expand without end."""
+    for kind, limit in _LIMITS.items():
+        soft, hard = resource.getrlimit(kind)
+        resource.setrlimit(
+            kind, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard)
+        )
 
 
 def _per_thread_twins(header: Header, text: str) -> dict[str, str]:
-    declared = re.findall(r"(\w+)(_pt(?:sz|ds))\s*\([^()]*\)\s*;", text)
+    declared = re.findall(r"\b(\w+)(_pt(?:sz|ds))\s*\([^()]*\)\s*;", text)
     return {symbol: symbol + suffix for symbol, suffix in declared if symbol in header.functions}
 
 
@@ -105,7 +139,8 @@ def _add_macro(parser: Parser, name: str, expansion: str) -> None:
     if expansion in header.functions:
         header.symbols[name] = expansion
     elif expansion in header.types:
-        header.types[name] = Named(expansion)
+        if name not in header.typedef_chain(Named(expansion)):
+            header.types[name] = Named(expansion)
     elif expansion:
         try:
             header.constants[name] = parser.constant(expansion)

@@ -15,7 +15,7 @@ from cffi.recompiler import make_c_source, make_py_source
 
 from . import snapshot
 from .cprint import declare, define_types, literal
-from .model import Header, Member, Named, Pointer, Signature
+from .model import GeneratorError, Header, Member, Named, Pointer, Signature
 
 PACKAGE = "cudaffi._generated"
 
@@ -46,9 +46,17 @@ class ModuleSource:
         prototypes = [
             f"{declare(signature, symbol)};" for symbol, signature in self.header.functions.items()
         ]
-        ffi.cdef("\n".join([*self._declarations(aligned_ending=""), *prototypes]))
         out = io.StringIO()
-        make_py_source(ffi, f"{PACKAGE}.{name}", out)
+        try:
+            ffi.cdef("\n".join([*self._declarations(aligned_ending=""), *prototypes]))
+            make_py_source(ffi, f"{PACKAGE}.{name}", out)
+        except (
+            cffi.CDefError,
+            cffi.FFIError,
+            cffi.VerificationError,
+            NotImplementedError,
+        ) as error:
+            raise GeneratorError(f"CFFI refuses this: {' '.join(str(error).split())}") from None
         return out.getvalue()
 
     def api(self, name: str) -> str:

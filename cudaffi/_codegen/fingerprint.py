@@ -6,8 +6,11 @@ import os
 import zlib
 
 
-def fingerprint(headers: str, library: str) -> int:
-    """Changes whenever a library's snapshots, its rules or the generator do."""
+def fingerprint(headers: str, library: str, *added: str) -> int:
+    """Changes whenever a library's snapshots, its rules or the generator do.
+
+    `added` are the files of a user's snapshots.
+    """
     generator = os.path.dirname(__file__)
     paths = [
         os.path.join(headers, "rules", f"{library}.toml"),
@@ -16,8 +19,9 @@ def fingerprint(headers: str, library: str) -> int:
             for version in sorted(os.listdir(headers))
         ),
         *(os.path.join(generator, name) for name in sorted(os.listdir(generator))),
+        *added,
     ]
-    checksum = 0
+    checksum = zlib.crc32(os.fsencode("".join(added)))  # Their folders name their versions.
     for path in filter(os.path.isfile, paths):
         with open(path, "rb") as file:
             checksum = zlib.crc32(file.read(), checksum)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from .model import Array, CType, Enum, GeneratorError, Header, Named, Pointer, Record
+from collections.abc import Iterator
+
+from .cprint import declare
+from .model import Array, CType, Enum, GeneratorError, Header, Member, Named, Pointer, Record
 
 # Each built-in type by its fixed-width name.
 PRIMITIVES = {
@@ -46,14 +49,22 @@ def measure(header: Header, ctype: CType) -> tuple[int, int]:
             return size * length, alignment
         case Record() as record:
             return _measure_record(header, record)
-    raise GeneratorError(f"{ctype} has no size")
+    raise GeneratorError(f"the size of `{declare(ctype)}` is not known")
+
+
+def place_fields(header: Header, record: Record) -> Iterator[tuple[Member, int, int, int]]:
+    """Each field with its offset, size and alignment."""
+    end = 0
+    for member in record.fields:
+        size, alignment = measure(header, member.type)
+        start = 0 if record.keyword == "union" else _round_up(end, alignment)
+        end = start + size
+        yield member, start, size, alignment
 
 
 def _measure_record(header: Header, record: Record) -> tuple[int, int]:
     end, alignment = 0, record.alignment or 1
-    for member in record.fields:
-        size, member_alignment = measure(header, member.type)
-        start = 0 if record.keyword == "union" else _round_up(end, member_alignment)
+    for _, start, size, member_alignment in place_fields(header, record):
         end, alignment = max(end, start + size), max(alignment, member_alignment)
     return _round_up(end, alignment), alignment
 

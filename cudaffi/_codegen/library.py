@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from . import snapshot
@@ -25,16 +25,19 @@ def library_names(headers: Path) -> list[str]:
 
 
 class Library:
-    """With `strict`, a pointer without a rule and a rule without a use are errors."""
+    """A pointer without a rule and a rule without a use are errors, unless some versions are
+    `unreviewed`: those come from a user, and what no rule covers in them is `skipped`.
+    """
 
     def __init__(
-        self, name: str, rules: Rules, headers: dict[int, Header], strict: bool = True
+        self, name: str, rules: Rules, headers: dict[int, Header], unreviewed: Collection[int] = ()
     ) -> None:
+        strict = not unreviewed
         self.name = name
         self.rules = rules
         self.headers = headers
         self.vocabulary = Vocabulary(rules, headers)
-        router = Router(self.vocabulary)
+        router = Router(self.vocabulary, unreviewed)
         self.functions = router.entries()
         self.skipped = router.skipped
         types = type_entries(self.vocabulary) | struct_entries(self.vocabulary, strict)
@@ -47,21 +50,17 @@ class Library:
                 "\n  ".join([f"rules/{name}.toml needs work:", *dict.fromkeys(problems)])
             )
         self.modules: dict[str, ModuleSource] = {}
-        self.module_names = {version: self._add_module(version) for version in headers}
+        # Twins are named after the first of them, which has to be the one that was built.
+        order = sorted(headers, key=lambda version: version in unreviewed)
+        self.module_names = {version: self._add_module(version) for version in order}
 
     @classmethod
-    def read(cls, name: str, folder: Path, more_snapshots: Iterable[Path] = ()) -> Library:
-        """Snapshots in `more_snapshots` fill in versions that `folder` lacks, and need no rules."""
-        own = snapshot.find_snapshots(folder, name)
-        files = {
-            v: file
-            for other in more_snapshots
-            for v, file in snapshot.find_snapshots(other, name).items()
-        } | own
+    def read(cls, name: str, folder: Path, added: Mapping[int, str] | None = None) -> Library:
+        """`added` gives the files of a user's snapshots, for versions that `folder` lacks."""
+        added = added or {}
+        files = snapshot.find_snapshots(folder, name) | {v: Path(f) for v, f in added.items()}
         headers = {version: snapshot.read(files[version]) for version in sorted(files)}
-        return cls(
-            name, Rules.read(folder / "rules" / f"{name}.toml"), headers, strict=files == own
-        )
+        return cls(name, Rules.read(folder / "rules" / f"{name}.toml"), headers, added.keys())
 
     def catalog(self, sources: int = 0) -> bytes:
         """`sources` identifies the files that it was made from."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import snapshot
+from .cparse import refuse_large_file
 from .extract import extract
 from .library import Library, library_names
 from .model import Enum, GeneratorError, Record
@@ -23,6 +24,9 @@ def take_snapshot(headers: Path, library: str, includes: Sequence[Path]) -> str 
     ]
     if settings["headers"][0] not in present:
         return None
+    for file in (folder / name for folder in includes for name in present):
+        if file.is_file():
+            refuse_large_file(file)
     return snapshot.write(extract(includes, present, settings.get("foreign_headers", ())))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from .cprint import declare
@@ -11,15 +12,18 @@ from .model import GeneratorError, Header, Member, Signature
 from .plans import Planner, UncoveredError, inputs_of, outputs_of
 from .rules import without_revision
 from .schema import Entry, Plan, Slot
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, python_name
 
 # Plain names and keywords mean for good what they mean in this version.
 CONTRACT_VERSION = 13050
 
 
 class Router:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    """`unreviewed` versions are a user's snapshots, for which nobody has written rules."""
+
+    def __init__(self, vocabulary: Vocabulary, unreviewed: Collection[int] = ()) -> None:
         self.vocabulary = vocabulary
+        self._unreviewed = unreviewed
         self.rules = vocabulary.rules
         self.headers = vocabulary.headers
         self.skipped: dict[str, str] = {}
@@ -35,13 +39,16 @@ class Router:
         for name in dict.fromkeys(name for names in self._names.values() for name in names):
             try:
                 entries[name] = self._entry(name)
-            except UncoveredError as error:
+            except GeneratorError as error:
+                if not (self._unreviewed or isinstance(error, UncoveredError)):
+                    raise
                 self.skipped[name] = str(error)
         return entries
 
     def _reference(self, name: str) -> tuple[int, str]:
         """The snapshot that defines what a name means, and its symbol there."""
         versions = [version for version, names in self._names.items() if name in names]
+        versions = [version for version in versions if version not in self._unreviewed] or versions
         version = max((v for v in versions if v <= CONTRACT_VERSION), default=versions[0])
         return version, self._names[version][name]
 
@@ -76,13 +83,44 @@ class Router:
             # A revision that has a name of its own in the reference is another function.
             others = self.headers[reference].functions
             symbols += [s for s in self._families[version, name] if s not in others]
-        plans = [self._plan(version, s) for s in dict.fromkeys(symbols) if s and s in declared]
-        adapted = [plan for plan in (self._adapt(plan, model) for plan in plans) if plan]
+        plans = [
+            self._plan_if_any(version, s) for s in dict.fromkeys(symbols) if s and s in declared
+        ]
+        adapted = [plan for plan in (plan and self._adapt(plan, model) for plan in plans) if plan]
         if name in self._names[version] and not adapted:
-            raise GeneratorError(
-                f"{name} changed its signature after {version}, and needs a bridge"
-            )
+            if version not in self._unreviewed:
+                raise GeneratorError(
+                    f"{name} changed its signature after {version}, and needs a bridge"
+                )
+            self.skipped[name] = f"{name}: its signature has changed"
         return adapted
+
+    def _plan_if_any(self, version: int, symbol: str) -> Plan | None:
+        """What a user's snapshot brings must not take a name away from the other versions."""
+        try:
+            return self._plan(version, symbol)
+        except GeneratorError:
+            if version in self._unreviewed:
+                return None
+            raise
+
+    def _refuse_inherited_outputs(self, name: str, plan: Plan) -> None:
+        """A rule that was written for older revisions cannot vouch for a pointer that they lack."""
+        known = {
+            python_name(member.name)
+            for version, header in self.headers.items()
+            if version not in self._unreviewed
+            for symbol in self._families[version, without_revision(name)]
+            for member in header.functions[symbol].parameters
+        }
+        if (
+            known
+            and name not in self.rules["single_outputs"]
+            and name not in self.rules["functions"]
+        ):
+            for slot in plan["parameters"]:
+                if slot["role"] == "out" and slot["name"] not in known:
+                    raise UncoveredError(f"{name}: no rule covers `{slot['name']}`")
 
     def _outlives_its_header(self, name: str) -> bool:
         return name != without_revision(name) and "backward_compatible" in self.rules["library"]
@@ -106,9 +144,10 @@ class Router:
             if symbol.startswith("_"):
                 name = next(name for name, target in header.symbols.items() if target == symbol)
             signature = self._with_lasting_names(name, header.functions[symbol])
-            self._plans[version, symbol] = Planner(self.vocabulary, header, name, signature).plan(
-                symbol
-            )
+            plan = Planner(self.vocabulary, header, name, signature).plan(symbol)
+            if version in self._unreviewed:
+                self._refuse_inherited_outputs(name, plan)
+            self._plans[version, symbol] = plan
         return self._plans[version, symbol]
 
     def _with_lasting_names(self, name: str, signature: Signature) -> Signature:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from .cparse import SYSTEM_TYPES, Parser
+from .cparse import SYSTEM_TYPES, Parser, refuse_large_file
 from .cprint import declare, define_types, literal
 from .model import Constant, GeneratorError, Header, mentioned_names
 
 FORMAT = 1
 
 _INCLUDES = ["stdbool.h", "stddef.h", "stdint.h", "sys/types.h", "time.h"]
-_CONSTANT = re.compile(r"(?m)^#define (\w+) \((?:\(([\w ]+)\))?(-?\d+)(?:ULL)?\)$")
+_CONSTANT = re.compile(r"(?m)^#define (\w+) \((?:\(([\w ]+)\))?(-?\d{1,20})(?:ULL)?\)$")
 
 
 def version_number(text: str) -> int:
@@ -64,10 +64,18 @@ def write(header: Header) -> str:
 
 
 def read(path: Path) -> Header:
-    text = path.read_text(encoding="utf-8-sig")
+    try:
+        refuse_large_file(path)
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise GeneratorError(f"{path} cannot be read: {error}") from None
+    return parse(text, str(path))
+
+
+def parse(text: str, source: str) -> Header:
     if f"\n#pragma cudaffi format {FORMAT}\n" not in text:
         raise GeneratorError(
-            f"{path} is no snapshot of format {FORMAT}; a newer cudaffi may read it"
+            f"{source} is no snapshot of format {FORMAT}; a newer cudaffi may read it"
         )
     parser = Parser()
     parser.read(re.sub(r"(?m)^(#|/\*).*$", "", text))
@@ -81,4 +89,7 @@ def read(path: Path) -> Header:
     }
     header.symbols = dict(re.findall(r"(?m)^#define (\w+) (\w+)$", text))
     header.per_thread = dict(re.findall(r"(?m)^#pragma cudaffi per_thread (\w+) (\w+)$", text))
+    unknown = [c.type for c in header.constants.values() if c.type and c.type not in header.types]
+    if unknown := [*unknown, *(s for s in header.symbols.values() if s not in header.functions)]:
+        raise GeneratorError(f"{source} is damaged: it refers to {unknown[0]}, which it lacks")
     return header

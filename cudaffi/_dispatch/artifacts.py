@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 
-from . import folders
+from . import folders, user_snapshots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,18 +22,44 @@ HEADERS = os.path.join(os.path.dirname(_PACKAGE), "headers") if _IN_CHECKOUT els
 
 
 class Artifacts:
+    """`added` has the user's snapshots that are in use, and `ignored` says why others are not."""
+
     def __init__(self, library: str) -> None:
         self._library = library
         self._generator: Library | None = None
+        self.added: dict[int, str] = {}
+        self.ignored: list[str] = []
         built = _read(os.path.join(BUILT, f"{library}.catalog"))
         catalog: CatalogData | None = marshal.loads(built) if built else None
         # In a checkout, rules and snapshots may have been edited since the build.
         self._built_is_current = bool(
             catalog and (not _IN_CHECKOUT or catalog["sources"] == self._sources())
         )
-        if catalog is None or not self._built_is_current:
+        if extended := self._with_user_snapshots():
+            catalog = extended
+        elif catalog is None or not self._built_is_current:
             catalog = marshal.loads(self._cached("catalog", lambda: self._generate().catalog()))
         self.catalog: CatalogData = catalog
+
+    def _with_user_snapshots(self) -> CatalogData | None:
+        """A bad snapshot must not fail an import, so it is only noted for `cudaffi doctor`."""
+        self.added, self.ignored = user_snapshots.find(self._library, HEADERS)
+        if not self.added:
+            return None
+        outcome: CatalogData | str = marshal.loads(self._cached("catalog", self._catalog_or_reason))
+        if not isinstance(outcome, str):
+            return outcome
+        self.ignored.append(f"{', '.join(self.added.values())} cannot be used: {outcome}")
+        self.added, self._generator = {}, None
+        return None
+
+    def _catalog_or_reason(self) -> bytes:
+        from .._codegen.model import GeneratorError
+
+        try:
+            return self._generate().catalog()
+        except GeneratorError as error:
+            return marshal.dumps(str(error))
 
     def abi_module(self, name: str) -> bytes:
         """The source of an ABI module."""
@@ -62,7 +88,7 @@ class Artifacts:
     def _sources(self) -> int:
         from .._codegen.fingerprint import fingerprint
 
-        return fingerprint(HEADERS, self._library)
+        return fingerprint(HEADERS, self._library, *self.added.values())
 
     def _generate(self) -> Library:
         if self._generator is None:
@@ -70,7 +96,7 @@ class Artifacts:
 
             from .._codegen.library import Library
 
-            self._generator = Library.read(self._library, Path(HEADERS))
+            self._generator = Library.read(self._library, Path(HEADERS), self.added)
         return self._generator
 
 

@@ -23,14 +23,14 @@ def catalog(name: str) -> Catalog:
                 raise ValueError(
                     f"{name!r} is no library of cudaffi. Use one of {', '.join(LIBRARIES)}."
                 )
-            _catalogs[name] = Catalog(name)
+            _catalogs[name] = Catalog(name, Artifacts(name))
         return _catalogs[name]
 
 
 class Catalog:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, artifacts: Artifacts) -> None:
         self.name = name
-        self.artifacts = Artifacts(name)
+        self.artifacts = artifacts
         self._data = data = self.artifacts.catalog
         self.library = data["library"]
         self.title: str = self.library["title"]
@@ -51,6 +51,11 @@ class Catalog:
 
     def names(self) -> list[str]:
         return [name for name in self._data["entries"] if name.isidentifier()]
+
+    def explain_absence(self, name: str) -> str:
+        if name in self.skipped:
+            return f"{self.skipped[name]}, so only plain CFFI offers it: call lib.{name}"
+        return f"no CUDA version has {name!r} in its {self.title}"
 
     def interface(self, snapshot: int) -> Interface:
         interface: Interface = marshal.loads(self._data["interfaces"][snapshot])

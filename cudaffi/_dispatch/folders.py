@@ -9,11 +9,23 @@ import stat
 def cache_folder(*parts: str) -> str | None:
     """A private folder for things that can be rebuilt, or None if there can be none."""
     root = os.environ.get("CUDAFFI_CACHE_DIR") or _under_home("XDG_CACHE_HOME", ".cache")
-    if root is None:
-        return None
-    folders = [
-        os.path.join(os.path.abspath(root), *parts[:depth]) for depth in range(len(parts) + 1)
-    ]
+    return None if root is None else make_private(root, *parts)
+
+
+def data_root() -> str | None:
+    """Where the things go that cannot be rebuilt. It may not exist."""
+    root = os.environ.get("CUDAFFI_DATA_DIR") or _under_home("XDG_DATA_HOME", ".local/share")
+    return root and os.path.abspath(root)
+
+
+def lineage(root: str, *parts: str) -> list[str]:
+    """The paths from `root` down through `parts`. Whoever can change one can change the last."""
+    return [os.path.join(os.path.abspath(root), *parts[:depth]) for depth in range(len(parts) + 1)]
+
+
+def make_private(root: str, *parts: str) -> str | None:
+    """The folder, made if need be, or None if that fails or others can change it."""
+    folders = lineage(root, *parts)
     try:
         for folder in folders:
             os.makedirs(folder, mode=0o700, exist_ok=True)
