@@ -3,28 +3,49 @@
 from __future__ import annotations
 
 import argparse
+import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import ConfigurationError, Error
-from . import demo
+from . import check, demo, diff, doctor, show, snapshot
+from .command import FINDINGS, WRONG_USE, UsageError
 
-_COMMANDS = (demo,)
+_COMMANDS = (doctor, demo, check, diff, show, snapshot)
+_KILLED_BY = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="cudaffi", description="CUDA for Python, from 11.8 to 13.5."
+        prog="cudaffi",
+        description="CUDA for Python, from 11.8 to 13.5.",
+        epilog="example: cudaffi doctor",
     )
     parser.add_argument("--version", action="version", version=f"cudaffi {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.add_parser(commands)
-    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path may be in any encoding.
+    try:
+        return _run(parser.parse_args(arguments))
+    except KeyboardInterrupt:
+        return _KILLED_BY + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _KILLED_BY + signal.SIGPIPE
+
+
+def _run(options: argparse.Namespace) -> int:
     try:
         return int(options.run(options))
-    except Error as error:
+    except (Error, UsageError) as error:
         sys.stdout.flush()
         print(f"cudaffi: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigurationError) else 1
+        return WRONG_USE if isinstance(error, ConfigurationError | UsageError) else FINDINGS
+    finally:
+        sys.stdout.flush()
