@@ -11,6 +11,9 @@ from cudaffi._engine.backend import HAS_C_ENGINE
 
 ROOT = Path(__file__).parent.parent
 
+# A checkout has no entry point to load it.
+pytest_plugins = ["pytest_cudaffi"]
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -57,6 +60,7 @@ def pytest_runtest_setup(item):
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDAFFI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUDAFFI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -75,7 +75,7 @@ class Loaded:
         elif self.version is not None and self.version < since:
             problem, cure = (
                 f"{what} needs CUDA {first}, but the {self.describe()}.",
-                self._upgrade(since),
+                self.upgrade_advice(since),
             )
         else:
             problem = f"{what} came with CUDA {first}, but is not exported: the {self.describe()}."
@@ -87,7 +87,7 @@ class Loaded:
             found=None if self.version is None else numbering.public(self.version),
         )
 
-    def _upgrade(self, needed: int) -> str:
+    def upgrade_advice(self, needed: int) -> str:
         if self.true_version is not None and self.true_version >= needed:
             return "Raise or unset CUDAFFI_CUDA (or cuda=)"
         what = (
