@@ -1,0 +1,99 @@
+"""C declarations as people paste them from a header or a manual, read without a preprocessor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from .cparse import SYSTEM_TYPES, Parser
+from .model import GeneratorError, Header, Named
+
+MAX_CHARACTERS = 1 << 20
+
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//.*|/\*(?s:.*?)(?:\*/|\Z)')
+_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(\w*)((?:.*\\\n)*+.*)")
+_DEFINITION = re.compile(r"\s+([A-Za-z_]\w*+)(?!\()(.*)", re.DOTALL)
+# What NVIDIA's headers put around a declaration, and define as nothing on Linux.
+_DECORATION = re.compile(
+    r"\b((CU|NV)[A-Z]*API|__host__|__device__|__cudart_builtin__|__restrict(__)?)\b"
+    r'|\b__dv\([^()\n]*\)|\bextern\s*"C"(?!\s*\{)'
+)
+
+
+def read_pasted(text: str, known_types: Mapping[str, str]) -> Header:
+    """`known_types` gives the integer type that stands for each name that needs no declaration."""
+    if len(text) > MAX_CHARACTERS:
+        raise GeneratorError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
+    source = "\n".join(text.removeprefix("\ufeff").splitlines())
+    code, macros = _take_macros(_STRING_OR_COMMENT.sub(_blank_comment, source))
+    code = _WORD.sub(lambda word: word[0] if macros.get(word[0], True) else "", code)
+    mentioned = set(_WORD.findall(source))
+    known = {name: Named(ctype) for name, ctype in known_types.items() if name in mentioned}
+    parser = Parser(Header(types=SYSTEM_TYPES | known))
+    try:
+        parser.read(_DECORATION.sub(_blank, code))
+    except GeneratorError as error:
+        raise GeneratorError(_with_line(str(error), source)) from None
+    header = parser.header
+    for name, expansion in macros.items():
+        _add_macro(parser, name, expansion)
+    header.symbols = {n: s for n, s in header.symbols.items() if s in header.functions}
+    if not header.functions:
+        raise GeneratorError("it declares no function")
+    return header
+
+
+def _blank(match: re.Match[str]) -> str:
+    """Keeps the line numbers."""
+    return " " + "\n" * match[0].count("\n")
+
+
+def _blank_comment(match: re.Match[str]) -> str:
+    return match[0] if match[0].startswith('"') else _blank(match)
+
+
+def _take_macros(code: str) -> tuple[str, dict[str, str]]:
+    macros = {}
+
+    def take(directive: re.Match[str]) -> str:
+        definition = _DEFINITION.fullmatch(directive[2].replace("\\\n", " "))
+        if directive[1] == "define" and definition:
+            macros[definition[1]] = definition[2].strip()
+        elif directive[1] != "include":
+            line = code.count("\n", 0, directive.start()) + 1
+            raise GeneratorError(
+                f"line {line}: there is no preprocessor, only `#define NAME value`; leave out "
+                f"`{_shorten(directive[0])}`"
+            )
+        return _blank(directive)
+
+    return _DIRECTIVE.sub(take, code), macros
+
+
+def _add_macro(parser: Parser, name: str, expansion: str) -> None:
+    header = parser.header
+    if expansion in header.functions:
+        header.symbols[name] = expansion
+    elif expansion in header.constants:
+        header.constants[name] = header.constants[expansion]
+    elif expansion:
+        try:
+            header.constants[name] = parser.constant(expansion)
+        except GeneratorError:
+            raise GeneratorError(
+                f"the macro {name} is neither an integer nor a declared function; leave it out"
+            ) from None
+
+
+def _with_line(message: str, source: str) -> str:
+    """The parser says little about a type that it does not know, which is the usual cause."""
+    place = re.search(r"\bline (\d{1,7})\b", message)
+    lines = source.split("\n")[int(place[1]) - 1 :] if place else []
+    shown = f", in `{_shorten(lines[0])}`" if lines else ""
+    hint = ". Is every type declared before its use?" if "can be parsed" in message else ""
+    return message + shown + hint
+
+
+def _shorten(text: str) -> str:
+    return " ".join(text.split())[:100]
