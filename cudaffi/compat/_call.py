@@ -1,0 +1,47 @@
+"""The Python engine, with `(status, outputs...)` for its result."""
+
+from __future__ import annotations
+
+from .._engine.call import Call
+from ..errors import CudaError
+from . import _roles
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._codegen.schema import Plan
+    from .._engine.roles.base import Frame
+    from ._scope import CompatScope
+
+
+class CompatCall(Call):
+    class_for = staticmethod(_roles.class_for)
+
+    def __init__(self, scope: CompatScope, name: str, plan: Plan) -> None:
+        super().__init__(scope, name, plan)
+        self._native = scope.native
+        self.status = scope.codec(scope.catalog.library["status"])
+
+    def evaluate(self, expression: str, frame: Frame) -> Any:
+        """The rules' expressions are written for the native functions."""
+        function, is_call, _ = expression.partition("(")
+        if not (is_call and function in self._native.catalog):
+            return super().evaluate(expression, frame)
+        try:
+            return eval(expression, {function: self._native[function]} | frame.values)
+        except CudaError:
+            return 0  # The call itself will fail for the same reason, and return its status.
+
+    def _conclude(
+        self, frame: Frame, arguments: tuple[Any, ...], answer: Any, status: int, options: list[Any]
+    ) -> Any:
+        results = [None if status else parameter.collect(frame) for parameter in self.outputs]
+        if self.returns == "value":
+            results.insert(0, self._result(answer))
+        return self.status.from_c(status), *results
+
+    def _holder(self, frame: Frame) -> tuple[type, int]:
+        """Under the native class, so that either binding can release what the other holds."""
+        cls, value = super()._holder(frame)
+        return cls.__mro__[1], value

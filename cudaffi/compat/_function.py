@@ -1,0 +1,100 @@
+"""A function of compat. It exists before any library does, and is bound by its first call."""
+
+from __future__ import annotations
+
+from .._dispatch.lock import lock
+from .._engine.backend import HAS_C_ENGINE
+from .._engine.function import find_plan
+from ..errors import LibraryNotFoundError, SymbolUnavailableError
+from ._call import CompatCall
+from ._plans import inputs_of, restate_function
+from ._signatures import Signature
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ._revisions import OlderForm
+    from ._scope import CompatScope
+
+
+# Programs that probe for CUDA, or for one of its functions, catch RuntimeError.
+class MissingLibraryError(LibraryNotFoundError, RuntimeError):
+    pass
+
+
+class MissingFunctionError(SymbolUnavailableError, RuntimeError):
+    pass
+
+
+class Function:
+    def __init__(self, scope: CompatScope, name: str) -> None:
+        self._scope = scope
+        self._name = name
+        self._entry = entry = restate_function(scope.catalog, name)
+        self._signature = signature = Signature(name, inputs_of(entry["routes"][0][1]))
+        self._older = self._older_form()
+        self._run: Callable[..., Any] = self._first_call
+        module, doc = f"cudaffi.compat.{scope.catalog.name}", self._document()
+        self._in_c = HAS_C_ENGINE and not scope.loader.settings.forbids_compiled_code()
+        if self._in_c:
+            from .._engine._native import make_function
+
+            self.public = make_function(name, f"{signature.text}\n--\n\n{doc}", module, self._call)
+        else:
+            self.public = signature.present(lambda *a, **k: self._call(*a, **k), module, doc)
+
+    def _older_form(self) -> OlderForm | None:
+        if not any("bridge" in plan for _, plan in self._entry["routes"]):
+            return None
+        from ._revisions import OlderForm
+
+        return OlderForm.of(self._scope, self._name, self._entry)
+
+    def _document(self) -> str:
+        outputs = "".join(f" {name}," for name in self._entry["outputs"]).removesuffix(",")
+        return (
+            f"Returns (status,{outputs}).\n\nIn C: {self._entry['prototype']}\n"
+            f"See {self._scope.catalog.library['manual']}"
+        )
+
+    def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Whatever the C engine did not take. Once rewritten, a call is offered to it again."""
+        if self._older and self._older.matches(arguments, keywords):
+            return self.public(*self._older.translate(arguments, keywords))
+        if keywords or len(arguments) != len(self._entry["inputs"]):
+            return self.public(*self._signature.bind(*arguments, **keywords))
+        return self._run(*arguments)
+
+    def _first_call(self, *arguments: Any) -> Any:
+        with lock:
+            try:
+                if self._run == self._first_call:
+                    self._run = self._bind()
+            except LibraryNotFoundError as error:
+                raise MissingLibraryError(*error.args, **vars(error)) from None
+            except SymbolUnavailableError as error:
+                raise MissingFunctionError(*error.args, **vars(error)) from None
+        return self._run(*arguments)
+
+    def _bind(self) -> Callable[..., Any]:
+        loaded, entry = self._scope.loader.load(), self._entry
+        plan = find_plan(entry, loaded)
+        if plan is None:
+            last = max(versions[-1] for versions, _ in entry["routes"])
+            raise loaded.unavailable(self._name, entry["since"], last)
+        call = CompatCall(self._scope, self._name, plan)
+        if "bridge" in plan:
+            from ._revisions import CompatBridge
+
+            bridge: Callable[..., Any] = getattr(CompatBridge(call, entry), plan["bridge"])
+            return bridge
+        is_version_call = {"call": self._name} in loaded.catalog.library["version"]
+        if is_version_call and loaded.version != loaded.true_version:
+            return lambda: (call.status.from_c(0), loaded.version)
+        if self._in_c and loaded.module.mode == "api":
+            from .._engine.native import accelerate
+
+            accelerate(self.public, call, call.status)
+        return call

@@ -1,0 +1,42 @@
+"""The modules whose functions return `(status, outputs...)`."""
+
+from __future__ import annotations
+
+from ._handles import size_of_handle
+from ._scope import compat_scope
+from ._structs import CompatStruct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Hooks = tuple[Callable[[str], Any], Callable[[], list[str]]]
+
+
+def export(library: str, namespace: dict[str, Any]) -> Hooks:
+    """A module's `__getattr__` and `__dir__`."""
+    helpers = [name for name in namespace if not name.startswith("_")]
+
+    def names() -> list[str]:
+        return [*helpers, *compat_scope(library).catalog.names()]
+
+    def attribute(name: str) -> Any:
+        if name == "__all__":
+            return names()
+        if name.startswith("_") or name not in compat_scope(library).catalog:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        value = namespace[name] = compat_scope(library)[name]
+        return value
+
+    return attribute, names
+
+
+def sizeof(objType: Any) -> int:
+    """The size in bytes of a struct, handle or integer class."""
+    if isinstance(objType, type) and issubclass(objType, CompatStruct):
+        objType._bind()
+        return objType._size
+    if size := size_of_handle(objType):
+        return size
+    raise TypeError(f"sizeof() takes a struct, handle or integer class of CUDA, not {objType!r}")

@@ -1,0 +1,86 @@
+"""Functions whose signature changed at 13.0: older libraries below, and older callers above."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+from .._engine.bridges import Bridge
+from .._engine.structs import Struct
+from ._handles import as_integer
+from ._plans import inputs_of
+from ._signatures import Signature
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._codegen.schema import Entry, Plan
+    from .._engine.scope import Scope
+
+_LAST_OF_12 = 12090
+# These are the same in the driver and in the runtime.
+_LOCATION_DEVICE, _LOCATION_HOST = 1, 2
+_CPU_DEVICE = -1
+
+
+class CompatBridge(Bridge):
+    """Those of the native bridges that look into a result."""
+
+    def by_name(self, *arguments: Any) -> Any:
+        given = dict(zip(self._entry["inputs"], arguments, strict=True))
+        passed = [given.pop(parameter.name) for parameter in self._call.inputs]
+        for name, value in given.items():
+            self._require_absent(name, value)
+        status, *results = self._call(*passed)
+        outputs = dict(zip((p.name for p in self._call.outputs), results, strict=True))
+        return status, *map(outputs.get, self._entry["outputs"])
+
+    def update_without_info(self, executable: Any, graph: Any) -> Any:
+        status, node, result = self._call(executable, graph)
+        info = SimpleNamespace(result=result, errorNode=node, errorFromNode=None)
+        return status, None if status else info
+
+
+class OlderForm:
+    """A call as it is written for cuda.bindings 12, turned into the arguments of 13."""
+
+    def __init__(self, scope: Scope, name: str, entry: Entry, plan: Plan) -> None:
+        self._scope = scope
+        self._signature = Signature(name, inputs_of(plan))
+        self._old = [slot["name"] for slot in inputs_of(plan)]
+        self._new = {slot["name"]: slot for slot in inputs_of(entry["routes"][0][1])}
+        self._takes_device = plan["bridge"] != "by_name"
+
+    @classmethod
+    def of(cls, scope: Scope, name: str, entry: Entry) -> OlderForm | None:
+        """None if there is no older form, or if the arguments cannot tell it from the newer."""
+        plans = [p for versions, p in entry["routes"] if _LAST_OF_12 in versions and "bridge" in p]
+        if not plans:
+            return None
+        symbol = scope.catalog.interface(_LAST_OF_12)["symbols"].get(name, name)
+        plan = next((plan for plan in plans if plan["symbol"] == symbol), None)
+        if plan is None or [slot["name"] for slot in inputs_of(plan)] == entry["inputs"]:
+            return None
+        return cls(scope, name, entry, plan)
+
+    def matches(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        if len(arguments) + len(keywords) != len(self._old):
+            return False
+        if len(self._old) != len(self._new):
+            return True
+        # Only the last argument differs: it was a device, and is a location.
+        last = arguments[-1] if not keywords else keywords.get("location", 0)
+        return not isinstance(last, Struct | tuple)
+
+    def translate(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        given = dict(zip(self._old, self._signature.bind(*arguments, **keywords), strict=True))
+        if self._takes_device:
+            device = next(given[name] for name in self._old if name not in self._new)
+            given |= {"location": self._location(device), "flags": 0}
+        return [given.get(name) for name in self._new]
+
+    def _location(self, device: Any) -> Any:
+        location = self._scope[self._new["location"]["type"]]
+        if as_integer(device) == _CPU_DEVICE:
+            return location(type=_LOCATION_HOST)
+        return location(type=_LOCATION_DEVICE, id=0 if device is None else device)
