@@ -6,8 +6,7 @@ from .._engine import memory
 from .._engine.codecs import POINTER
 from .._engine.roles import attributes
 from .._engine.structs import Struct, StructCodec
-from ._codecs import BoxCodec, host_memory
-from ._handles import box_class
+from ._codecs import host_memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,8 +27,11 @@ _MAX_SIZE = 1 << 24
 
 class Get(attributes.Get):
     def codec_for(self, attribute: Any) -> Codec:
-        if self.types.get(int(attribute)) == "uint64_t" and self.selector.slot["type"] in _BOXED:
-            return BoxCodec(box_class("driver", "cuuint64_t"))
+        name, driver = self.types.get(int(attribute)), self.call.scope.driver()
+        if name == "uint64_t" and self.selector.slot["type"] in _BOXED:
+            return driver.codec("cuuint64_t")
+        if name == "cudaMemFabricHandle_t":
+            return driver.codec("CUmemFabricHandle")
         return super().codec_for(attribute)
 
     def collect(self, frame: Frame) -> Any:

@@ -8,7 +8,7 @@ from .._engine.function import find_plan
 from ..errors import LibraryNotFoundError, SymbolUnavailableError
 from ._call import CompatCall
 from ._plans import inputs_of, restate_function
-from ._signatures import Signature
+from ._signatures import Signature, current_keywords
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Function:
         if self._older and self._older.matches(arguments, keywords):
             return self.public(*self._older.translate(arguments, keywords))
         if keywords or len(arguments) != len(self._entry["inputs"]):
-            return self.public(*self._signature.bind(*arguments, **keywords))
+            return self.public(*self._signature.bind(*arguments, **current_keywords(keywords)))
         return self._run(*arguments)
 
     def _first_call(self, *arguments: Any) -> Any:

@@ -61,8 +61,8 @@ def _sized(value: Any, ctype: Any) -> Any:
     if ctype is None:
         return _self_described(value)
     if not (isinstance(ctype, type) and issubclass(ctype, ctypes._SimpleCData)):
-        if isinstance(ctype, type) and isinstance(value, ctype):
-            return _self_described(value)
+        if type(value) is ctype and memory.uses_of(value) & memory.SIZED:
+            return value
         raise TypeError(f"has the type {ctype!r}, which is neither None nor a ctypes scalar")
     memory.uses_of(value)
     if isinstance(value, ctypes._SimpleCData):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .._dispatch.catalog import Catalog
 
 _RETURNED = {"out", "padded", "borrowed", "get", "sized_get"}
+# These remain only where the caller neither passes nor gets the parameter.
+_UNSEEN = {"sizeof", "size", "str"}
 # Lists that CUDA fills, but that the caller allocates.
 _CALLER_ALLOCATED = {"location_out"}
 
@@ -21,6 +23,10 @@ _CALLER_ALLOCATED = {"location_out"}
 def restate_function(catalog: Catalog, name: str) -> Entry:
     entry = catalog[name]
     routes = entry["routes"] + _routes_of_successor(catalog, name, entry)
+    # One symbol can have several plans. The newest goes first, and gives the signature.
+    revisions = [route for route in routes if route[1]["symbol"] == routes[0][1]["symbol"]]
+    newest = max(revisions, key=lambda route: ("bridge" not in route[1], route[0][-1]))
+    routes.sort(key=lambda route: route is not newest)
     # An older revision's report of where it failed has no place in the newest one's result.
     reported = {slot["name"] for slot in routes[0][1]["parameters"]}
     entry["routes"] = [(versions, _restate(catalog, plan, reported)) for versions, plan in routes]
@@ -31,7 +37,7 @@ def restate_function(catalog: Catalog, name: str) -> Entry:
 
 
 def inputs_of(plan: Plan) -> list[Slot]:
-    return [slot for slot in plan["parameters"] if slot["role"] not in {*_RETURNED, "sizeof"}]
+    return [slot for slot in plan["parameters"] if slot["role"] not in _RETURNED | _UNSEEN]
 
 
 def is_zero_by_default(slot: Slot) -> bool:
@@ -85,9 +91,15 @@ def _restate(catalog: Catalog, native: Plan, reported: set[str]) -> Plan:
     if plan["result"]["role"] != "value":
         plan["result"] = {"name": "result", "role": "check"}
     slots = {slot["name"]: slot for slot in native["parameters"]}
-    plan["parameters"] = [_restate_slot(slot, slots) for slot in slots.values()]
+    unreported = [
+        s for s in slots.values() if s.get("on_failure") == "only" and s["name"] not in reported
+    ]
+    hidden = {name for slot in unreported for name in (slot["name"], slot.get("length"))}
+    plan["parameters"] = [
+        slot if name in hidden else _restate_slot(slot, slots) for name, slot in slots.items()
+    ]
     for slot in plan["parameters"]:
-        if slot["name"] in reported or slot.get("on_failure") == "also":
+        if slot["name"] not in hidden:
             slot.pop("on_failure", None)
         if slot["role"] in ("in", "inout") and "length" not in slot and _is_struct(catalog, slot):
             slot["optional"] = True

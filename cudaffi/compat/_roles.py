@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._engine import memory, roles
+from .._engine.backend import Handle
 from .._engine.roles import inputs, outputs
 from .._engine.roles.base import Parameter
 from .._engine.structs import Struct, StructCodec
@@ -82,15 +83,23 @@ class InOut(inputs.InOut, Pointee):
 
 
 class List(inputs.List):
-    """Its count is passed beside it, and may cover only its start."""
+    """Its count is passed beside it, and may cover only its start. One item needs no list."""
 
     def accept(self, frame: Frame, value: Any) -> None:
         if self.slot["type"] == "text" and isinstance(value, int):
             frame.words[self.position], frame.values[self.name], _ = host_memory(value, False)
-            return
-        if isinstance(value, Struct):
-            value = [value]
-        super().accept(frame, () if value is None and not self.optional else value)
+        elif isinstance(value, Struct) and isinstance(self.codec, StructCodec):
+            self.point_to(frame, self.codec.check(value))
+            # One made with `_ptr` may start an array, whose length is not known here.
+            frame.values[self.name] = None if hasattr(value, "_borrowed") else [value]
+        elif isinstance(value, Handle | int):
+            super().accept(frame, [value])
+        else:
+            super().accept(frame, () if value is None and not self.optional else value)
+
+    def finish(self, frame: Frame, succeeded: bool) -> None:
+        if isinstance(frame.kept.get(self.name), memory.Memory) and frame.values[self.name]:
+            super().finish(frame, succeeded)
 
     def agree_on_length(self, frame: Frame, length: int) -> None:
         needed = self.evaluate_length(frame)

@@ -36,6 +36,9 @@ class CompatScope(Scope):
             self._codecs.setdefault(name, self._build_codec(name))
         return self._codecs[name]
 
+    def driver(self) -> Scope:
+        return self if self.catalog.name == "driver" else compat_scope("driver")
+
     def _build(self, name: str) -> Any:
         entry = self.catalog[name]
         match entry["kind"]:

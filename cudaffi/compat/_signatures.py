@@ -19,6 +19,11 @@ _KEYWORDS = {
     "format": "pformat",
     "input": "input_",
 }
+_RENAMED_AT_13 = {"useFlags": "flags"}
+
+
+def current_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {_RENAMED_AT_13.get(keyword, keyword): value for keyword, value in keywords.items()}
 
 
 class Signature:

@@ -1,4 +1,4 @@
-"""Structs as in cuda.bindings: `getPtr()`, `_ptr=`, real lists, and no field that sets another."""
+"""Structs as in cuda.bindings: `getPtr()`, `_ptr=`, and real lists."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from .._codegen.schema import Entry, Slot
     from .._engine.codecs import Owner
     from .._engine.scope import Scope
+
+# cuda.bindings is compiled as C++, in which a dim3 starts as (1, 1, 1).
+_INITIAL: dict[str, dict[str, Any]] = {
+    "dim3": {"x": 1, "y": 1, "z": 1},
+    "cudaKernelNodeParams": {"gridDim": (1, 1, 1), "blockDim": (1, 1, 1)},
+    "cudaKernelNodeParamsV2": {"gridDim": (1, 1, 1), "blockDim": (1, 1, 1)},
+}
+# Only in these does assigning a list set its count.
+_SELF_COUNTING = ("CUDA_MEMCPY_BATCH_NODE", "CUDA_FABRIC_CPY_BATCH_NODE", "cudaMemcpyBatchNode")
 
 
 class ArrayField(fields.ArrayField):
@@ -68,6 +77,8 @@ class ListField(fields.ListField):
         values = [value] if isinstance(value, Struct) else convert.items(value or ())
         block = self.codec.store_all(values) if values else None
         self.point(base, block._address if block else 0, block, owner)
+        if self.name.startswith(_SELF_COUNTING):
+            self.set_count(base, len(values), owner)
 
 
 class NumbersField(ListField):
@@ -107,7 +118,8 @@ def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, fields
 
 
 class CompatStruct(Struct):
-    __slots__ = ()
+    # It is set only on a struct that was made with `_ptr`.
+    __slots__ = ("_borrowed",)
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
     _make_fields = staticmethod(_make_fields)
 
@@ -120,10 +132,8 @@ class CompatStruct(Struct):
         addresses = [*values, *([named.pop("_ptr")] if "_ptr" in named else ())]
         if len(addresses) > 1:
             raise TypeError(f"{self._name} takes one address, and its fields by keyword")
-        for address in addresses:
-            self._address = (
-                convert.integer(address, 0, convert.MAX_ADDRESS, "an address") or self._address
-            )
+        if addresses and (address := convert.integer(addresses[0], 0, convert.MAX_ADDRESS)):
+            self._address, self._borrowed = address, True
         super()._fill((), named)
 
 
@@ -134,7 +144,7 @@ class _CopyBatch(CompatStruct):
         """Assign both lists, and their count."""
         if len(dsts) != len(srcs):
             raise ValueError(f"dsts has {len(dsts)} items, but srcs has {len(srcs)}")
-        self._fill((), {"dsts": dsts, "srcs": srcs, "count": len(dsts)})
+        self._fill((), {"dsts": dsts, "srcs": srcs})
 
 
 class CompatStructCodec(StructCodec):
@@ -149,15 +159,8 @@ class CompatStructCodec(StructCodec):
 
 def make_compat_struct(scope: Scope, name: str, entry: Entry) -> type[Struct]:
     for _, layout in entry["layouts"]:
-        layout["initial"].update(_constructed(name, layout["fields"]))
+        layout["initial"].update(_INITIAL.get(name, {}))
     base = _CopyBatch if {"dsts", "srcs"} <= entry["fields"].keys() else CompatStruct
     cls = make_struct_class(scope, name, entry, base)
     cls.__module__ = f"cudaffi.compat.{scope.catalog.name}"
     return cls
-
-
-def _constructed(name: str, slots: list[Slot]) -> dict[str, Any]:
-    """cuda.bindings is compiled as C++, in which a dim3 starts as (1, 1, 1)."""
-    if name == "dim3":
-        return {slot["name"]: 1 for slot in slots}
-    return {slot["name"]: (1, 1, 1) for slot in slots if slot.get("type") == "dim3"}

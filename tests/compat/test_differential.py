@@ -1,0 +1,126 @@
+"""All that cuda.bindings has, compared with compat. docs/migrating.md explains each exception."""
+
+import importlib
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support import process
+
+from cudaffi._dispatch.catalog import catalog
+
+HERE = Path(__file__).parent
+MAIN = ("driver", "runtime", "nvrtc")
+RAISING = ("nvjitlink", "nvvm", "nvfatbin")
+
+DELIBERATE = {
+    # The peer passes one float for four, and so reads or writes past it.
+    "cuTexRefGetBorderColor",
+    "cuTexRefSetBorderColor",
+    # It cuts these eight bytes at a zero, or runs past their end.
+    "cuDeviceGetLuid",
+    # It reads this pointer as the number behind it.
+    "CUmemDecompressParams.dstActBytes",
+    # It reads half of this handle, which only Windows has.
+    "cuMemExportToShareableHandle CU_MEM_HANDLE_TYPE_WIN32_KMT",
+    "cuMemPoolExportToShareableHandle CU_MEM_HANDLE_TYPE_WIN32_KMT",
+    "cudaMemPoolExportToShareableHandle cudaMemHandleTypeWin32Kmt",
+}
+BY_VERSION = {
+    13050: {
+        # It drops what CUDA writes into a list of several groups.
+        "cuDevSmResourceSplit",
+        "cudaDevSmResourceSplit",
+        # Its dim3 members start as zeros here, and as ones in 12, as ours do.
+        "cudaKernelNodeParamsV2",
+    },
+    # The arguments cannot tell these from their forms of 13.
+    12090: {
+        "cuGraphGetEdges",
+        "cuGraphNodeGetDependencies",
+        "cuGraphNodeGetDependentNodes",
+        "cuStreamGetCaptureInfo",
+        "cuMemcpyBatchAsync",
+        "cuMemcpy3DBatchAsync",
+        "cudaGraphGetEdges",
+        "cudaGraphNodeGetDependencies",
+        "cudaGraphNodeGetDependentNodes",
+        "cudaStreamGetCaptureInfo",
+        "cudaMemcpyBatchAsync",
+        "cudaMemcpy3DBatchAsync",
+        "cudaGraphKernelNodeCopyAttributes",
+    },
+}
+GRAPHICS = re.compile(r"(?i:egl|vdp)|GL|^MAX_PLANES$")
+MATH_LIBRARY_ENUMS = re.compile(r"cudaDataType|libraryPropertyType|cudaEmulation")
+INTERNALS = re.compile(r"anon_|cudaBindings\w+Global|(Any|Optional|List|Tuple|IntEnum)$")
+
+
+def pair(library):
+    return (importlib.import_module(f"{p}.{library}") for p in ("cuda.bindings", "cudaffi.compat"))
+
+
+def public(module):
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if not name.startswith("_") and not inspect.ismodule(value)
+    }
+
+
+@pytest.mark.parametrize("library", MAIN)
+def test_every_function_and_field_against_the_standin(peer_version, standin, child_path, library):
+    paths = {
+        f"CUDAFFI_{n.upper()}_PATH": standin(n, peer_version).path for n in ("driver", library)
+    }
+    arguments = library, standin(library, peer_version).path, peer_version
+    done = process.run(HERE / "differential.py", *arguments, PYTHONPATH=child_path, **paths)
+    report = json.loads(done.stdout)
+    expected = (DELIBERATE | BY_VERSION[peer_version]) & set(report["compared"])
+    assert {n: why for n, why in report["differences"].items() if n not in expected} == {}
+    assert report["differences"].keys() == expected
+
+    theirs, _ = pair(library)
+    known = catalog(library)
+    functions = {n for n in dir(theirs) if n in known and known[n]["kind"] == "function"}
+    assert functions <= {name.split()[0] for name in report["compared"]}
+
+
+@pytest.mark.usefixtures("peer_version")
+@pytest.mark.parametrize("library", MAIN + RAISING)
+def test_every_name_exists(library):
+    theirs, ours = pair(library)
+    excused = GRAPHICS, MATH_LIBRARY_ENUMS, INTERNALS
+    missing = [name for name in public(theirs) if not hasattr(ours, name)]
+    assert [name for name in missing if not any(rule.search(name) for rule in excused)] == []
+
+
+@pytest.mark.parametrize("library", MAIN + RAISING)
+def test_constants_and_members_have_the_same_values(peer_version, library):
+    theirs, ours = pair(library)
+    pairs = {}
+    for name, value in public(theirs).items():
+        if type(value) is int and hasattr(ours, name):
+            pairs[name] = value, getattr(ours, name)
+            assert isinstance(getattr(ours, name), int)
+        elif hasattr(value, "__members__") and hasattr(ours, name):
+            members = getattr(ours, name).__members__
+            pairs |= {n: (int(member), members.get(n)) for n, member in value.__members__.items()}
+    different = {name for name, (a, b) in pairs.items() if a != b}
+    assert pairs
+    # Ours have their newest value, and these grow from version to version.
+    grows = re.compile(r"(?i)(max|count|mask|flags|num_options|version|max_error|external_bytes|_v1)$")
+    assert {n for n in different if peer_version == 13050 or not grows.search(n)} == set()
+
+
+@pytest.mark.usefixtures("peer_version")
+@pytest.mark.parametrize("library", RAISING)
+def test_the_raising_modules_have_the_same_keywords(library):
+    theirs, ours = pair(library)
+    functions = [n for n, f in public(theirs).items() if inspect.isroutine(f)]
+    assert functions
+    for name in functions:
+        keywords = [list(inspect.signature(getattr(m, name)).parameters) for m in (theirs, ours)]
+        assert keywords[0] == keywords[1], name
