@@ -25,12 +25,18 @@ def library_names(headers: Path) -> list[str]:
 
 
 class Library:
-    """A pointer without a rule and a rule without a use are errors, unless some versions are
-    `unreviewed`: those come from a user, and what no rule covers in them is `skipped`.
+    """A pointer without a rule is an error, and so is a rule without a use, unless `spare_rules`.
+
+    `unreviewed` versions come from a user, and what no rule covers in them is only `skipped`.
     """
 
     def __init__(
-        self, name: str, rules: Rules, headers: dict[int, Header], unreviewed: Collection[int] = ()
+        self,
+        name: str,
+        rules: Rules,
+        headers: dict[int, Header],
+        unreviewed: Collection[int] = (),
+        spare_rules: bool = False,
     ) -> None:
         strict = not unreviewed
         self.name = name
@@ -44,7 +50,8 @@ class Library:
         self.entries: dict[str, Entry] = (
             constant_entries(self.vocabulary, types) | types | self.functions
         )
-        problems = [*self.skipped.values(), *(f"unused rule {rule}" for rule in rules.unused())]
+        unused = () if spare_rules else rules.unused()
+        problems = [*self.skipped.values(), *(f"unused rule {rule}" for rule in unused)]
         if strict and problems:
             raise GeneratorError(
                 "\n  ".join([f"rules/{name}.toml needs work:", *dict.fromkeys(problems)])
@@ -55,12 +62,20 @@ class Library:
         self.module_names = {version: self._add_module(version) for version in order}
 
     @classmethod
-    def read(cls, name: str, folder: Path, added: Mapping[int, str] | None = None) -> Library:
+    def read(
+        cls,
+        name: str,
+        folder: Path,
+        added: Mapping[int, str] | None = None,
+        spare_rules: bool = False,
+    ) -> Library:
         """`added` gives the files of a user's snapshots, for versions that `folder` lacks."""
         added = added or {}
         files = snapshot.find_snapshots(folder, name) | {v: Path(f) for v, f in added.items()}
         headers = {version: snapshot.read(files[version]) for version in sorted(files)}
-        return cls(name, Rules.read(folder / "rules" / f"{name}.toml"), headers, added.keys())
+        return cls(
+            name, Rules.read(folder / "rules" / f"{name}.toml"), headers, added.keys(), spare_rules
+        )
 
     def catalog(self, sources: int = 0) -> bytes:
         """`sources` identifies the files that it was made from."""

@@ -48,7 +48,6 @@ class Router:
     def _reference(self, name: str) -> tuple[int, str]:
         """The snapshot that defines what a name means, and its symbol there."""
         versions = [version for version, names in self._names.items() if name in names]
-        versions = [version for version in versions if version not in self._unreviewed] or versions
         version = max((v for v in versions if v <= CONTRACT_VERSION), default=versions[0])
         return version, self._names[version][name]
 
@@ -76,7 +75,11 @@ class Router:
     def _candidates(self, name: str, version: int, model: Plan) -> list[Plan]:
         reference, symbol = self._reference(name)
         declared = self.headers[version].functions
-        if version > reference and symbol not in declared and self._outlives_its_header(name):
+        if (
+            version > reference
+            and symbol not in declared
+            and self._outlives_its_header(name, version)
+        ):
             return [model]
         symbols = [symbol, self._names[version].get(name)]
         if name == without_revision(name):
@@ -122,8 +125,10 @@ class Router:
                 if slot["role"] == "out" and slot["name"] not in known:
                     raise UncoveredError(f"{name}: no rule covers `{slot['name']}`")
 
-    def _outlives_its_header(self, name: str) -> bool:
-        return name != without_revision(name) and "backward_compatible" in self.rules["library"]
+    def _outlives_its_header(self, name: str, version: int) -> bool:
+        """In a user's snapshot a plain name may be remapped, and it must keep its meaning."""
+        is_kept = name != without_revision(name) or version in self._unreviewed
+        return is_kept and "backward_compatible" in self.rules["library"]
 
     def _adapt(self, plan: Plan, model: Plan) -> Plan | None:
         ours = inputs_of(plan), outputs_of(plan, self.vocabulary)

@@ -96,7 +96,10 @@ class Artifacts:
 
             from .._codegen.library import Library
 
-            self._generator = Library.read(self._library, Path(HEADERS), self.added)
+            # An unused rule stops a build, but is no reason to fail an import.
+            self._generator = Library.read(
+                self._library, Path(HEADERS), self.added, spare_rules=True
+            )
         return self._generator
 
 
