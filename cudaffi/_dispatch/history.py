@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from .catalog import Catalog
 
 
+def definition(catalog: Catalog, entry: Entry) -> Entry:
+    """The entry that an alias, or a type of another library, stands for."""
+    while entry["kind"] in ("alias", "shared"):
+        catalog = catalog.sibling(entry["library"]) if "library" in entry else catalog
+        entry = catalog[entry["type"]]
+    return entry
+
+
 def lifetime(catalog: Catalog, entry: Entry) -> tuple[int, int | None]:
     """The first version that has a name, and the last if it was removed."""
     since = entry["since"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._dispatch.catalog import LIBRARIES, catalog
-from ..._dispatch.history import lifetime
+from ..._dispatch.history import definition, lifetime
 from .names import ASSIGNED, CALL, PROBE, Chain
 
 if TYPE_CHECKING:
@@ -124,23 +124,16 @@ def _dated(library: str, since: int) -> int:
     return catalog("driver").versions[0] if is_undated else since
 
 
-def _definition(library: str, entry: Entry) -> Entry:
-    while entry["kind"] in ("alias", "shared"):
-        library = entry.get("library", library)
-        entry = catalog(library)[entry["type"]]
-    return entry
-
-
 def _part_since(module: _Module, entry: Entry, part: str) -> int | None:
     """The first version of a struct's field or an enum's member, if that is later than its own."""
-    definition = _definition(module.library, entry)
-    parts = definition.get("fields") or {
-        name: since for name, (_, since) in definition.get("members", {}).items()
+    entry, first = definition(catalog(module.library), entry), entry["since"]
+    parts = entry.get("fields") or {
+        name: since for name, (_, since) in entry.get("members", {}).items()
     }
     since = parts.get(part)
-    if since is None and not module.is_native and definition["kind"] == "enum":
+    if since is None and not module.is_native and entry["kind"] == "enum":
         since = min((v for name, v in parts.items() if name.endswith(f"_{part}")), default=None)
-    return since if since and since > entry["since"] else None
+    return since if since and since > first else None
 
 
 def _argument_needs(

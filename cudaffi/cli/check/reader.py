@@ -9,6 +9,7 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +32,7 @@ class Use(NamedTuple):
     line: int
     column: int
     chain: Chain
-    guards: tuple[Chain, ...]
+    guards: frozenset[Chain]
     arguments: tuple[int | str, ...]
 
 
@@ -41,12 +42,14 @@ class Module(NamedTuple):
     starred: list[Chain]
 
 
-class _Condition(NamedTuple):
+@dataclass(eq=False)
+class _Condition:
     """An expression that is known to be true, or None for a handler. `outer` links to the rest."""
 
     node: ast.expr | None
     space: Namespace
     outer: _Condition | None
+    guards: frozenset[Chain] | None = None
 
 
 class _Context(NamedTuple):
@@ -102,7 +105,7 @@ class _Reader:
                     if line.isascii()
                     else len(line.encode()[: node.col_offset].decode())
                 )
-                guards = tuple(_guards(context.condition))
+                guards = _guards(context.condition)
                 yield Use(node.lineno, column + 1, chain, guards, _arguments(self._calls.get(node)))
 
     def _note(self, node: ast.AST, context: _Context) -> None:
@@ -232,12 +235,19 @@ def _catches_unavailable(handler: ast.ExceptHandler) -> bool:
     return "SymbolUnavailableError" in names
 
 
-def _guards(condition: _Condition | None) -> Iterator[Chain]:
-    while condition:
-        chain = CAUGHT if condition.node is None else condition.space.resolve(condition.node)
-        if _may_be_cuda(chain):
-            yield chain
+def _guards(condition: _Condition | None) -> frozenset[Chain]:
+    """Each condition is resolved once, however many uses follow it."""
+    unresolved = []
+    while condition and condition.guards is None:
+        unresolved.append(condition)
         condition = condition.outer
+    guards = (condition and condition.guards) or frozenset()
+    for link in reversed(unresolved):
+        chain = CAUGHT if link.node is None else link.space.resolve(link.node)
+        if _may_be_cuda(chain) and chain not in guards:
+            guards |= {chain}
+        link.guards = guards
+    return guards
 
 
 def _arguments(call: ast.Call | None) -> tuple[int | str, ...]:
