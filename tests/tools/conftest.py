@@ -1,0 +1,66 @@
+import json
+import shutil
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from support.standin import compile_library
+
+import cudaffi
+from cudaffi._dispatch.artifacts import HEADERS
+from cudaffi.cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process."""
+
+    def cli(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def c_library(tmp_path_factory):
+    def c_library(name, code):
+        folder = tmp_path_factory.mktemp("library")
+        (folder / "source.c").write_text(textwrap.dedent(code))
+        return compile_library(folder / name, [folder / "source.c"])
+
+    return c_library
+
+
+@pytest.fixture(scope="session")
+def trimmed_package(tmp_path_factory):
+    """Gives the environment for an unbuilt copy of cudaffi that ships only some versions."""
+
+    def trimmed_package(*minors):
+        root = tmp_path_factory.mktemp("copy")
+        built = shutil.ignore_patterns("_generated", "_headers", "*.pyi")
+        shutil.copytree(Path(cudaffi.__file__).parent, root / "cudaffi", ignore=built)
+        for name in ("rules", *minors):
+            shutil.copytree(Path(HEADERS, name), root / "cudaffi" / "_headers" / name)
+        return {
+            "PYTHONPATH": root,
+            "CUDAFFI_CACHE_DIR": root / "cache",
+            "CUDAFFI_DATA_DIR": root / "my données",
+            "CUDAFFI_MODE": None,
+        }
+
+    return trimmed_package

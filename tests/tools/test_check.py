@@ -1,0 +1,245 @@
+import os
+import sys
+import textwrap
+
+import pytest
+
+CU = "from cudaffi import driver as cu\n"
+NEW = "cuLogsCurrent needs CUDA 12.9"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+    return write
+
+
+@pytest.fixture
+def findings(cli, project):
+    def findings(code, cuda="12.2"):
+        project("app.py", code)
+        outcome = cli("check", ".", "--cuda", cuda, "--json")
+        assert outcome.json["unreadable"] == []
+        assert outcome.status == bool(outcome.json["findings"])
+        return [finding["message"] for finding in outcome.json["findings"]]
+
+    return findings
+
+
+def test_the_report(cli, project):
+    project("src/app.py", CU + "cu.cuInit(0)\nx = cu.cuLogsCurrent(0)\ncu.cuGreenCtxDestroy(g)\n")
+    project("src/build.py", "from cudaffi import nvrtc\nnvrtc.nvrtcGetLTOIR(p)\n")
+    summary = "Checked 2 files. The oldest CUDA that serves is 12.9 (driver 12.9, nvrtc 12.0).\n"
+    assert cli("check", "src") == (0, f"src/app.py:3:5: {NEW}\n{summary}", "")
+    assert cli("check", "src", "src/app.py", "--cuda", "12.2") == (
+        1,
+        f"src/app.py:3:5: {NEW}\nsrc/app.py:4:1: cuGreenCtxDestroy needs CUDA 12.4\n"
+        f"{summary}2 uses cannot run on CUDA 12.2.\n",
+        "",
+    )
+    assert cli("check", "src", "--cuda", "12.9").status == 0
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import cudaffi\ncudaffi.driver.cuLogsCurrent(0)",
+        "import cudaffi.driver as d\nd.cuLogsCurrent(0)",
+        "from cudaffi.driver import cuLogsCurrent as now\nnow(0)",
+        "from cudaffi.driver import *\nfrom os import *\ncuLogsCurrent(0)",
+        "import cudaffi\nb = cudaffi.load('driver', mode='abi')\nb.cuLogsCurrent(0)",
+        "from cudaffi import load\nload(library='driver').lib.cuLogsCurrent(p, 0)",
+        "from cudaffi.compat import driver\ndriver.cuLogsCurrent(0)",
+        "from cuda.bindings import driver\ndriver.cuLogsCurrent(0)",
+        "import cuda.bindings.driver\ncuda.bindings.driver.cuLogsCurrent(0)",
+        "from cuda import cuda\ncuda.cuLogsCurrent(0)",
+        "from cuda.bindings._v2 import driver\ndriver.logs_current(0)",
+        "import importlib\nimportlib.import_module('cudaffi.driver').cuLogsCurrent(0)",
+        "try:\n  import cudaffi.driver as d\nexcept ImportError:\n  d = None\nd.cuLogsCurrent(0)",
+        "def f(): d.cuLogsCurrent(0)\ndef g():\n  global d\n  from cudaffi import driver as d",
+        CU + "a, b = 1, cu\nc = b\nc.cuLogsCurrent(0)",
+        CU + "now = cu.cuLogsCurrent\nnow(0)\nnow(0)",
+        CU + "getattr(cu, 'cuLogsCurrent')(0)",
+        CU + "class A:\n  def f(self): self.d.cuLogsCurrent(0)\n  def g(self): self.d = cu",
+        CU + "class A:\n  cu = None\n  def f(self): cu.cuLogsCurrent(0)",
+        CU + "def f(cu=cu.cuLogsCurrent): pass",
+        CU + "[cu for cu in []]\nprint(f'{cu.cuLogsCurrent(0)}')",
+        CU + "x = cu.cuLogsCurrent(0)" + " + 1" * 800,
+    ],
+    ids=lambda code: code[-60:],
+)
+def test_every_form_of_import_and_alias(findings, code):
+    assert findings(code) == [NEW]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from cudaffi.driver import cuLogsCurrent",
+        "from mine import driver\ndriver.cuLogsCurrent(0)",
+        "a = b\nb = a\na.cuLogsCurrent(0)",
+        CU + "def f(cu): cu.cuLogsCurrent(0)",
+        CU + "def f():\n  for cu in []: cu.cuLogsCurrent(0)",
+        CU + "def f(level: cu.CUlogLevel) -> cu.CUlogLevel: 'cu.cuLogsCurrent(0)'",
+        CU + "getattr(cu, 'cuLogsCurrent', None)",
+        "from cudaffi import cufile\ncufile.cuFileDriverOpen()",
+    ],
+)
+def test_what_is_no_use_of_anything_new(findings, code):
+    assert findings(code) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (CU + "cu.CU_JIT_SPLIT_COMPILE", "CU_JIT_SPLIT_COMPILE needs CUDA 13.0"),
+        (CU + "cu.CUjit_option.CU_JIT_SPLIT_COMPILE.value", "CU_JIT_SPLIT_COMPILE needs CUDA 13.0"),
+        (CU + "cu.CUlogLevel.CU_LOG_LEVEL_ERROR", "CUlogLevel needs CUDA 12.9"),
+        (CU + "cu.CUdevResource()", "CUdevResource needs CUDA 12.4"),
+        (CU + "cu.CUmemPoolProps(usage=1)", "CUmemPoolProps.usage needs CUDA 12.6"),
+        (CU + "p = cu.CUmemPoolProps()\np.usage = 1", "CUmemPoolProps.usage needs CUDA 12.6"),
+        (
+            "from cuda.bindings import nvjitlink\nnvjitlink.version()",
+            "nvJitLinkVersion needs CUDA 12.3",
+        ),
+        (
+            "from cuda.bindings import nvjitlink\nnvjitlink.InputType.INDEX",
+            "InputType.INDEX needs CUDA 12.6",
+        ),
+    ],
+)
+def test_members_structs_fields_and_the_peers_own_spelling(findings, code, message):
+    assert findings(code) == [message]
+
+
+def test_a_removed_function(findings):
+    code = "from cudaffi import nvrtc\nnvrtc.nvrtcGetNVVM(p)"
+    assert findings(code, "12.9") == []
+    assert findings(code, "13.0") == ["nvrtcGetNVVM was removed after CUDA 12.9"]
+
+
+def test_a_bridge_serves_unless_it_cannot_pass_an_argument(findings):
+    assert findings(CU + "cu.cuCtxCreate(None, 1, d)\ncu.cuMemAdvise(p, n, a, where)", "11.8") == []
+    message = "cuCtxCreate with a value for 'ctxCreateParams' needs CUDA 12.5"
+    assert findings(CU + "cu.cuCtxCreate(params, 0, d)") == [message]
+    assert findings(CU + "cu.cuCtxCreate(dev=d, flags=0, ctxCreateParams=params)") == [message]
+
+
+def expand(template):
+    code = template.replace("HAS", "cu.available('cuLogsCurrent')")
+    return CU + "def f():\n" + textwrap.indent(code.replace("USE", "cu.cuLogsCurrent(0)"), " ")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "if HAS: USE",
+        "if x and HAS:\n if y: USE",
+        "if not HAS: pass\nelse: USE",
+        "if x or not HAS: return\nUSE",
+        "if not HAS: pytest.skip()\nUSE",
+        "if HAS: pass\nelse: raise X\nUSE",
+        "assert HAS\nUSE",
+        "USE if HAS else None",
+        "HAS and USE",
+        "not HAS or USE",
+        "[USE for _ in x if HAS]",
+        "logs = HAS\nif logs: USE",
+        "if cu.available('cuGreenCtxGetId'): USE",
+        "try: USE\nexcept (OSError, cudaffi.SymbolUnavailableError): pass",
+        "from cuda.bindings import driver as cu\nif hasattr(cu, 'cuLogsCurrent'): USE",
+        "USE  # cudaffi: ignore",
+        "print(  # noqa # cudaffi: ignore\n USE)",
+    ],
+)
+def test_guards(findings, template):
+    assert findings(expand(template)) == []
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "if HAS: pass\nUSE",
+        "if HAS: pass\nelse: USE",
+        "if x or HAS: USE",
+        "if not HAS: print()\nUSE",
+        "USE\nassert HAS",
+        "if x:\n if not HAS: return\nUSE",
+        "if cu.available('cuInit'): USE",
+        "from cudaffi import nvrtc\nif nvrtc.available('nvrtcGetTileIR'): USE",
+        "if hasattr(cu, 'cuLogsCurrent'): USE",
+        "try: USE\nexcept OSError: pass",
+        "USE, '# cudaffi: ignore'",
+        "if x:  # cudaffi: ignore\n USE",
+    ],
+)
+def test_what_only_looks_like_a_guard(findings, template):
+    assert findings(expand(template)) == [NEW]
+
+
+def test_aliases_and_flags_are_followed_through_the_projects_modules(cli, project):
+    project("src/pkg/__init__.py", "from ._cuda import cu as driver")
+    project("src/pkg/_cuda.py", CU + "LOGS = cu.available('cuLogsCurrent')")
+    project("src/pkg/sub/__init__.py", "")
+    project("src/pkg/sub/safe.py", "from .._cuda import cu, LOGS\nif LOGS: cu.cuLogsCurrent(0)")
+    project("tool.py", "import pkg\npkg.driver.cuLogsCurrent(0)")
+    project("env/pyvenv.cfg", "")
+    project("env/other.py", CU + "cu.cuLogsCurrent(0)")
+    assert cli("check", ".").out.splitlines()[:-1] == [f"tool.py:2:1: {NEW}"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"def f(:", b"x = '\xff'", b"x\0", b"# coding: nonsense\n", b"(" * 999, b"x" + b".y" * 9999],
+    ids=lambda content: repr(content[:12]),
+)
+def test_a_file_that_does_not_parse_is_reported_and_the_rest_goes_on(cli, project, content):
+    project("a.py", content)
+    project("b.py", CU + "cu.cuLogsCurrent(0)")
+    status, out, _ = cli("check", ".")
+    broken, found, _ = out.splitlines()
+    assert (status, found) == (1, f"b.py:2:1: {NEW}")
+    assert broken.startswith("a.py:1:")
+    assert ": not checked: " in broken
+
+
+SOURCE = CU + "print('é\\d', cu.cuLogsCurrent(0))\n\fcu.cuLogsCurrent(0)  # cudaffi: ignore\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"#\n{SOURCE}".encode(),
+        f"#\n{SOURCE}".encode("utf-8-sig"),
+        f"#\n{SOURCE}".replace("\n", "\r\n").encode(),
+        f"#\n{SOURCE}".replace("\n", "\r").encode(),
+        f"# coding: latin-1\n{SOURCE}".encode("latin-1"),
+    ],
+    ids=["plain", "bom", "crlf", "cr", "latin-1"],
+)
+def test_files_as_people_save_them(cli, project, content):
+    project("mes données/a b.py", content)
+    assert cli("check", "mes données").out.splitlines()[:-1] == [f"mes données/a b.py:3:14: {NEW}"]
+
+
+def test_the_work_grows_linearly(cli, project):
+    def calls(folder, files):
+        for index in range(files):
+            code = f"from .m{index // 2} import cu as d\n{CU}d.cuLogsCurrent(0)"
+            project(os.path.join(folder, f"m{index}.py"), code)
+        project(os.path.join(folder, "__init__.py"), "")
+        events = []
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            assert len(cli("check", folder, "--json").json["because"]) == files
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    calls("warm", 1)
+    assert calls("large", 400) < 10.5 * calls("small", 40)
