@@ -29,6 +29,7 @@ nox.options.sessions = [
     "tests-11.8",
     "tests-12.9",
     f"tests-{NEWEST}",
+    "compat",
     "pure",
     "installs",
 ]
@@ -79,6 +80,17 @@ def pythons(session: nox.Session) -> None:
     install(session, wheel("all"), NEWEST)
     for mode in ("api", "abi"):
         pytest(session, "--toolkit", NEWEST, CUDAFFI_MODE=mode)
+
+
+@nox.session
+@nox.parametrize("peer", ["13.5.1", "12.9.11"])
+def compat(session: nox.Session, peer: str) -> None:
+    """Compare cudaffi.compat with cuda.bindings, over the toolkit of that package's version."""
+    minor = peer.rpartition(".")[0]
+    install(session, wheel("all"), minor)
+    session.install(f"cuda-bindings=={peer}")
+    for mode in ("api", "abi"):
+        pytest(session, "--toolkit", minor, "tests/compat", CUDAFFI_MODE=mode)
 
 
 @nox.session
