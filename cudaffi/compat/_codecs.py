@@ -27,7 +27,7 @@ def host_memory(value: Any, writable: bool) -> tuple[int, int | None, object]:
     uses = 0 if isinstance(value, Handle) else memory.uses_of(value)
     if uses & memory.INTEGER:
         return convert.host_memory(int(value), writable)
-    if uses == memory.SIZED:
+    if uses & memory.SIZED and not uses & memory.BUFFER:
         # A ctypes pointer stands for its own eight bytes, not for what it points to.
         return convert.host_memory(memoryview(value), writable)
     return convert.host_memory(value, writable)

@@ -19,6 +19,17 @@ def test_the_scenarios_cover_the_functions_in_use():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("style", ["compat", "The native bindings", "The objects"])
+def test_the_manuals_program_runs_in_each_style(style):
+    manual = (TESTS.parent / "docs" / "migrating.md").read_text()
+    start, body = (
+        manual.partition(f"# {title}\n")[2].partition("```python\n")[2].partition("```")[0]
+        for title in ("One program in three styles", style)
+    )
+    assert process.output(f"{start}{body}print(host.sum())") == str(2.0 * sum(range(32)))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
 def test_a_program_behaves_as_with_the_peer(peer_version, name, child_path, record_property):
     if peer_version < 13000:
