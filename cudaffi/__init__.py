@@ -21,21 +21,73 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Binding",
+    "Buffer",
     "CompileError",
     "ConfigurationError",
     "CudaError",
+    "Device",
+    "DeviceArray",
     "Error",
+    "Event",
+    "Graph",
+    "GrowableBuffer",
+    "Kernel",
+    "Launcher",
     "LibraryNotFoundError",
+    "Linker",
+    "MemoryPool",
+    "ObjectCode",
     "OutOfMemoryError",
+    "Partition",
+    "Program",
+    "Stream",
     "SymbolUnavailableError",
+    "asarray",
+    "is_available",
     "load",
 ]
 
 # Imported on first access, so that a binding does not pay for them.
-_LATE = {"require": "_require", "prototype": "_prototype"}
+_LATE = {
+    "Buffer": "core.buffer",
+    "Device": "core.device",
+    "DeviceArray": "core.array",
+    "Event": "core.event",
+    "Graph": "core.graph",
+    "GrowableBuffer": "core.growable",
+    "Kernel": "core.kernel",
+    "Launcher": "core.kernel",
+    "Linker": "core.linker",
+    "MemoryPool": "core.pool",
+    "ObjectCode": "core.object_code",
+    "Partition": "core.partition",
+    "Program": "core.program",
+    "Stream": "core.stream",
+    "asarray": "core.array",
+    "is_available": "core.device",
+    "require": "_require",
+    "prototype": "_prototype",
+}
 
 TYPE_CHECKING = False
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from .core.array import DeviceArray, asarray
+    from .core.buffer import Buffer
+    from .core.device import Device, is_available
+    from .core.event import Event
+    from .core.graph import Graph
+    from .core.growable import GrowableBuffer
+    from .core.kernel import Kernel, Launcher
+    from .core.linker import Linker
+    from .core.object_code import ObjectCode
+    from .core.partition import Partition
+    from .core.pool import MemoryPool
+    from .core.program import Program
+    from .core.stream import Stream
+else:
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})
 
     def __getattr__(name: str) -> object:
         from importlib import import_module

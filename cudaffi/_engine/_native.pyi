@@ -3,8 +3,11 @@ from typing import Any
 
 from .pure import Block as Block
 from .pure import Handle as Handle
+from .pure import LauncherBase as LauncherBase
+from .pure import Token as Token
 
 foreign_types: dict[type, int]
+captures: dict[int, Any]
 
 class Field:
     def __init__(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # What a foreign type may be used as; these match engine.h.
-INTEGER, BUFFER, SIZED = 1, 2, 4
+INTEGER, BUFFER, SIZED, REAL = 1, 2, 4, 8
 
 _CHARS = ffi.typeof("char[]")
 _POINTER = ffi.typeof("char *")
@@ -69,8 +69,10 @@ def uses_of(value: object) -> int:
 
 
 def _judge(value: object) -> int:
+    if _is_numpy(value, "floating"):
+        return SIZED | REAL
     if isinstance(value, Handle | Block | int | float | str):
-        return SIZED if _is_numpy(value, "float64") else 0
+        return 0
     if _is_numpy(value, "generic"):
         if _is_numpy(value, "integer") and not _is_numpy(value, "timedelta64"):
             return SIZED | INTEGER

@@ -71,7 +71,7 @@ PyObject *scalar_unpack(const Scalar *scalar, const void *memory);
 
 /* foreign.c: types of other packages, which the Python engine has vetted */
 
-enum { FOREIGN_INTEGER = 1, FOREIGN_BUFFER = 2, FOREIGN_SIZED = 4 };
+enum { FOREIGN_INTEGER = 1, FOREIGN_BUFFER = 2, FOREIGN_SIZED = 4, FOREIGN_REAL = 8 };
 
 extern PyObject *foreign_types;
 bool foreign_is(PyObject *value, long use);

@@ -1,5 +1,5 @@
 /* The extension module. _native.pyi describes what it exports. */
-#include "engine.h"
+#include "launcher.h"
 
 static PyMethodDef functions[] = {
     {"make_handle_type", make_handle_type, METH_VARARGS, NULL},
@@ -26,7 +26,9 @@ static bool populate(PyObject *module)
 {
     return (HandleType = add_type(module, &handle_spec)) && (BlockType = add_type(module, &block_spec))
            && add_type(module, &field_spec) && block_setup() == 0 && (foreign_types = PyDict_New())
-           && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0;
+           && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0
+           && (TokenType = add_type(module, &token_spec)) && add_type(module, &launcher_spec)
+           && launcher_setup() == 0 && PyModule_AddObjectRef(module, "captures", captures) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void)

@@ -1,0 +1,1 @@
+"""The objects: devices, streams, memory, kernels and graphs. Import them from `cudaffi`."""

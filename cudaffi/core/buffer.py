@@ -1,0 +1,169 @@
+"""Buffers: bytes on a device, pinned on the host, or managed between the two."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import driver as cu
+from . import checks, transfer
+from .context import Context
+from .memory import Allocation, Memory, nothing_to_free
+from .ordering import tidy
+from .stream import StreamLike, queue_for
+
+if TYPE_CHECKING:
+    from .device import Device
+
+_ADVICE = ("read_mostly", "preferred_location", "accessed_by")
+
+
+class Buffer(Memory):
+    """`Device.allocate` and `MemoryPool.allocate` make one. One from the former pickles for IPC."""
+
+    __slots__ = ("_nbytes",)
+
+    def __init__(self, allocation: Allocation, address: int, nbytes: int) -> None:
+        self._attach(allocation, address)
+        self._nbytes = nbytes
+
+    @property
+    def nbytes(self) -> int:
+        self._live()
+        return self._nbytes
+
+    @property
+    def kind(self) -> str:
+        """One of "device", "pinned" and "managed"."""
+        return self._live().kind
+
+    def fill(self, byte: int, *, stream: StreamLike = None) -> None:
+        byte = checks.whole_number("byte", byte, 0, 255)
+        queue = queue_for(stream, self._live().context)
+        with queue.context.current():
+            if self._nbytes:
+                cu.cuMemsetD8Async(self._use_on(queue), byte, self._nbytes, queue.handle)
+
+    def copy_from(self, source: Any, *, stream: StreamLike = None) -> None:
+        """Fill it from a `Buffer` or from host bytes of the same size.
+
+        A copy from a `Buffer` is only queued. One from the host returns once that may be changed.
+        """
+        if isinstance(source, Buffer):
+            self._same_size(source.nbytes)
+            transfer.between(self, source, self._nbytes, stream)
+        else:
+            self._same_size(transfer.host_size(source, writable=False))
+            transfer.upload(self, source, self._nbytes, stream)
+
+    def copy_to(self, target: Any, *, stream: StreamLike = None) -> None:
+        """The reverse of `copy_from`. A copy to the host returns once the data is there."""
+        if isinstance(target, Buffer):
+            target.copy_from(self, stream=stream)
+        else:
+            self._same_size(transfer.host_size(target, writable=True))
+            transfer.download(target, self, self._nbytes, stream)
+
+    def host_view(self) -> memoryview:
+        """The bytes of a pinned or managed buffer. It keeps them alive, and waits for nothing."""
+        allocation = self._require("pinned", "managed")
+        if not self._nbytes:
+            return memoryview(bytearray())
+        content: Any = (ctypes.c_ubyte * self._nbytes).from_address(self._word)
+        content.allocation = allocation
+        return memoryview(content).cast("B")
+
+    def prefetch(self, location: Device | Literal["host"], *, stream: StreamLike = None) -> None:
+        """Queue the move of a managed buffer to a device or to the host."""
+        queue = queue_for(stream, self._require("managed").context)
+        with queue.context.current():
+            if self._nbytes:
+                cu.cuMemPrefetchAsync(
+                    self._use_on(queue), self._nbytes, _location(location), 0, queue.handle
+                )
+
+    def advise(
+        self,
+        advice: Literal["read_mostly", "preferred_location", "accessed_by"],
+        location: Device | Literal["host"] = "host",
+        *,
+        enable: bool = True,
+    ) -> None:
+        """Say how a managed buffer will be used, or take that back."""
+        checks.one_of("advice", advice, _ADVICE)
+        member = cu.CUmem_advise[f"CU_MEM_ADVISE_{'SET' if enable else 'UNSET'}_{advice.upper()}"]
+        with self._require("managed").context.current():
+            if self._nbytes:
+                cu.cuMemAdvise(self._word, self._nbytes, member, _location(location))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .pickles import reduce_buffer
+
+        allocation = self._live()
+        if allocation.kind != "device" or allocation.origin:
+            raise TypeError(
+                "only plain device memory can be sent to another process, and this is "
+                f"{allocation.origin or allocation.kind} "
+                "memory; copy it into a buffer from Device.allocate"
+            )
+        return reduce_buffer(allocation, self._word, self._nbytes)
+
+    def __repr__(self) -> str:
+        state = (
+            f"{self._nbytes} bytes of {self.kind} memory at {self._word:#x}"
+            if self._resource
+            else "closed"
+        )
+        return f"<{type(self).__name__} {state}>"
+
+    def _same_size(self, nbytes: int) -> None:
+        if nbytes != self.nbytes:
+            raise ValueError(
+                f"the buffer has {self._nbytes} bytes, but the other side has {nbytes}"
+            )
+
+    def _require(self, *kinds: str) -> Allocation:
+        allocation = self._live()
+        if allocation.kind not in kinds:
+            raise ValueError(
+                f"this needs {' or '.join(kinds)} memory, and the buffer is {allocation.kind} "
+                "memory"
+            )
+        return allocation
+
+
+def allocate(context: Context, nbytes: int, kind: str) -> Buffer:
+    nbytes = checks.whole_number("nbytes", nbytes)
+    checks.one_of("kind", kind, ("device", "pinned", "managed"))
+    tidy()
+    # The driver's frees wait for the work that is queued in the context.
+    with context.current():
+        if not nbytes:
+            allocation = Allocation(context, cu.CUdeviceptr(), nothing_to_free, kind=kind)
+        elif kind == "device":
+            allocation = Allocation(context, cu.cuMemAlloc(nbytes), cu.cuMemFree)
+        elif kind == "managed":
+            allocation = Allocation(
+                context,
+                cu.cuMemAllocManaged(nbytes, cu.CU_MEM_ATTACH_GLOBAL),
+                cu.cuMemFree,
+                kind=kind,
+            )
+        else:
+            address = cu.cuMemHostAlloc(
+                nbytes, cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
+            )
+            allocation = Allocation(context, cu.CUdeviceptr(address), cu.cuMemFreeHost, kind=kind)
+    return Buffer(allocation, int(allocation.handle), nbytes)
+
+
+def device_location(ordinal: int) -> cu.CUmemLocation:
+    return cu.CUmemLocation(type=cu.CU_MEM_LOCATION_TYPE_DEVICE, id=ordinal)
+
+
+def _location(location: Device | str) -> cu.CUmemLocation:
+    if location == "host":
+        return cu.CUmemLocation(type=cu.CU_MEM_LOCATION_TYPE_HOST)
+    if not hasattr(location, "ordinal"):
+        raise TypeError(f'location must be a Device or "host", not {location!r}')
+    return device_location(location.ordinal)

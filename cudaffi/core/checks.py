@@ -1,0 +1,45 @@
+"""Checks of the objects' arguments."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+
+def whole_number(name: str, value: Any, lowest: int = 0, highest: int = (1 << 63) - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if not lowest <= number <= highest:
+        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def texts(name: str, values: Any) -> tuple[str, ...]:
+    listed = (values,) if isinstance(values, str) else tuple(values)
+    if not all(isinstance(value, str) for value in listed):
+        raise TypeError(f"{name} must be a list of str")
+    return listed
+
+
+def member(enum: Any, prefix: str, name: Any) -> Any:
+    """An enum's member, given as itself or as its name in lower case without the prefix."""
+    if not isinstance(name, str):
+        return name
+    if prefix + name.upper() not in enum.__members__:
+        from difflib import get_close_matches
+
+        known = [member.removeprefix(prefix).lower() for member in enum.__members__]
+        close = get_close_matches(name.lower(), known)
+        raise ValueError(
+            f"{name!r} is no {enum.__name__}"
+            + (f"; did you mean {' or '.join(close)}?" if close else "")
+        )
+    return enum[prefix + name.upper()]

@@ -1,0 +1,207 @@
+"""Devices, and all that is created on one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from uuid import UUID
+
+import numpy as np
+
+from .. import driver as cu
+from ..errors import CudaError, Error
+from . import checks
+from .array import DeviceArray, host_array, layout_of
+from .buffer import Buffer, allocate
+from .context import Context, context_of
+from .event import Event
+from .growable import GrowableBuffer
+from .ordering import tidy
+from .partition import Partition, split
+from .pool import MemoryPool
+from .resource import Resource
+from .stream import Stream, StreamLike, create_stream
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from .array import Shape
+
+
+class MemoryInfo(NamedTuple):
+    """Bytes of a device's memory, over all processes."""
+
+    used: int
+    free: int
+    total: int
+
+
+def is_available() -> bool:
+    """Whether there is a GPU that can be used. Never raises."""
+    try:
+        return Device.count() > 0
+    except Error:
+        return False
+
+
+class Device:
+    """A GPU, through its primary context. Its methods work from any thread."""
+
+    _known: ClassVar[dict[int, Device]] = {}
+    _ordinal: int
+
+    def __new__(cls, ordinal: int = 0) -> Device:
+        ordinal = checks.whole_number("ordinal", ordinal)
+        if ordinal not in cls._known:
+            cu.cuInit(0)
+            if ordinal >= cu.cuDeviceGetCount():
+                raise ValueError(
+                    f"there is no device {ordinal}: this process sees {cu.cuDeviceGetCount()} "
+                    "(check CUDA_VISIBLE_DEVICES)"
+                )
+            device = super().__new__(cls)
+            device._ordinal = ordinal
+            cls._known.setdefault(ordinal, device)
+        return cls._known[ordinal]
+
+    @staticmethod
+    def count() -> int:
+        """The number of GPUs. It raises only if the driver is missing or broken."""
+        try:
+            cu.cuInit(0)
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_NO_DEVICE:
+                raise
+            return 0
+        return cu.cuDeviceGetCount()
+
+    @property
+    def ordinal(self) -> int:
+        return self._ordinal
+
+    @property
+    def handle(self) -> int:
+        """The `CUdevice`, for the bindings."""
+        return cu.cuDeviceGet(self._ordinal)
+
+    @property
+    def name(self) -> str:
+        return cu.cuDeviceGetName(self.handle)
+
+    @property
+    def uuid(self) -> UUID:
+        return UUID(bytes=cu.cuDeviceGetUuid(self.handle).bytes)
+
+    @property
+    def arch(self) -> str:
+        """Such as "sm_90"."""
+        major, minor = (self.attribute(f"compute_capability_{n}") for n in ("major", "minor"))
+        return f"sm_{major}{minor}"
+
+    def attribute(self, name: str | cu.CUdevice_attribute) -> int:
+        """A `CU_DEVICE_ATTRIBUTE_*`, given as that or by a name such as "multiprocessor_count"."""
+        return cu.cuDeviceGetAttribute(
+            checks.member(cu.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_", name), self.handle
+        )
+
+    def memory_info(self) -> MemoryInfo:
+        tidy()
+        with self._context.current():
+            free, total = cu.cuMemGetInfo()
+        return MemoryInfo(total - free, free, total)
+
+    def can_access(self, peer: Device) -> bool:
+        """Whether kernels here can be given access to the peer's memory."""
+        return peer is self or bool(cu.cuDeviceCanAccessPeer(self.handle, peer.handle))
+
+    def enable_access(self, peer: Device) -> None:
+        """Let kernels here use the peer's memory. Doing it again is no error."""
+        try:
+            if peer is not self:
+                with self._context.current():
+                    cu.cuCtxEnablePeerAccess(peer._context.handle, 0)
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
+                raise
+        self._context.peers.add(peer._ordinal)
+
+    def make_current(self) -> None:
+        """Make its context this thread's, for the bindings and as the default for launches."""
+        cu.cuCtxSetCurrent(self._context.handle)
+
+    def synchronize(self) -> None:
+        """Block until all work on the device has run."""
+        with self._context.current():
+            cu.cuCtxSynchronize()
+        tidy()
+
+    def create_stream(self, *, priority: int = 0, nonblocking: bool = False) -> Stream:
+        """Unless it is `nonblocking`, its work and the default stream's wait for each other."""
+        with self._context.current():
+            return create_stream(self._context, priority, nonblocking)
+
+    def create_event(self, *, timing: bool = True, ipc: bool = False) -> Event:
+        """An event with `ipc` pickles for another process, and cannot be timed."""
+        timing = timing and not ipc
+        flags = (0 if timing else cu.CU_EVENT_DISABLE_TIMING) | (
+            cu.CU_EVENT_INTERPROCESS if ipc else 0
+        )
+        with self._context.current():
+            return Event(
+                Resource(self._context, cu.cuEventCreate(flags), cu.cuEventDestroy), timing, ipc
+            )
+
+    def allocate(
+        self, nbytes: int, kind: Literal["device", "pinned", "managed"] = "device"
+    ) -> Buffer:
+        """Uninitialised memory on the device, pinned on the host, or managed between the two."""
+        return allocate(self._context, nbytes, kind)
+
+    def allocate_growable(self, nbytes: int = 0, *, limit: int | None = None) -> GrowableBuffer:
+        """Memory that can grow in place up to `limit`, by default all that the device has."""
+        return GrowableBuffer(
+            self._context, nbytes, cu.cuDeviceTotalMem(self.handle) if limit is None else limit
+        )
+
+    def create_pool(self, *, keep: int | None = None) -> MemoryPool:
+        """A pool that holds on to `keep` bytes of freed memory, by default all of it."""
+        return MemoryPool(self._context, keep)
+
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """An uninitialised array in C order."""
+        shape, dtype, nbytes = layout_of(shape, dtype)
+        return DeviceArray(allocate(self._context, nbytes, "device"), shape, dtype)
+
+    def zeros(
+        self, shape: Shape, dtype: DTypeLike = np.float64, *, stream: StreamLike = None
+    ) -> DeviceArray:
+        array = self.empty(shape, dtype)
+        array.buffer.fill(0, stream=stream)
+        return array
+
+    def to_device(self, array: ArrayLike, *, stream: StreamLike = None) -> DeviceArray:
+        """A copy of a host array, in C order. Returns once the source may be changed."""
+        source = host_array(array)
+        target = self.empty(source.shape, source.dtype)
+        target.copy_from(source, stream=stream)
+        return target
+
+    def split(self, sm_counts: Iterable[int | None], *, aligned: bool = True) -> list[Partition]:
+        """Disjoint partitions with at least these numbers of SMs. A last None takes all it can.
+
+        Counts are multiples of the group in which the GPU schedules SMs together, which clusters
+        need. Without `aligned` they are finer, and give that up.
+        """
+        return split(self._context, sm_counts, aligned)
+
+    @property
+    def _context(self) -> Context:
+        return context_of(self._ordinal)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .pickles import reduce_device
+
+        return reduce_device(self._ordinal)
+
+    def __repr__(self) -> str:
+        return f"<Device {self._ordinal}: {self.name}>"

@@ -1,0 +1,147 @@
+"""Graphs: work that is recorded once and launched many times."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from .. import driver as cu
+from .._engine.launcher import captures
+from ..errors import CudaError
+from .context import Context, context_of, current_ordinal
+from .ordering import Mark, add_mark, tidy, wait_for_uses
+from .resource import Owner, Resource, wait_for_releases
+from .stream import Stream, StreamLike, queue_for
+
+if TYPE_CHECKING:
+    from .device import Device
+
+
+class Graph(Owner[cu.CUgraph]):
+    """Work on one device, by default the current one. It keeps alive all that it captured."""
+
+    __slots__ = ("__weakref__", "_context", "_executable", "_launches", "_resource", "_used")
+
+    def __init__(self, device: Device | None = None) -> None:
+        self._context = context_of(current_ordinal() if device is None else device.ordinal)
+        with self._context.current():
+            self._resource = Resource(self._context, cu.cuGraphCreate(0), cu.cuGraphDestroy)
+        self._executable: Resource[cu.CUgraphExec] | None = None
+        # The marks of the memory that it uses, and of the streams that it was launched on.
+        self._used: list[set[Mark | Context]] = []
+        self._launches: set[Mark | Context] = set()
+
+    @contextmanager
+    def capture(self) -> Iterator[Stream]:
+        """Gives a stream whose work is recorded, not run. Others join by waiting for it.
+
+        Capturing again updates the graph, which is quick if only arguments changed. If the block
+        raises, the graph stays as it was.
+        """
+        from .device import Device
+
+        self._live()
+        recording: list[Any] = []
+        try:
+            with Device(self._context.ordinal).create_stream(nonblocking=True) as stream:
+                with _capturing(self._context, stream._live(), recording) as outcome:
+                    yield stream
+                self._adopt(outcome[0], recording)
+        finally:
+            tidy()
+
+    def launch(self, *, stream: StreamLike = None) -> None:
+        self._live()
+        executable, queue = self._executable, queue_for(stream, self._context)
+        if executable is None:
+            raise ValueError(
+                "the graph is empty; record work in `with graph.capture() as stream:` first"
+            )
+        queue.refuse_capture("the launch of a graph")
+        if queue.mark is not None and queue.mark not in self._launches:
+            for marks in (*self._used, self._launches):
+                add_mark(marks, queue.mark)
+        with self._context.current():
+            cu.cuGraphLaunch(executable.handle, queue.handle)
+
+    def write_dot(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph in Graphviz's language."""
+        handle = self.handle
+        # The driver would not say why a file cannot be written.
+        with open(path, "w"):
+            pass
+        cu.cuGraphDebugDotPrint(handle, path, cu.CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_PARAMS)
+
+    def close(self) -> None:
+        self._executable = None
+        super().close()
+
+    def _adopt(self, handle: cu.CUgraph, recording: list[Any]) -> None:
+        context = self._context
+        launches: set[Mark | Context] = set()
+
+        def release(handle: cu.CUgraph) -> None:
+            wait_for_uses(context, launches)
+            cu.cuGraphDestroy(handle)
+
+        resource = Resource(context, handle, release, recording)
+        self._live()
+        with context.current():
+            if not cu.cuGraphGetNodes(handle):
+                raise ValueError(
+                    "nothing was captured; pass the stream that capture() gives as stream="
+                )
+            if not self._update(handle):
+                self._executable = Resource(
+                    context, cu.cuGraphInstantiate(handle, 0), cu.cuGraphExecDestroy
+                )
+        self._used, self._launches = (
+            [marks for _, marks in recording if marks is not None],
+            launches,
+        )
+        self._resource = resource
+
+    def _update(self, handle: cu.CUgraph) -> bool:
+        try:
+            return self._executable is not None and bool(
+                cu.cuGraphExecUpdate(self._executable.handle, handle)
+            )
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
+                raise
+            return False
+
+
+@contextmanager
+def _capturing(
+    context: Context, stream: Resource[cu.CUstream], recording: list[Any]
+) -> Iterator[list[cu.CUgraph]]:
+    """Gives a list that holds the captured graph once the block has ended well."""
+    outcome: list[cu.CUgraph] = []
+    keys = [-id(recording)]  # Announces the capture before the driver has numbered it.
+    captures[keys[0]] = recording
+    try:
+        wait_for_releases()
+        with context.current():
+            # Relaxed, so that this and other threads can go on allocating and compiling.
+            cu.cuStreamBeginCapture(stream.handle, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            keys.append(cu.cuStreamGetCaptureInfo(stream.handle)[1])
+            captures[keys[1]] = recording
+            yield outcome
+        except BaseException:
+            _abandon(stream.handle)
+            raise
+        outcome.append(cu.cuStreamEndCapture(stream.handle))
+    finally:
+        for key in keys:
+            del captures[key]
+
+
+def _abandon(stream: cu.CUstream) -> None:
+    try:
+        cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
+    except CudaError:
+        pass  # The error that ruined the capture is already on its way.

@@ -1,0 +1,77 @@
+"""A buffer that grows in place, by mapping more memory behind a reserved address range."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+
+from .. import driver as cu
+from . import checks
+from .buffer import Buffer, device_location
+from .context import Context
+from .memory import Allocation
+
+
+class GrowableBuffer(Buffer):
+    """Its address and content stay as it grows. `Device.allocate_growable` makes one."""
+
+    __slots__ = ("_granularity", "_limit", "_lock", "_mappings", "_properties")
+
+    def __init__(self, context: Context, nbytes: int, limit: int) -> None:
+        self._limit = checks.whole_number("limit", limit, 1)
+        nbytes = checks.whole_number("nbytes", nbytes, 0, self._limit)
+        self._lock = threading.Lock()
+        self._properties = cu.CUmemAllocationProp(
+            type=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
+        )
+        # The size of each mapping, in the order of their addresses.
+        mappings: list[int] = []
+        self._mappings = mappings
+
+        def release(pointer: cu.CUdeviceptr) -> None:
+            cu.cuCtxSynchronize()
+            while mappings:
+                size = mappings.pop()
+                cu.cuMemUnmap(pointer + sum(mappings), size)
+            cu.cuMemAddressFree(pointer, reserved)
+
+        with context.current():
+            self._granularity = cu.cuMemGetAllocationGranularity(
+                self._properties, cu.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
+            )
+            reserved = self._round_up(self._limit)
+            pointer = cu.cuMemAddressReserve(reserved, 0, None, 0)
+        super().__init__(Allocation(context, pointer, release, origin="growable"), int(pointer), 0)
+        try:
+            self.grow(nbytes)
+        except BaseException:
+            self.close()
+            raise
+
+    def grow(self, nbytes: int) -> None:
+        """Make it `nbytes` long. If that fails, it stays as it was."""
+        with self._lock, self._live().context.current():
+            nbytes = checks.whole_number("nbytes", nbytes, self._nbytes, self._limit)
+            mapped = sum(self._mappings)
+            if nbytes > mapped:
+                size = self._round_up(nbytes - mapped)
+                self._map(self._word + mapped, size)
+                self._mappings.append(size)
+            self._nbytes = nbytes
+
+    def _map(self, address: int, size: int) -> None:
+        memory = cu.cuMemCreate(size, self._properties, 0)
+        try:
+            cu.cuMemMap(address, size, 0, memory, 0)
+            with ExitStack() as undo:
+                undo.callback(cu.cuMemUnmap, address, size)
+                access = cu.CUmemAccessDesc(
+                    self._properties.location, cu.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                )
+                cu.cuMemSetAccess(address, size, [access])
+                undo.pop_all()
+        finally:
+            cu.cuMemRelease(memory)  # From here on the mapping holds it.
+
+    def _round_up(self, nbytes: int) -> int:
+        return -(-nbytes // self._granularity) * self._granularity

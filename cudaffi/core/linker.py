@@ -1,0 +1,122 @@
+"""Linking of separately compiled device code."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal
+
+from .. import driver as cu
+from .. import nvjitlink
+from ..errors import CudaError, LibraryNotFoundError
+from . import architecture, cache, checks, ptx
+from .context import context_of, current_ordinal
+from .object_code import ObjectCode
+
+
+class Linker:
+    """Links cubins, PTX, fatbins and LTO-IR. Compile C++ for it with "-rdc=true" or as "ltoir"."""
+
+    def __init__(self, *objects: ObjectCode) -> None:
+        if not objects or not all(isinstance(item, ObjectCode) for item in objects):
+            raise TypeError("Linker takes one or more ObjectCode, such as Program.compile gives")
+        self._images = [item._live() for item in objects]
+
+    def link(
+        self,
+        target: Literal["cubin", "ptx"] = "cubin",
+        *,
+        arch: str | None = None,
+        options: Iterable[str] = (),
+    ) -> ObjectCode:
+        """Link for `arch`, by default the current device's. Only LTO-IR links to "ptx".
+
+        `options` go to nvJitLink as they are. Without that library, as in CUDA 11.8, the driver
+        links cubins and PTX for the current device.
+        """
+        checks.one_of("target", target, ("cubin", "ptx"))
+        options = checks.texts("options", options)
+        number = architecture.choose(arch, options)
+        kinds = {image.kind for image in self._images}
+        if target == "ptx" and kinds != {"ltoir"}:
+            raise ValueError("only LTO-IR can be linked to PTX")
+        try:
+            linker = nvjitlink.info
+        except LibraryNotFoundError as missing:
+            if options or "ltoir" in kinds:
+                raise
+            return self._link_in_driver(number, missing)
+        options = (f"-arch=sm_{number}", *["-lto"] * ("ltoir" in kinds), *options)
+        inputs = [
+            (hashlib.sha256(image.code).digest(), image.names, image.signatures)
+            for image in self._images
+        ]
+        return cache.fetch(linker, (inputs, target, options), lambda: self._link(target, options))
+
+    def _link(self, target: str, options: tuple[str, ...]) -> ObjectCode:
+        # LTO-IR does not show the kernels' parameters, but the PTX that it links to does.
+        all_lto = all(image.kind == "ltoir" for image in self._images)
+        assembly = self._run_nvjitlink((*options, "-ptx"), "ptx") if all_lto else b""
+        code = assembly if target == "ptx" else self._run_nvjitlink(options, "cubin")
+        return self._result(code, target, ptx.signatures(assembly) if assembly else None)
+
+    def _run_nvjitlink(self, options: tuple[str, ...], target: str) -> bytes:
+        handle = nvjitlink.nvJitLinkCreate(options)
+        try:
+            for position, image in enumerate(self._images, 1):
+                kind = nvjitlink.nvJitLinkInputType[f"NVJITLINK_INPUT_{image.kind.upper()}"]
+                nvjitlink.nvJitLinkAddData(
+                    handle, kind, image.code, _size(image.code, image.kind), f"object {position}"
+                )
+            nvjitlink.nvJitLinkComplete(handle)
+            read = (
+                nvjitlink.nvJitLinkGetLinkedPtx
+                if target == "ptx"
+                else nvjitlink.nvJitLinkGetLinkedCubin
+            )
+            return read(handle)
+        finally:
+            nvjitlink.nvJitLinkDestroy(handle)
+
+    def _link_in_driver(self, number: str, missing: LibraryNotFoundError) -> ObjectCode:
+        try:
+            own = architecture.choose(None, ())
+        except (LibraryNotFoundError, CudaError):
+            raise missing from None
+        if number != own:
+            raise missing
+        kinds = {
+            "cubin": cu.CU_JIT_INPUT_CUBIN,
+            "ptx": cu.CU_JIT_INPUT_PTX,
+            "fatbin": cu.CU_JIT_INPUT_FATBINARY,
+        }
+        with context_of(current_ordinal()).current():
+            state = cu.cuLinkCreate([], [])
+            try:
+                for position, image in enumerate(self._images, 1):
+                    cu.cuLinkAddData(
+                        state,
+                        kinds[image.kind],
+                        image.code,
+                        _size(image.code, image.kind),
+                        f"object {position}",
+                        [],
+                        [],
+                    )
+                return self._result(cu.cuLinkComplete(state), "cubin", None)
+            finally:
+                cu.cuLinkDestroy(state)
+
+    def _result(self, code: bytes, kind: str, signatures: ptx.Signatures | None) -> ObjectCode:
+        names = {name: symbol for image in self._images for name, symbol in image.names.items()}
+        known = [image.signatures for image in self._images if image.signatures is not None]
+        if signatures is None and len(known) == len(self._images):
+            signatures = {
+                symbol: parameters for each in known for symbol, parameters in each.items()
+            }
+        return ObjectCode._from_parts(code, kind, names, signatures)
+
+
+def _size(code: bytes, kind: str) -> int:
+    """PTX is counted with the NUL behind it."""
+    return len(code) + (kind == "ptx")

@@ -1,0 +1,143 @@
+"""Compiled device code."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from .. import driver as cu
+from . import ptx
+from .context import Context, context_of, current_ordinal
+from .resource import Resource
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+_MAGIC = {
+    b"\x7fELF": "cubin",
+    b"\x50\xed\x55\xba": "fatbin",
+    b"\xed\x43\x4e\x7f": "ltoir",
+    b"BC\xc0\xde": "ltoir",
+}
+
+
+class Image:
+    """The code, and the module that it is in each context. Kernels share it with their object."""
+
+    def __init__(
+        self, code: bytes, kind: str, names: dict[str, str], signatures: ptx.Signatures | None
+    ) -> None:
+        self.code = code
+        self.kind = kind
+        self.names = names
+        self.signatures = signatures
+        self._modules: dict[Context, Resource[cu.CUmodule]] = {}
+        self._lock = threading.RLock()
+
+    def module(self, context: Context) -> Resource[cu.CUmodule]:
+        if self.kind == "ltoir":
+            raise ValueError("LTO-IR cannot be loaded; link it first, with cudaffi.Linker")
+        with self._lock, context.current():
+            if context not in self._modules:
+                # With options, even none, a failure carries the JIT's log.
+                self._modules[context] = Resource(
+                    context, cu.cuModuleLoadDataEx(self.code, [], []), _unload
+                )
+            return self._modules[context]
+
+
+def _unload(module: cu.CUmodule) -> None:
+    cu.cuCtxSynchronize()
+    cu.cuModuleUnload(module)
+
+
+class ObjectCode:
+    """A cubin, fatbin, PTX or LTO-IR, from bytes or a file. It pickles.
+
+    It is loaded into a device when one of its kernels is first launched there.
+    """
+
+    def __init__(self, code: bytes | os.PathLike[str]) -> None:
+        if not isinstance(code, bytes | bytearray | memoryview | os.PathLike):
+            raise TypeError(
+                f"code must be bytes or a pathlib.Path, not {type(code).__name__}; Program takes "
+                "source text"
+            )
+        content = Path(code).read_bytes() if isinstance(code, os.PathLike) else bytes(code)
+        kind = _MAGIC.get(content[:4])
+        if kind is None:
+            kind, content = "ptx", content.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
+            if not ptx.is_ptx(content):
+                raise ValueError("the code is no cubin, fatbin, PTX or LTO-IR")
+        self._image: Image | None = Image(
+            content, kind, {}, ptx.signatures(content) if kind == "ptx" else None
+        )
+
+    @classmethod
+    def _from_parts(
+        cls, code: bytes, kind: str, names: dict[str, str], signatures: ptx.Signatures | None
+    ) -> Self:
+        self = cls.__new__(cls)
+        self._image = Image(code, kind, names, signatures)
+        return self
+
+    @property
+    def code(self) -> bytes:
+        return self._live().code
+
+    @property
+    def kind(self) -> str:
+        """One of "cubin", "fatbin", "ptx" and "ltoir"."""
+        return self._live().kind
+
+    @property
+    def handle(self) -> cu.CUmodule:
+        """Its module on the current device, for the bindings."""
+        return self._live().module(context_of(current_ordinal())).handle
+
+    def kernel(self, name: str) -> Kernel:
+        """A kernel by its `extern "C"` name, or by an expression that was compiled in `names=`."""
+        from .kernel import Kernel
+
+        image = self._live()
+        if image.signatures is not None and image.names.get(name, name) not in image.signatures:
+            known = [
+                *image.names,
+                *(symbol for symbol in image.signatures if symbol not in image.names.values()),
+            ]
+            raise ValueError(
+                f"there is no kernel {name!r}; the code has {', '.join(known) or 'none'}. A C++ "
+                "kernel needs "
+                f'extern "C", or compile(names=[{name!r}]).'
+            )
+        return Kernel(image, name)
+
+    def close(self) -> None:
+        """Let go. The code is unloaded once no kernel, graph or queued work needs it."""
+        self._image = None
+
+    def __enter__(self) -> Self:
+        self._live()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .pickles import reduce
+
+        return reduce("object code", *self._parts())
+
+    def __repr__(self) -> str:
+        return f"<ObjectCode {f'{self.kind}, {len(self.code)} bytes' if self._image else 'closed'}>"
+
+    def _parts(self) -> tuple[bytes, str, dict[str, str], ptx.Signatures | None]:
+        image = self._live()
+        return image.code, image.kind, image.names, image.signatures
+
+    def _live(self) -> Image:
+        if self._image is None:
+            raise ValueError("this ObjectCode is closed")
+        return self._image

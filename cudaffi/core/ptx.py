@@ -1,0 +1,40 @@
+"""The kernels that some PTX defines, and their parameters."""
+
+from __future__ import annotations
+
+import re
+
+from .._engine.launcher import BYTES, INTEGER, REAL, Parameter
+
+# For each kernel its parameters, or None where they could not be read.
+Signatures = dict[str, tuple[Parameter, ...] | None]
+
+_NOISE = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
+_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*+(?:\(([^(){}]*+)\)|(?=[{.]))")
+_PARAMETER = re.compile(
+    rb"\s*\.param(?:\s*\.align\s+\d+)?\s*\.([busf])(8|16|32|64)\b[^\[\]]*+(?:\[\s*(\d{1,6})\s*\]\s*)?"
+)
+_HEADER = re.compile(rb"\s*\.version\s+\d")
+
+
+def is_ptx(code: bytes) -> bool:
+    return _HEADER.match(_NOISE.sub(b" ", code[: 1 << 16])) is not None
+
+
+def signatures(code: bytes) -> Signatures:
+    entries = _ENTRY.findall(_NOISE.sub(b" ", code))
+    return {name.decode(): _parameters(listed) for name, listed in entries}
+
+
+def _parameters(listed: bytes) -> tuple[Parameter, ...] | None:
+    parameters = []
+    for declaration in listed.split(b",") if listed.strip() else ():
+        match = _PARAMETER.fullmatch(declaration)
+        if match is None:
+            return None
+        letter, size, length = match[1], int(match[2]) // 8, match[3]
+        if length or letter == b"b" or (letter == b"f" and size < 4):
+            parameters.append((BYTES, size * int(length or 1)))
+        else:
+            parameters.append((REAL if letter == b"f" else INTEGER, size))
+    return tuple(parameters)

@@ -1,0 +1,70 @@
+"""Copies between host and device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import driver as cu
+from .._engine.launcher import captures
+from . import staging
+from .memory import Memory
+from .ordering import Queue
+from .stream import Stream, StreamLike, queue_for
+
+
+def host_size(host: Any, writable: bool) -> int:
+    try:
+        view = memoryview(host)
+    except TypeError:
+        raise TypeError(
+            f"the other side must be a Buffer or an object with bytes, not {type(host).__name__}"
+        ) from None
+    if not view.c_contiguous or (writable and view.readonly):
+        raise ValueError(f"the host memory must be contiguous{' and writable' * writable}")
+    return view.nbytes
+
+
+def upload(target: Memory, host: Any, nbytes: int, stream: StreamLike) -> None:
+    """Returns once the host memory may be changed."""
+    queue = _queue_for_host_copy(target, stream)
+    with queue.context.current():
+        if nbytes >= staging.WORTHWHILE and staging.copy(
+            queue, host, target._word, nbytes, to_device=True
+        ):
+            return
+        if nbytes and queue.handle:
+            cu.cuMemcpyHtoDAsync(target._use_on(queue), host, nbytes, queue.handle)
+            cu.cuStreamSynchronize(queue.handle)
+        elif nbytes:
+            cu.cuMemcpyHtoD(target._word, host, nbytes)
+
+
+def download(host: Any, source: Memory, nbytes: int, stream: StreamLike) -> None:
+    """Returns once the data is in the host memory."""
+    queue = _queue_for_host_copy(source, stream)
+    with queue.context.current():
+        if nbytes >= staging.WORTHWHILE and staging.copy(
+            queue, host, source._word, nbytes, to_device=False
+        ):
+            return
+        if nbytes and queue.handle:
+            cu.cuMemcpyDtoHAsync(host, source._word, nbytes, queue.handle)
+            cu.cuStreamSynchronize(queue.handle)
+        elif nbytes:
+            cu.cuMemcpyDtoH(host, source._word, nbytes)
+
+
+def between(target: Memory, source: Memory, nbytes: int, stream: StreamLike) -> None:
+    """Only queues the copy. The stream may be of either side's device."""
+    queue = queue_for(stream, None if isinstance(stream, Stream) else target._live().context)
+    with queue.context.current():
+        addresses = target._use_on(queue), source._use_on(queue)
+        if nbytes:
+            cu.cuMemcpyAsync(*addresses, nbytes, queue.handle)
+
+
+def _queue_for_host_copy(memory: Memory, stream: StreamLike) -> Queue:
+    queue = queue_for(stream, memory._live().context)
+    if captures:
+        queue.refuse_capture("a copy that waits for ordinary host memory")
+    return queue
