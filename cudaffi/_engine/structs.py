@@ -113,6 +113,14 @@ class Struct(Block):
         return view
 
     @classmethod
+    def _descriptor(cls, field: Field) -> object:
+        if HAS_C_ENGINE and (scalar := field.native()):
+            from ._native import Field as NativeField
+
+            return NativeField(cls, field.offset, scalar, field)
+        return field
+
+    @classmethod
     def _bind(cls) -> tuple[bytes, int]:
         with lock:
             # A class that a user derived shares its base's layout.
@@ -146,7 +154,7 @@ def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
         setattr(
             cls,
             name,
-            _descriptor(cls, cls._fields[name]) if name in cls._fields else MissingField(cls, name),
+            cls._descriptor(cls._fields[name]) if name in cls._fields else MissingField(cls, name),
         )
 
     blank = memory.Memory(cls._size + (SLACK if loaded.is_newer_than_snapshots else 0))
@@ -154,14 +162,6 @@ def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
         cls._fields[name].__set__(cls._view(blank._address, blank), value)
     cls._blank = memory.read(blank._address, blank.size), max(layout["alignment"], 8)
     return cls._blank
-
-
-def _descriptor(cls: type[Struct], field: Field) -> object:
-    if HAS_C_ENGINE and (scalar := field.native()):
-        from ._native import Field as NativeField
-
-        return NativeField(cls, field.offset, scalar, field)
-    return field
 
 
 def copy_struct(source: Struct, address: int, owner: Owner) -> None:

@@ -77,7 +77,7 @@ def _routes_of_successor(
 def _outputs_of(catalog: Catalog, plan: Plan) -> list[Slot]:
     def is_returned(slot: Slot) -> bool:
         if slot["role"] == "inout":
-            return "length" not in slot and not _is_struct(catalog, slot)
+            return "length" not in slot and not is_struct(catalog, slot)
         return slot["role"] in _RETURNED
 
     result = [plan["result"]] if plan["result"]["role"] == "value" else []
@@ -101,7 +101,7 @@ def _restate(catalog: Catalog, native: Plan, reported: set[str]) -> Plan:
     for slot in plan["parameters"]:
         if slot["name"] not in hidden:
             slot.pop("on_failure", None)
-        if slot["role"] in ("in", "inout") and "length" not in slot and _is_struct(catalog, slot):
+        if slot["role"] in ("in", "inout") and "length" not in slot and is_struct(catalog, slot):
             slot["optional"] = True
     return plan
 
@@ -148,5 +148,5 @@ def _caller_gives(size: Slot, slots: dict[str, Slot]) -> bool:
     return not size.get("indirect") or "length" in slots[size["argument"]]
 
 
-def _is_struct(catalog: Catalog, slot: Slot) -> bool:
+def is_struct(catalog: Catalog, slot: Slot) -> bool:
     return slot["type"] in catalog and catalog[slot["type"]]["kind"] == "struct"

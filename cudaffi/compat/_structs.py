@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from .._dispatch.dl import ffi
 from .._engine import convert, fields
+from .._engine.backend import HAS_C_ENGINE
 from .._engine.structs import Struct, StructCodec, make_struct_class
 from ._codecs import c_string, host_memory
-from ._plans import restate_type
+from ._plans import is_struct, restate_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -127,6 +128,15 @@ class CompatStruct(Struct):
         """The address of the struct."""
         return self._address
 
+    @classmethod
+    def _descriptor(cls, field: fields.Field) -> object:
+        cache = getattr(cls, _view_slot(field.slot["name"]), None)
+        if cache is None or not HAS_C_ENGINE:
+            return super()._descriptor(field)
+        from .._engine._native import Member
+
+        return Member(cache, field)
+
     def _fill(self, values: tuple[object, ...], fields: dict[str, object] | None) -> None:
         named = dict(fields or ())
         addresses = [*values, *([named.pop("_ptr")] if "_ptr" in named else ())]
@@ -157,10 +167,27 @@ class CompatStructCodec(StructCodec):
         return struct
 
 
+def _view_slot(field: str) -> str:
+    return f"_view_of_{field}"
+
+
+def _is_nested(scope: Scope, slot: Slot) -> bool:
+    return slot["role"] == "value" and is_struct(scope.catalog, slot)
+
+
 def make_compat_struct(scope: Scope, name: str, entry: Entry) -> type[Struct]:
     for _, layout in entry["layouts"]:
         layout["initial"].update(_INITIAL.get(name, {}))
-    base = _CopyBatch if {"dsts", "srcs"} <= entry["fields"].keys() else CompatStruct
+    base: type = _CopyBatch if {"dsts", "srcs"} <= entry["fields"].keys() else CompatStruct
+    # As there, `attribute.value.clusterDim.x = 4` makes no new objects.
+    views = {
+        _view_slot(s["name"])
+        for _, layout in entry["layouts"]
+        for s in layout["fields"]
+        if _is_nested(scope, s)
+    }
+    if views:
+        base = type(f"{name}.views", (base,), {"__slots__": sorted(views)})
     cls = make_struct_class(scope, name, entry, base)
     cls.__module__ = f"cudaffi.compat.{scope.catalog.name}"
     return cls

@@ -6,6 +6,7 @@ import gc
 import inspect
 import struct
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -175,6 +176,20 @@ def test_nested_members_and_lists(cu):
     assert config.gridDimX == 2
 
 
+def test_a_nested_member_follows_assignment_and_outlives_its_parent(cu):
+    properties = cu.CUmemAllocationProp()
+    location = properties.location
+    properties.location = cu.CUmemLocation(id=3)
+    assert (location.id, properties.location.id) == (3, 3)
+    parent = weakref.ref(properties)
+    del properties
+    gc.collect()
+    assert parent().location.id == location.id == 3
+    del location
+    gc.collect()
+    assert parent() is None
+
+
 def test_the_two_lists_of_a_batch_are_set_together(cu):
     batch = cu.CUDA_MEMCPY_BATCH_NODE_PARAMS()
     batch.set_dsts_srcs([1, 2], [3, 4])
@@ -244,6 +259,7 @@ def test_common_calls_do_not_enter_python(cu, mode):
         (cu.cuTensorMapEncodeTiled, 0, 2, pointer, wide, wide[:1], narrow, narrow, 0, 0, 0, 0),
         (setattr, config, "numAttrs", 0),
         (setattr, config, "hStream", stream),
+        (getattr, cu.CUlaunchAttribute(), "value"),
         (driver.cuuint64_t, 1),
     ]
     for function, *arguments in calls:

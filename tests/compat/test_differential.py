@@ -111,7 +111,9 @@ def test_constants_and_members_have_the_same_values(peer_version, library):
     different = {name for name, (a, b) in pairs.items() if a != b}
     assert pairs
     # Ours have their newest value, and these grow from version to version.
-    grows = re.compile(r"(?i)(max|count|mask|flags|num_options|version|max_error|external_bytes|_v1)$")
+    grows = re.compile(
+        r"(?i)(max|count|mask|flags|num_options|version|max_error|external_bytes|_v1)$"
+    )
     assert {n for n in different if peer_version == 13050 or not grows.search(n)} == set()
 
 

@@ -82,19 +82,31 @@ static bool pack_count(PyObject *value, Word *word)
     return is_sequence || value == Py_None;
 }
 
-static bool pack_list(Frame *frame, const Step *step, PyObject *value, Word *word)
+/* Fails if another thread has shortened the list. */
+static bool pack_item(const Scalar *scalar, PyObject *items, Py_ssize_t position, Word *word)
 {
-    PyObject *items = as_tuple(frame, value);
-    if (items == NULL)
+    PyObject *item = PySequence_GetItem(items, position);
+    if (item == NULL) {
+        PyErr_Clear();
         return false;
-    Py_ssize_t count = PyTuple_Size(items);
+    }
+    bool packed = scalar_pack(scalar, item, word);
+    Py_DECREF(item);
+    return packed;
+}
+
+static bool pack_list(Frame *frame, const Step *step, PyObject *items, Word *word)
+{
+    if (!PyList_CheckExact(items) && !PyTuple_CheckExact(items))
+        return false;
+    Py_ssize_t count = Py_SIZE(items);
     char *memory = (char *)take_scratch(frame, count + 1);
     if (memory == NULL || (uint64_t)(count - step->adjustment) != frame->words[step->related].integer)
         return false;
     word->pointer = count == 0 && step->optional ? NULL : memory;
     for (Py_ssize_t i = 0; i < count; i++) {
         Word item;
-        if (!scalar_pack(&step->scalar, PyTuple_GetItem(items, i), &item))
+        if (!pack_item(&step->scalar, items, i, &item))
             return false;
         /* The spare word takes what the last item writes past its own size. */
         memcpy(memory + i * step->scalar.size, &item, sizeof item);

@@ -73,19 +73,25 @@ static PyObject *build_result(const Plan *plan, const Frame *frame)
     return tuple;
 }
 
+static PyObject *build_status_pair(const Plan *plan, const Frame *frame)
+{
+    PyObject *output = read_output(frame, plan->steps + plan->step_count - 1);
+    PyObject *pair = output == NULL ? NULL : PyTuple_Pack(2, plan->success_status, output);
+    Py_XDECREF(output);
+    return pair;
+}
+
 /* `(status, outputs...)`, in which a failure leaves every output None. */
 static PyObject *build_status_tuple(const Plan *plan, const Frame *frame, int status)
 {
-    if (status == 0 && plan->outputs == 0)
-        return Py_NewRef(plan->success);
+    if (status == 0 && plan->outputs <= 1)
+        return plan->outputs == 0 ? Py_NewRef(plan->success) : build_status_pair(plan, frame);
     const Step *first = plan->steps + plan->step_count - plan->outputs;
     PyObject *tuple = PyTuple_New(1 + plan->outputs);
     for (int i = 0; tuple != NULL && i <= plan->outputs; i++) {
-        PyObject *item;
-        if (status == 0)
-            item = i == 0 ? Py_NewRef(PyTuple_GetItem(plan->success, 0)) : read_output(frame, first + i - 1);
-        else
-            item = i == 0 ? scalar_unpack(&plan->status, &status) : Py_NewRef(Py_None);
+        PyObject *item = i == 0        ? scalar_unpack(&plan->status, &status)
+                         : status == 0 ? read_output(frame, first + i - 1)
+                                       : Py_NewRef(Py_None);
         if (item == NULL)
             Py_CLEAR(tuple);
         else

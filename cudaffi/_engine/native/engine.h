@@ -53,6 +53,10 @@ int block_setup(void);
 
 extern PyType_Spec field_spec;
 
+/* member.c */
+
+extern PyType_Spec member_spec;
+
 /* scalar.c: values that fit in a word. The kinds match native.py. */
 
 typedef enum { SCALAR_INTEGER, SCALAR_FLOAT, SCALAR_TRUTH, SCALAR_ENUM, SCALAR_HANDLE } ScalarKind;
@@ -120,6 +124,7 @@ typedef struct {
     PyObject *fail;
     int not_ready; /* the status that means False, or 0 */
     PyObject *success; /* `(status 0,)` if results are `(status, outputs...)`, or else NULL */
+    PyObject *success_status;
     Scalar status;
     bool keep_gil;
     int inputs, outputs, step_count;

@@ -49,6 +49,17 @@ static PyObject *field_get(PyObject *self, PyObject *instance, PyObject *Py_UNUS
     return memory == NULL ? NULL : scalar_unpack(&field->scalar, memory);
 }
 
+static void store_word(char *memory, const Word *word, int size)
+{
+    /* Constant sizes let the compiler turn each copy into one store. */
+    switch (size) {
+    case 8: memcpy(memory, word, 8); break;
+    case 4: memcpy(memory, word, 4); break;
+    case 2: memcpy(memory, word, 2); break;
+    default: memcpy(memory, word, 1);
+    }
+}
+
 static int field_set(PyObject *self, PyObject *instance, PyObject *value)
 {
     Field *field = (Field *)self;
@@ -57,7 +68,7 @@ static int field_set(PyObject *self, PyObject *instance, PyObject *value)
         return -1;
     Word word;
     if (value != NULL && scalar_pack(&field->scalar, value, &word)) {
-        memcpy(memory, &word, (size_t)field->scalar.size);
+        store_word(memory, &word, field->scalar.size);
         return 0;
     }
     descrsetfunc general = PyType_GetSlot(Py_TYPE(field->general), Py_tp_descr_set);

@@ -37,7 +37,9 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 
     static char *names[] = {"value", NULL};
     PyObject *value = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O", names, &value))
+    if (keywords == NULL && PyTuple_Size(args) == 1)
+        value = PyTuple_GetItem(args, 0);
+    else if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O", names, &value))
         return NULL;
 
     Scalar scalar = {.kind = SCALAR_HANDLE, .size = 8, .type = (PyObject *)type};

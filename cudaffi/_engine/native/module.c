@@ -24,7 +24,8 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
 
 static bool populate(PyObject *module)
 {
-    return (HandleType = add_type(module, &handle_spec)) && (BlockType = add_type(module, &block_spec))
+    return add_type(module, &member_spec)
+           && (HandleType = add_type(module, &handle_spec)) && (BlockType = add_type(module, &block_spec))
            && add_type(module, &field_spec) && block_setup() == 0 && (foreign_types = PyDict_New())
            && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0
            && (TokenType = add_type(module, &token_spec)) && add_type(module, &launcher_spec)

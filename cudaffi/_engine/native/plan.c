@@ -82,8 +82,10 @@ static int parse_step(PyObject *description, Step *step)
 static int parse_result_style(PyObject *style, void *target)
 {
     Plan *plan = target;
-    return style == Py_None
-           || PyArg_ParseTuple(style, "O&O!", scalar_parse, &plan->status, &PyTuple_Type, &plan->success);
+    if (style == Py_None)
+        return 1;
+    return PyArg_ParseTuple(style, "O&O!", scalar_parse, &plan->status, &PyTuple_Type, &plan->success)
+           && (plan->success_status = PyTuple_GetItem(plan->success, 0)) != NULL;
 }
 
 PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
