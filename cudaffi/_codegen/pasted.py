@@ -25,7 +25,8 @@ def read_pasted(text: str, known_types: Mapping[str, str]) -> Header:
     """`known_types` gives the integer type that stands for each name that needs no declaration."""
     if len(text) > MAX_CHARACTERS:
         raise GeneratorError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
-    source = "\n".join(text.removeprefix("\ufeff").splitlines())
+    # A web page indents with no-break spaces.
+    source = "\n".join(text.removeprefix("\ufeff").replace("\xa0", " ").splitlines())
     code, macros = _take_macros(_STRING_OR_COMMENT.sub(_blank_comment, source))
     code = _WORD.sub(lambda word: word[0] if macros.get(word[0], True) else "", code)
     mentioned = set(_WORD.findall(source))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._binding import load
 from .._codegen.cprint import declare
 from .._codegen.layout import PRIMITIVES, measure
 from .._codegen.model import CType, GeneratorError, Header, Named, Pointer
@@ -65,6 +66,9 @@ class TypedPointer:
             raise ValueError("must be writable, and this device array is read-only")
         if not _is_contiguous(interface["shape"], interface.get("strides"), dtype.itemsize):
             raise ValueError("must be contiguous; pass a strided array's address instead")
+        if stream := interface.get("stream"):
+            # The protocol asks us to wait, and only the library knows which stream it will use.
+            load("driver").cuStreamSynchronize(stream)
         return int(address)
 
     def _check_elements(self, dtype: np.dtype[Any]) -> None:

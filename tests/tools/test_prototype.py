@@ -1,5 +1,7 @@
 import inspect
+import os
 import shutil
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -122,6 +124,24 @@ def test_a_pointer_takes_device_memory(toy):
     assert [toy.toyAddress(value) for value in values] == [64, 64, 64, 64, 0]
 
 
+def test_the_stream_that_a_device_array_names_is_waited_for(path, fake):
+    code = f"""
+        import cudaffi
+        from support.standin import StandIn
+
+        class Array:
+            __cuda_array_interface__ = dict(data=(64, False), typestr="<f8", shape=(4,), stream=5)
+
+        driver = StandIn("driver", {str(fake.path)!r})
+        driver.script("cuStreamSynchronize")
+        toy = cudaffi.prototype("size_t toyAddress(const double *x);", {str(path)!r})
+        print(toy.toyAddress(Array()), driver.trace[-1], driver.word(0))
+    """
+    search_path = os.pathsep.join(sys.path)
+    output = process.output(code, CUDAFFI_DRIVER_PATH=fake.path, PYTHONPATH=search_path)
+    assert output == "64 cuStreamSynchronize 5"
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
@@ -159,8 +179,9 @@ def test_declarations_can_be_corrected_and_tried_again(path):
         assert binding.toySwap(pair).y == expected
 
 
-def test_text_as_windows_saves_it(toy, path):
-    saved = cudaffi.prototype("\ufeff" + DECLARATIONS.replace("\n", "\r\n"), path, outputs=OUTPUTS)
+def test_text_from_windows_and_from_a_web_page(toy, path):
+    text = "\ufeff" + DECLARATIONS.replace("\n", "\r\n").replace("  ", "\xa0 ")
+    saved = cudaffi.prototype(text, path, outputs=OUTPUTS)
     assert (dir(saved), saved.toyCreate(), saved.TOY_VERSION) == (dir(toy), 0x1234, 300)
 
 
@@ -208,8 +229,7 @@ def test_declarations_that_cannot_be_used(declarations, outputs, message):
 
 
 @pytest.mark.gpu
-@pytest.mark.cudaffi("driver", symbols=["cuMemAllocAsync"])
-def test_cublas_shares_our_streams_and_memory():
+def test_cublas_shares_our_streams_and_arrays():
     cublas = cudaffi.prototype(
         """
         typedef enum { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_INVALID_VALUE = 7 } cublasStatus_t;
@@ -227,24 +247,19 @@ def test_cublas_shares_our_streams_and_memory():
     )
     if not cublas.available("cublasCreate_v2"):
         pytest.skip("needs cuBLAS")
-    cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0))
-    stream, handle = cu.cuStreamCreate(cu.CU_STREAM_NON_BLOCKING), cublas.cublasCreate_v2()
+    device = cudaffi.Device(0)
+    device.make_current()
+    stream, handle = device.create_stream(nonblocking=True), cublas.cublasCreate_v2()
     cublas.cublasSetStream_v2(handle, stream)
-    assert cublas.cublasGetStream_v2(handle) == stream
+    assert cublas.cublasGetStream_v2(handle) == stream.handle
 
     host = np.arange(1000, dtype=np.float32)
-    x, y = (cu.cuMemAllocAsync(host.nbytes, stream) for _ in range(2))
-    for pointer in (x, y):
-        cu.cuMemcpyHtoDAsync(pointer, host, host.nbytes, stream)
-    cublas.cublasSaxpy_v2(handle, host.size, 2.0, x, 1, device_array(int(y), "<f4", host.shape), 1)
-    result = np.empty_like(host)
-    cu.cuMemcpyDtoHAsync(result, y, host.nbytes, stream)
-    cu.cuStreamSynchronize(stream)
-    assert np.array_equal(result, 3 * host)
+    x, y = (device.to_device(host, stream=stream) for _ in range(2))
+    cublas.cublasSaxpy_v2(handle, host.size, 2.0, x, 1, y, 1)
+    assert np.array_equal(y.to_host(stream=stream), 3 * host)
 
+    with pytest.raises(TypeError, match="'y' must point to float, not to float64"):
+        cublas.cublasSaxpy_v2(handle, host.size, 2.0, x, 1, device.zeros(host.size), 1)
     with pytest.raises(cudaffi.CudaError, match="CUBLAS_STATUS_INVALID_VALUE"):
         cublas.cublasSetPointerMode_v2(handle, 99)
     cublas.cublasDestroy_v2(handle)
-    for pointer in (x, y):
-        cu.cuMemFree(pointer)
-    cu.cuStreamDestroy(stream)

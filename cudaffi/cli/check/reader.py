@@ -25,8 +25,9 @@ _UNEVALUATED = {"annotation", "returns", "ctx"}
 
 
 class Use(NamedTuple):
-    """`guards` are known to be true there. `arguments` has, for a call, the position or keyword of
-    each argument that is not plainly None, zero or empty.
+    """`guards` are known to be true there.
+
+    For a call, `arguments` has the position or keyword of each that is not plainly None or empty.
     """
 
     line: int
