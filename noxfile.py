@@ -65,6 +65,8 @@ def add_tests_session(minor: str) -> None:
         selection = [] if minor == NEWEST else ["-m", "toolkit"]
         for mode in ("api", "abi"):
             pytest(session, "--toolkit", minor, *selection, CUDAFFI_MODE=mode)
+            if not selection:
+                pytest(session, "tests/simulated", CUDAFFI_MODE=mode)
 
     tests.__doc__ = f"Test the installed wheel in both modes, with CUDA {minor}'s pinned wheels."
     nox.session(name=f"tests-{minor}")(tests)
@@ -80,6 +82,7 @@ def pythons(session: nox.Session) -> None:
     install(session, wheel("all"), NEWEST)
     for mode in ("api", "abi"):
         pytest(session, "--toolkit", NEWEST, CUDAFFI_MODE=mode)
+        pytest(session, "tests/simulated", CUDAFFI_MODE=mode)
 
 
 @nox.session
@@ -98,6 +101,7 @@ def pure(session: nox.Session) -> None:
     """Test the wheel that a machine without a compiler builds."""
     install(session, wheel("none"))
     pytest(session, "-m", "not toolkit and not slow")
+    pytest(session, "tests/simulated")
 
 
 @nox.session

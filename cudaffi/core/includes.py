@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import hashlib
 import os
@@ -30,41 +31,58 @@ def toolkit_folders(compiler: str) -> tuple[Path, ...]:
     return tuple(folder for folder in folders if folder.is_dir())
 
 
-def fingerprint(
-    sources: Iterable[str], options: Sequence[str], toolkit: Sequence[Path]
-) -> str | None:
-    """Changes when any file that the sources may include does. None if a macro names one.
+class Included:
+    """The files that some sources may include.
 
-    Conditions are not evaluated, so it covers more than the compiler reads, and never less. The
+    Conditions are not evaluated, so this covers more than the compiler reads, and never less. The
     toolkit's own headers change only together, so those that they include are not followed.
     """
-    folders = [Path.cwd(), *map(Path, _option_values(options, _FOLDER_OPTIONS))]
-    forced = "".join(f'#include "{name}"\n' for name in _option_values(options, _FILE_OPTIONS))
-    pending, seen, digest = (
-        [(text, folders[0]) for text in (*sources, forced)],
-        set(),
-        hashlib.sha256(),
-    )
-    while pending:
-        text, own_folder = pending.pop()
-        for quoted, angled, macro in _INCLUDE.findall(text.replace("\\\n", "")):
-            if macro:
-                return None
-            for folder in (own_folder, *folders):
-                path = Path(os.path.realpath(folder / (quoted or angled)))
-                if path in seen or not os.path.isfile(path):
-                    continue
-                seen.add(path)
-                try:
-                    content = path.read_bytes()
-                except OSError:
-                    return None
-                digest.update(bytes(path) + hashlib.sha256(content).digest())
-                if folder not in toolkit:
-                    pending.append(
-                        (content.decode(errors="replace"), (folder / (quoted or angled)).parent)
-                    )
-    return digest.hexdigest()
+
+    def __init__(self, sources: Iterable[str], options: Sequence[str], toolkit: Sequence[Path]) -> None:
+        self._folders = [Path.cwd(), *map(Path, _option_values(options, _FOLDER_OPTIONS))]
+        self._toolkit = toolkit
+        self._contents: dict[Path, bytes] = {}
+        # For each name as it is written, the files that it means in one place or another.
+        self._meanings: dict[str, set[Path]] = {}
+        self._is_complete = True
+        forced = "".join(f'#include "{name}"
+' for name in _option_values(options, _FILE_OPTIONS))
+        pending = [(text, self._folders[0]) for text in (*sources, forced)]
+        while pending:
+            pending += self._follow(*pending.pop())
+
+    def fingerprint(self) -> list[tuple[str, bytes]] | None:
+        """Changes when any of the files does. None if not all are known, as when a macro names one."""
+        digests = [(str(path), hashlib.sha256(content).digest()) for path, content in self._contents.items()]
+        return digests if self._is_complete else None
+
+    def with_byte_order_mark(self) -> dict[str, Path]:
+        """The headers that NVRTC would choke on, by the names under which they are included."""
+        unique = {name: min(paths) for name, paths in self._meanings.items() if len(paths) == 1}
+        return {name: path for name, path in unique.items() if self._contents[path].startswith(codecs.BOM_UTF8)}
+
+    def _follow(self, text: str, own_folder: Path) -> Iterator[tuple[str, Path]]:
+        """Gives the text and the folder of each header that has not been seen before."""
+        for quoted, angled, macro in _INCLUDE.findall(text.replace("\
+", "")):
+            name = quoted or angled
+            self._is_complete &= not macro
+            folders = [folder for folder in (own_folder, *self._folders) if name and os.path.isfile(folder / name)]
+            for folder in folders:
+                path = Path(os.path.realpath(folder / name))
+                if path not in self._contents:
+                    self._contents[path] = self._read(path)
+                    if folder not in self._toolkit:
+                        yield self._contents[path].decode(errors="replace"), (folder / name).parent
+                if folder is folders[0]:
+                    self._meanings.setdefault(name, set()).add(path)
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError:
+            self._is_complete = False
+            return b""
 
 
 def _option_values(options: Sequence[str], names: tuple[str, ...]) -> Iterator[str]:

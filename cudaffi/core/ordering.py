@@ -95,7 +95,7 @@ def tidy() -> None:
         try:
             oldest = _in_flight.popleft()
         except IndexError:
-            return None
+            return
         if not cu.cuEventQuery(oldest[0].handle):
             _in_flight.appendleft(oldest)
             return

@@ -82,17 +82,23 @@ class Program:
             *options,
             *(f"-I{folder}" for folder in (*self._folders, *toolkit)),
         )
-        included = includes.fingerprint([self._source, *self._headers.values()], options, toolkit)
+        included = includes.Included([self._source, *self._headers.values()], options, toolkit)
+        marked = included.with_byte_order_mark()
+        headers = {name: _read(name, path) for name, path in marked.items()} | self._headers
+        options += tuple(f"-I{path.parent}" for path in marked.values())
+        files = included.fingerprint()
         key = (
             None
-            if included is None
-            else (self._source, self._name, self._headers, included, target, options, names)
+            if files is None
+            else (self._source, self._name, headers, files, target, options, names)
         )
-        return cache.fetch(nvrtc.info, key, lambda: self._compile(target, options, names))
+        return cache.fetch(nvrtc.info, key, lambda: self._compile(target, headers, options, names))
 
-    def _compile(self, target: str, options: tuple[str, ...], names: tuple[str, ...]) -> ObjectCode:
+    def _compile(
+        self, target: str, headers: dict[str, str], options: tuple[str, ...], names: tuple[str, ...]
+    ) -> ObjectCode:
         program = nvrtc.nvrtcCreateProgram(
-            self._source, self._name, self._headers.values(), self._headers.keys()
+            self._source, self._name, headers.values(), headers.keys()
         )
         try:
             for name in names:

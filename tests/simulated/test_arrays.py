@@ -1,0 +1,252 @@
+"""Transfers and exchange with other packages. Here the device's memory is the host's."""
+
+import ctypes
+import gc
+import pickle
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import cudaffi
+from cudaffi.core import dlpack, staging
+
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+
+
+class Producer:
+    """A NumPy array that claims through DLPack to be on the GPU."""
+
+    def __init__(self, array, **changes):
+        self.array, self.changes, self.streams = array, changes, []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        capsule = self.array.__dlpack__()
+        tensor, _ = dlpack._open(capsule)
+        for name, value in self.changes.items():
+            setattr(tensor, name, value)
+        return capsule
+
+
+class Interface:
+    def __init__(self, array, **changes):
+        self.array, self.__cuda_array_interface__ = array, array.__array_interface__ | changes
+
+
+class OnHost:
+    """Our export, relabelled so that NumPy will consume it."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(max_version=options.get("max_version"))
+        tensor, _ = dlpack._open(capsule)
+        assert (tensor.device_type, tensor.device_id) == (2, 0)
+        tensor.device_type = 1
+        return capsule
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        GRID,
+        GRID.T,
+        GRID[::-1, ::2],
+        GRID.astype(">f8"),
+        np.float32(3),
+        np.zeros((0, 3)),
+        [True, False],
+        np.array(["2026-01-01"], "M8[D]"),
+        np.ones(2, "i1,f8"),
+    ],
+    ids=repr,
+)
+def test_any_host_array_makes_the_round_trip(dev, array):
+    result = dev.to_device(array).to_host()
+    np.testing.assert_array_equal(result, array)
+    assert result.shape == np.shape(array)
+
+
+def test_to_host_fills_out(dev):
+    array, out = dev.to_device(GRID), np.zeros((6, 4), np.float32).T
+    assert array.to_host(out=out) is out
+    np.testing.assert_array_equal(out, GRID)
+    with pytest.raises(
+        ValueError, match=r"out is \(4, 6\) float64, but the array is \(4, 6\) float32"
+    ):
+        array.to_host(out=np.zeros((4, 6)))
+
+
+def test_wrong_arrays_and_copies_are_refused(dev):
+    array = dev.zeros(4)
+    for call, error, message in [
+        (lambda: dev.to_device([object()]), TypeError, "cannot hold the dtype object"),
+        (lambda: dev.to_device(array), TypeError, "already on a GPU"),
+        (lambda: dev.empty((2, -1)), ValueError, "shape must be at least 0"),
+        (lambda: dev.empty((1 << 40, 1 << 40)), ValueError, "nbytes must be at most"),
+        (lambda: dev.allocate(8, "host"), ValueError, "kind must be one of"),
+        (
+            lambda: cudaffi.DeviceArray(array.buffer, 4, "f8", offset=8),
+            ValueError,
+            "spans bytes 8 to 40",
+        ),
+        (
+            lambda: array.buffer.copy_from(b"short"),
+            ValueError,
+            "has 32 bytes, but the other side has 5",
+        ),
+        (lambda: array.buffer.copy_to(bytes(32)), ValueError, "writable"),
+        (lambda: array.copy_from(np.zeros(4, "f4")), ValueError, "float32"),
+        (lambda: np.asarray(array), TypeError, "to_host"),
+        (lambda: pickle.dumps(array), TypeError, "does not pickle"),
+        (lambda: pickle.dumps(dev.allocate(8, "pinned")), TypeError, "this is pinned memory"),
+        (lambda: cudaffi.asarray(GRID), TypeError, "no array on a GPU"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+@pytest.mark.parametrize("wrap", [Producer, Interface])
+@pytest.mark.parametrize(
+    "array", [GRID, GRID.T, GRID[::-1, 1::2]], ids=["c", "transposed", "backwards"]
+)
+def test_imports_share_memory(wrap, array):
+    imported = cudaffi.asarray(wrap(array))
+    assert (imported.handle, imported.shape, imported.strides) == (
+        array.ctypes.data,
+        array.shape,
+        array.strides,
+    )
+    np.testing.assert_array_equal(imported.to_host(), array)
+
+
+def test_dlpack_with_a_byte_offset_and_null_strides():
+    imported = cudaffi.asarray(
+        Producer(GRID, data=GRID.ctypes.data - 16, byte_offset=16, strides=None)
+    )
+    assert (imported.handle, imported.strides) == (GRID.ctypes.data, (24, 4))
+
+
+@pytest.mark.parametrize("wrap", [Producer, Interface])
+def test_an_empty_array_needs_no_pointer_query(sim, wrap):
+    assert cudaffi.asarray(wrap(np.zeros((0, 3)))).to_host().shape == (0, 3)
+    assert not [call for call in sim.take_trace() if "Pointer" in call]
+
+
+def test_imports_are_ordered_after_the_producer(sim, dev, kernel_of):
+    stream, other, producer = dev.create_stream(), dev.create_stream(), Producer(GRID)
+    cudaffi.asarray(producer), cudaffi.asarray(producer, stream=stream)
+    kernel_of("u64")(producer, grid=1, block=1, stream=other)
+    assert producer.streams == [1, stream.handle, other.handle]
+    for named, waits in [(int(other.handle), True), (int(stream.handle), False), (None, False)]:
+        sim.take_trace()
+        imported = cudaffi.asarray(Interface(GRID, stream=named), stream=stream)
+        assert ("cuStreamWaitEvent" in sim.take_trace()) == waits
+        imported.close()
+
+
+def test_a_foreign_argument_lives_until_its_launch_has_run(sim, dev, kernel_of):
+    host = GRID.copy()
+    alive, sim.busy = weakref.ref(host), 1
+    kernel_of("u64")(Producer(host), grid=1, block=1)
+    assert sim.read(ctypes.c_uint64, "arguments").value == host.ctypes.data
+    del host
+    dev.empty(1)
+    gc.collect()
+    assert alive() is not None
+    sim.busy = 0
+    dev.synchronize()
+    assert alive() is None
+
+
+def test_an_export_keeps_the_memory_until_its_consumer_is_done(sim, dev):
+    before = sim.alive
+    with dev.to_device(GRID) as array:
+        consumer, address = np.from_dlpack(OnHost(array)), array.handle
+    assert (consumer.ctypes.data, sim.alive) == (address, before + 1)
+    np.testing.assert_array_equal(consumer, GRID)
+    del consumer
+    assert sim.alive == before
+
+
+def test_exports_are_ordered_after_every_stream_that_used_the_array(sim, dev, kernel_of):
+    array, kernel = dev.empty(4), kernel_of("u64")
+    consumer, *streams = (dev.create_stream() for _ in range(3))
+    for stream in streams:
+        kernel(array, grid=1, block=1, stream=stream)
+    for export, waits in [
+        (lambda: array.__dlpack__(stream=int(consumer.handle)), 3),
+        (lambda: array.__dlpack__(stream=-1), 0),
+        (lambda: array.__cuda_array_interface__, 3),
+    ]:
+        sim.take_trace()
+        export()
+        assert sim.take_trace().count("cuStreamWaitEvent") == waits
+    assert array.__cuda_array_interface__["stream"] == 1
+    with pytest.raises(BufferError):
+        array.__dlpack__(dl_device=(1, 0))
+
+
+@pytest.fixture
+def stager(monkeypatch):
+    """One of its own, whose pinned memory goes with the test, on a machine of many cores."""
+    monkeypatch.setattr(staging, "_stager", staging._Stager())
+    monkeypatch.setattr(staging.os, "sched_getaffinity", lambda _: range(64))
+
+
+def random_bytes(size, offset=0):
+    return np.random.default_rng(size).integers(0, 256, size + offset, np.uint8)[offset:]
+
+
+@pytest.mark.parametrize(
+    "size", [staging.WORTHWHILE - 1, staging.WORTHWHILE + 1, 9_999_991, 60_000_001]
+)
+def test_staged_copies_at_odd_sizes_and_offsets(sim, dev, stager, size):
+    source, out = random_bytes(size, offset=3), np.zeros(size + 6, np.uint8)
+    array = cudaffi.DeviceArray(dev.allocate(size + 1), size, np.uint8, offset=1)
+    array.copy_from(source)
+    array.to_host(out=out[5:-1])
+    assert np.array_equal(out[5:-1], source)
+    assert not out[:5].any()
+    assert out[-1] == 0
+    assert bool(staging._stager._pinned) == (size >= staging.WORTHWHILE)
+    assert len(staging._stager._pinned) * 2 * staging.CHUNK <= 64 << 20
+
+
+def test_staged_copies_from_several_threads_at_once(dev, stager):
+    results = []
+
+    def work(size):
+        source = random_bytes(size)
+        results.append(
+            all(np.array_equal(dev.to_device(source).to_host(), source) for _ in range(3))
+        )
+
+    threads = [
+        threading.Thread(target=work, args=[staging.WORTHWHILE + 99_991 * n]) for n in range(6)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == [True] * 6
+
+
+def test_whichever_step_of_a_staged_copy_fails_the_next_copy_works(sim, dev, stager):
+    source = random_bytes(staging.WORTHWHILE)
+    array = dev.empty(source.shape, np.uint8)
+    for step in range(1, 60, 3):
+        array.buffer.fill(0)
+        sim.fail_in = step
+        try:
+            array.copy_from(source)
+        except cudaffi.OutOfMemoryError:
+            array.copy_from(source)
+        sim.fail_in = 0
+        assert np.array_equal(array.to_host(), source)

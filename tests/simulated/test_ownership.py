@@ -1,0 +1,259 @@
+import gc
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from support import process
+
+import cudaffi
+from cudaffi import driver as cu
+
+MAKERS = {
+    "stream": lambda dev: dev.create_stream(),
+    "event": lambda dev: dev.create_event(),
+    "buffer": lambda dev: dev.allocate(8),
+    "pinned": lambda dev: dev.allocate(8, "pinned"),
+    "managed": lambda dev: dev.allocate(8, "managed"),
+    "growable": lambda dev: dev.allocate_growable(8),
+    "pool": lambda dev: dev.create_pool(),
+    "array": lambda dev: dev.zeros(8),
+    "graph": lambda dev: cudaffi.Graph(dev),
+    "partition": lambda dev: dev.split([8])[0],
+    "code": lambda dev: cudaffi.ObjectCode(b".version 8.0"),
+}
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_every_owner_closes_the_same_way(sim, dev, kind):
+    before = sim.alive
+    with MAKERS[kind](dev) as owner:
+        assert owner.handle
+        assert sim.alive > before
+    assert sim.alive == before
+    owner.close()
+    for use in (lambda: owner.handle, owner.__enter__):
+        with pytest.raises(ValueError, match="is closed"):
+            use()
+    assert type(owner).__name__ in repr(owner)
+
+
+@pytest.mark.parametrize("kind", sorted(MAKERS.keys() - {"code"}))
+@pytest.mark.parametrize("current", [None, 0])
+def test_the_last_reference_may_die_on_any_thread(sim, kind, current):
+    before = sim.alive
+    holder, contexts = [MAKERS[kind](cudaffi.Device(1))], []
+
+    def let_go():
+        if current is not None:
+            cudaffi.Device(current).make_current()
+        holder.clear()
+        contexts.append(cu.cuCtxGetDevice())
+
+    in_thread(let_go)
+    assert sim.alive == before
+    assert contexts == [1 if current is None else current]
+
+
+def test_children_keep_their_parents_alive(sim, dev, kernel_of):
+    with dev.create_pool() as pool, dev.create_stream() as stream:
+        buffer = pool.allocate(16, stream=stream)
+    with buffer:
+        array = cudaffi.DeviceArray(buffer, 2, np.float64)
+    with dev.split([8])[0] as partition:
+        green = partition.create_stream()
+    sim.take_trace()
+    array.copy_from([1.0, 2.0], stream=green)
+    assert array.to_host().tolist() == [1, 2]
+    array.close()
+    ends = [
+        call
+        for call in sim.take_trace()
+        if "Free" in call or "PoolDestroy" in call or "StreamWait" in call
+    ]
+    assert ends[-3:] == ["cuStreamWaitEvent", "cuMemFreeAsync", "cuMemPoolDestroy"]
+
+
+def test_a_host_view_keeps_pinned_memory(sim, dev):
+    before = sim.alive
+    with dev.allocate(4, "pinned") as buffer:
+        buffer.fill(7)
+        view = buffer.host_view()
+    assert (bytes(view), sim.alive) == (b"\7" * 4, before + 1)
+    with pytest.raises(ValueError, match="needs pinned or managed memory"):
+        dev.allocate(4).host_view()
+
+
+def test_a_pool_buffer_is_freed_after_every_stream_that_used_it(sim, dev, kernel_of):
+    kernel, pool = kernel_of("u64"), dev.create_pool()
+    home, *others = (dev.create_stream() for _ in range(4))
+    buffer = pool.allocate(8, stream=home)
+    for stream in others:
+        kernel(buffer, grid=1, block=1, stream=stream)
+    sim.take_trace()
+    buffer.close()
+    trace = sim.take_trace()
+    assert (trace.count("cuStreamWaitEvent"), trace[-1]) == (len(others) + 1, "cuMemFreeAsync")
+
+
+def test_memory_does_not_hold_on_to_the_streams_that_used_it(sim, dev, kernel_of):
+    kernel, array = kernel_of("u64"), dev.empty(1)
+    kernel(array, grid=1, block=1)
+    before = sim.alive
+    for _ in range(200):
+        with dev.create_stream() as stream:
+            kernel(array, grid=1, block=1, stream=stream)
+    assert sim.alive == before
+    assert len(array._marks) <= 17
+
+
+def test_a_graph_keeps_a_temporary_argument(sim, dev, kernel_of):
+    kernel, graph = kernel_of("u64"), cudaffi.Graph(dev)
+    kernel(None, grid=1, block=1)
+    with graph.capture() as stream:
+        kernel(dev.empty(8), grid=1, block=1, stream=stream)
+        dev.empty(8).close()
+    del kernel
+    assert sim.take_trace().count("cuMemFree") == 1
+    graph.launch()
+    graph.close()
+    assert {"cuMemFree", "cuModuleUnload"} <= set(sim.take_trace())
+
+
+def test_a_failed_capture_leaves_the_graph_as_it_was(sim, dev):
+    graph, buffer = cudaffi.Graph(dev), dev.allocate(8)
+    with pytest.raises(ValueError, match="is empty"):
+        graph.launch()
+    with graph.capture() as stream:
+        buffer.fill(1, stream=stream)
+    handle = graph.handle
+    with pytest.raises(ValueError, match="cannot be captured"), graph.capture() as stream:
+        buffer.copy_from(bytes(8), stream=stream)
+    with pytest.raises(ValueError, match="nothing was captured"), graph.capture():
+        buffer.fill(1)
+    assert graph.handle == handle
+    graph.launch()
+
+
+def test_what_dies_in_a_callback_is_freed_later(sim, dev):
+    stream, before = dev.create_stream(), sim.alive
+    holder = [dev.allocate(8)]
+    stream.add_callback(holder.clear)
+    assert (holder, sim.alive) == ([], before + 1)
+    stream.synchronize()
+    assert sim.alive == before
+    holder.append(dev.allocate(8))
+    cu.cuLaunchHostFunc(None, lambda _: holder.clear(), None)
+    dev.synchronize()
+    assert sim.alive == before
+
+
+def test_exit_and_fork_with_live_objects_are_silent(sim):
+    code = """if True:
+        import os, cudaffi
+        dev = cudaffi.Device(0)
+        things = [dev.zeros(8), dev.create_stream(), dev.create_pool().allocate(8)]
+        things += [things, dev.allocate_growable(8), dev.zeros(8).__dlpack__()]
+        if os.fork():
+            os.wait()
+    """
+    done = process.run("-c", code)
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+OPERATIONS = {
+    **{
+        kind: (lambda dev, kernel, make=make: make(dev))
+        for kind, make in MAKERS.items()
+        if kind != "code"
+    },
+    "round trip": lambda dev, kernel: dev.to_device(
+        np.ones(9), stream=dev.create_stream()
+    ).to_host(),
+    "pool buffer": lambda dev, kernel: dev.create_pool().allocate(8, stream=dev.create_stream()),
+    "partitions": lambda dev, kernel: [part.create_stream() for part in dev.split([8, None])],
+    "waiting": lambda dev, kernel: [
+        stream := dev.create_stream(),
+        stream.wait(dev.create_stream()),
+        stream.record(),
+    ],
+    "launch": lambda dev, kernel: pickle.loads(pickle.dumps(kernel))(dev.empty(1), grid=1, block=1),
+    "capture": lambda dev, kernel: capture_twice(dev, kernel),
+}
+
+
+def capture_twice(dev, kernel):
+    graph = cudaffi.Graph(dev)
+    for _ in range(2):
+        with graph.capture() as stream:
+            kernel(dev.empty(1), grid=1, block=1, stream=stream)
+        graph.launch()
+    return graph
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_whichever_step_fails_nothing_leaks_and_the_rest_still_works(sim, dev, kernel_of, name):
+    kernel, existing = kernel_of("u64"), dev.to_device([1, 2, 3])
+    kernel(existing, grid=1, block=1)
+    before, failures = sim.alive, 0
+    for step in range(1, 100):
+        sim.fail_in = step
+        try:
+            kept = OPERATIONS[name](dev, kernel)
+        except cudaffi.OutOfMemoryError:
+            failures += 1
+        reached, sim.fail_in, kept = sim.fail_in == 0, 0, None
+        gc.collect()
+        dev.synchronize()
+        assert (sim.alive, existing.to_host().tolist(), kept) == (before, [1, 2, 3], None), step
+        if not reached:
+            break
+    assert 0 < failures < 99
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_a_grow_that_fails_half_way_leaves_the_old_range(sim, dev, step):
+    buffer = dev.allocate_growable(4)
+    buffer.copy_from(b"kept")
+    before, sim.fail_in = sim.alive, step
+    with pytest.raises(cudaffi.OutOfMemoryError):
+        buffer.grow(1 << 20)
+    assert (sim.alive, buffer.nbytes) == (before, 4)
+    buffer.grow(1 << 20)
+    content = bytearray(1 << 20)
+    buffer.copy_to(content)
+    assert content[:4] == b"kept"
+
+
+def test_discovered_sm_counts_are_aligned_on_a_13_4_driver(dev):
+    assert [part.sm_count for part in dev.split([None])] == [144]
+    assert [part.sm_count for part in dev.split([10, None])] == [16, 128]
+    assert [part.sm_count for part in dev.split([9, None], aligned=False)] == [10, 138]
+    for impossible in ([149], [145], [144, None], [None, 8], []):
+        with pytest.raises(ValueError, match="cannot be split|only the last"):
+            dev.split(impossible)
+
+
+def test_devices(dev):
+    assert cudaffi.is_available()
+    assert (cudaffi.Device.count(), dev.name, dev.arch) == (2, "Simulator", "sm_90")
+    assert pickle.loads(pickle.dumps(cudaffi.Device(1))) is cudaffi.Device(1)
+    assert dev.memory_info() == (1 << 29, 1 << 29, 1 << 30)
+    with pytest.raises(ValueError, match="no device 2"):
+        cudaffi.Device(2)
+    with pytest.raises(ValueError, match="did you mean multiprocessor_count"):
+        dev.attribute("multiprocesor_count")
+
+
+@pytest.mark.parametrize("variable", ["CUDAFFI_DRIVER_PATH", "CUDAFFI_MODE"])
+def test_is_available_never_raises(variable):
+    assert (
+        process.output("import cudaffi; print(cudaffi.is_available())", **{variable: "wrong"})
+        == "False"
+    )
