@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from ._revisions import OlderForm
     from ._scope import CompatScope
 
+# cuda.bindings carries the newest runtime, so there a function that is too new gives a status.
+_TOO_NEW = {"runtime": "cudaErrorCallRequiresNewerDriver"}
+
 
 # Programs that probe for CUDA, or for one of its functions, catch RuntimeError.
 class MissingLibraryError(LibraryNotFoundError, RuntimeError):
@@ -81,6 +84,9 @@ class Function:
     def _bind(self) -> Callable[..., Any]:
         loaded, entry = self._scope.loader.load(), self._entry
         plan = find_plan(entry, loaded)
+        if plan is None and entry["since"] > loaded.snapshot and loaded.catalog.name in _TOO_NEW:
+            refusal = self._scope[_TOO_NEW[loaded.catalog.name]], *[None] * len(entry["outputs"])
+            return lambda *_: refusal
         if plan is None:
             last = max(versions[-1] for versions, _ in entry["routes"])
             raise loaded.unavailable(self._name, entry["since"], last)

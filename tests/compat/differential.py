@@ -25,6 +25,7 @@ from cudaffi.compat._scope import compat_scope
 # One for every call, so that both sides pass the same address.
 BUFFER = bytearray(256)
 SAMPLE_ADDRESS = 0xADD0
+TYPED_BY_ATTRIBUTE = "get", "sized_get", "set"
 
 
 def import_rewired_peer(library, path, symbols):
@@ -96,7 +97,7 @@ class Case:
             and self.slots[n]["role"] in ("in", "inout")
             and "list" not in str(p.annotation)
         }
-        self.n = 1 if self.lone else DEFAULT_COUNT
+        self.items = 1 if self.lone else DEFAULT_COUNT
         self.lengths = set(
             re.findall(r"\w+", " ".join(s.get("length", "") for s in self.slots.values()))
         )
@@ -144,14 +145,17 @@ class Case:
 
     def count(self, slot):
         is_call = "(" in slot["length"]
-        return self.n if is_call else eval(slot["length"], dict.fromkeys(self.lengths, self.n))
+        return (
+            self.items if is_call else eval(slot["length"], dict.fromkeys(self.lengths, self.items))
+        )
 
     def selected_type(self, slot):
         return self.world.catalog.attributes[self.slots[slot["argument"]]["type"]][self.attribute]
 
     def is_selector(self, name):
         return self.attribute is not None and any(
-            s.get("argument") == name and "et" in s["role"] for s in self.slots.values()
+            s.get("argument") == name and s["role"] in TYPED_BY_ATTRIBUTE
+            for s in self.slots.values()
         )
 
     def selector(self, name):
@@ -160,7 +164,7 @@ class Case:
     def role_value(self, name, slot):
         value, data = self.samples.make(self.type_of(name))
         if name in self.lengths or ("argument" in slot and "callback" not in slot):
-            value = self.n if name in self.lengths else 4 * self.n
+            value = self.items if name in self.lengths else 4 * self.items
         self.arguments.append(self.selector(name) if self.is_selector(name) else value)
         self.values[name] = len(data)
         if "callback" in slot:
@@ -189,19 +193,19 @@ class Case:
         if "length" not in slot:
             value, data = self.samples.make(self.type_of(name))
         elif self.is_selector(name) or ("argument" in slot and slot["type"] != "option_value"):
-            item = self.selector(name) if self.is_selector(name) else 4 * self.n
-            value, data = [item] * self.n, self.samples.many(slot["type"], self.n)[1]
+            item = self.selector(name) if self.is_selector(name) else 4 * self.items
+            value, data = [item] * self.items, self.samples.many(slot["type"], self.items)[1]
         else:
             value, data = self.samples.many(self.type_of(name), self.count(slot))
         if any(
             s.get("argument") == name and s.get("type") == "option_value"
             for s in self.slots.values()
         ):
-            value = [type(value[0])(1 if "ibrary" in name else 0)] * self.n
+            value = [type(value[0])(1 if name == "libraryOptions" else 0)] * self.items
         if slot["type"] == "text":
             self.follows[name] = len(C_TEXT)
         value = value[0] if name in self.lone else value
-        self.arguments.append(self.n if name in self.lengths else value)
+        self.arguments.append(self.items if name in self.lengths else value)
         self.peeks[name] = len(data)
 
     def role_inout(self, name, slot):
@@ -219,7 +223,7 @@ class Case:
         self.pokes[name] = b"a\0"
 
     def role_borrowed(self, name, slot):
-        data = self.samples.many(slot["type"], self.n)[1]
+        data = self.samples.many(slot["type"], self.items)[1]
         self.world.alive.append(ctypes.create_string_buffer(data))
         self.pokes[name] = struct.pack("Q", ctypes.addressof(self.world.alive[-1]))
 
@@ -242,7 +246,7 @@ class Case:
         if is_struct(value) and name == "handle":
             self.world.alive.append(value)
             value = value.getPtr()
-        elif kind == "uint64_t" and "ointer" not in self.slots[slot["argument"]]["type"]:
+        elif kind == "uint64_t" and self.slots[slot["argument"]]["type"] != "CUpointer_attribute":
             value = self.world.driver_of(self.module).cuuint64_t(value)
         self.arguments.append(value)
         self.peeks[name] = len(data)
@@ -284,7 +288,7 @@ class World:
 
     def attributes(self, plan):
         slots = {slot["name"]: slot for slot in plan["parameters"]}
-        typed = [slot for slot in slots.values() if slot["role"] in ("get", "sized_get", "set")]
+        typed = [slot for slot in slots.values() if slot["role"] in TYPED_BY_ATTRIBUTE]
         if not typed:
             return {"": None}
         enum = slots[typed[0]["argument"]]["type"]

@@ -70,7 +70,8 @@ def with_nvjitlink(package):
     steps["good"] = filled(m.get_linked_cubin_size, m.get_linked_cubin, handle)
     steps["types"] = type(handle).__name__, m.destroy(handle)
     handle = m.create(num_options=1, options=(b"-arch=sm_80",))
-    steps["bad"] = failure(m.add_data, handle, m.InputType.PTX, b"no\0", 3, "no.ptx")
+    broken = ptx.replace(b"ret;", b"no;")
+    steps["bad"] = failure(m.add_data, handle, m.InputType.PTX, broken, len(broken), "no.ptx")
     steps["log"] = filled(m.get_error_log_size, m.get_error_log, handle)
     m.destroy(handle)
     return steps

@@ -62,6 +62,11 @@ def test_a_suffixed_name_of_12_works_on_the_runtime_of_13(standin, compat_over):
     assert fake.pointee(2) == struct.pack("Q", 3)
 
 
+def test_a_function_newer_than_the_runtime_returns_a_status(standin, compat_over):
+    rt = compat_over(standin("runtime", 12090))
+    assert rt.cudaGraphGetId(1) == (rt.cudaError_t.cudaErrorCallRequiresNewerDriver, None)
+
+
 def test_a_driver_that_acts_as_an_older_one_says_so(fake, compat_over):
     assert compat_over(fake, cuda="12.4").cuDriverGetVersion() == (0, 12040)
 
