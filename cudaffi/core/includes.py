@@ -38,36 +38,47 @@ class Included:
     toolkit's own headers change only together, so those that they include are not followed.
     """
 
-    def __init__(self, sources: Iterable[str], options: Sequence[str], toolkit: Sequence[Path]) -> None:
+    def __init__(
+        self, sources: Iterable[str], options: Sequence[str], toolkit: Sequence[Path]
+    ) -> None:
         self._folders = [Path.cwd(), *map(Path, _option_values(options, _FOLDER_OPTIONS))]
         self._toolkit = toolkit
         self._contents: dict[Path, bytes] = {}
         # For each name as it is written, the files that it means in one place or another.
         self._meanings: dict[str, set[Path]] = {}
         self._is_complete = True
-        forced = "".join(f'#include "{name}"
-' for name in _option_values(options, _FILE_OPTIONS))
+        forced = "".join(f'#include "{name}"\n' for name in _option_values(options, _FILE_OPTIONS))
         pending = [(text, self._folders[0]) for text in (*sources, forced)]
         while pending:
             pending += self._follow(*pending.pop())
 
     def fingerprint(self) -> list[tuple[str, bytes]] | None:
-        """Changes when any of the files does. None if not all are known, as when a macro names one."""
-        digests = [(str(path), hashlib.sha256(content).digest()) for path, content in self._contents.items()]
+        """Changes when any of the files does. None if a macro names one, or one is unreadable."""
+        digests = [
+            (str(path), hashlib.sha256(content).digest())
+            for path, content in self._contents.items()
+        ]
         return digests if self._is_complete else None
 
     def with_byte_order_mark(self) -> dict[str, Path]:
         """The headers that NVRTC would choke on, by the names under which they are included."""
         unique = {name: min(paths) for name, paths in self._meanings.items() if len(paths) == 1}
-        return {name: path for name, path in unique.items() if self._contents[path].startswith(codecs.BOM_UTF8)}
+        return {
+            name: path
+            for name, path in unique.items()
+            if self._contents[path].startswith(codecs.BOM_UTF8)
+        }
 
     def _follow(self, text: str, own_folder: Path) -> Iterator[tuple[str, Path]]:
         """Gives the text and the folder of each header that has not been seen before."""
-        for quoted, angled, macro in _INCLUDE.findall(text.replace("\
-", "")):
+        for quoted, angled, macro in _INCLUDE.findall(text.replace("\\\n", "")):
             name = quoted or angled
             self._is_complete &= not macro
-            folders = [folder for folder in (own_folder, *self._folders) if name and os.path.isfile(folder / name)]
+            folders = [
+                folder
+                for folder in (own_folder, *self._folders)
+                if name and os.path.isfile(folder / name)
+            ]
             for folder in folders:
                 path = Path(os.path.realpath(folder / name))
                 if path not in self._contents:
