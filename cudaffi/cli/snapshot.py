@@ -96,6 +96,7 @@ def _install(library: str, version: int, text: str) -> dict[str, Any]:
         if version not in artifacts.added:
             raise GeneratorError(artifacts.ignored[-1])
         known = Catalog(library, artifacts)
+        _refuse_fragment(known, version)
         artifacts.abi_module(known.modules[version][0])
     except BaseException:
         if previous is None:
@@ -103,8 +104,7 @@ def _install(library: str, version: int, text: str) -> dict[str, Any]:
         else:
             folders.write_atomically(str(file), previous)
         raise
-    interface = known.interface(version)
-    declared = {*interface["wrappers"], *interface["symbols"]}
+    declared = _declared(known, version)
     added = [name for name in known.names() if name in declared and known[name]["since"] == version]
     lib_only = {name: reason for name, reason in known.skipped.items() if name in declared}
     return _outcome("saved", f"{count(len(added), 'new function')}, saved as {file}") | {
@@ -112,6 +112,20 @@ def _install(library: str, version: int, text: str) -> dict[str, Any]:
         "new_functions": added,
         "lib_only": lib_only,
     }
+
+
+def _declared(known: Catalog, version: int) -> set[str]:
+    interface = known.interface(version)
+    names = (*interface["wrappers"], *interface["symbols"])
+    return {name for name in names if not name.startswith("_")}
+
+
+def _refuse_fragment(known: Catalog, version: int) -> None:
+    """A header that is cut short, or is another project's, would hide most of the library."""
+    others = (other for other in known.versions if other != version)
+    expected = _declared(known, min(others, key=lambda other: abs(other - version)))
+    if 2 * len(expected & _declared(known, version)) < len(expected):
+        raise GeneratorError(f"the header lacks most functions of the {known.title}")
 
 
 def _outcome(status: str, message: str) -> dict[str, Any]:

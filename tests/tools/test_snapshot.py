@@ -8,6 +8,7 @@ import pytest
 from support import process
 
 from cudaffi._codegen.cparse import MAX_BYTES
+from cudaffi._codegen.library import Library
 from cudaffi._codegen.wheels import include_folders
 from cudaffi._dispatch import numbering
 from cudaffi._dispatch.artifacts import HEADERS
@@ -136,14 +137,34 @@ def test_a_bad_snapshot_is_ignored_and_doctor_says_why(own_copy, damage, reason)
     assert reason in problem["message"]
 
 
-def test_a_header_that_cannot_be_used_leaves_the_earlier_snapshot(own_copy, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda text: text.replace("_NO_DEVICE = 100,", "_NO_DEVICE = 99,"),
+            "moved from 100 to 99",
+        ),
+        (lambda text: text[: text.index("CUresult cuInit(")], "lacks most functions"),
+    ],
+    ids=["renumbered", "cut short"],
+)
+def test_a_bad_header_leaves_the_earlier_snapshot(own_copy, tmp_path, change, message):
     machine, file = own_copy
     before, header = file.read_bytes(), write_next_header(tmp_path / "include") / "cuda.h"
-    header.write_text(header.read_text().replace("_NO_DEVICE = 100,", "_NO_DEVICE = 99,"))
+    header.write_text(change(header.read_text()))
     done = snapshot(header.parent, **machine)
     assert done.returncode == 1
-    assert "CUDA_ERROR_NO_DEVICE moved from 100 to 99" in done.stdout
+    assert message in done.stdout
     assert file.read_bytes() == before
+
+
+def test_a_symbol_whose_signature_changed_is_left_to_lib(tmp_path):
+    text = Path(HEADERS, "13.5", "nvvm.h").read_text()
+    (tmp_path / "nvvm.h").write_text(text.replace("nvvmVersion(", "nvvmVersion(int extra, "))
+    library = Library.read("nvvm", Path(HEADERS), {99000: str(tmp_path / "nvvm.h")})
+    assert library.skipped == {"nvvmVersion": "nvvmVersion: its signature has changed"}
+    ((versions, _),) = library.functions["nvvmVersion"]["routes"]
+    assert list(versions) == catalog("nvvm").versions
 
 
 def test_a_data_folder_that_others_can_change_is_refused(cli, tmp_path, monkeypatch):
