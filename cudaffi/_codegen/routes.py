@@ -147,7 +147,9 @@ class Router:
             header = self.headers[version]
             name = symbol
             if symbol.startswith("_"):
-                name = next(name for name, target in header.symbols.items() if target == symbol)
+                name = next((n for n, target in header.symbols.items() if target == symbol), "")
+            if not name:
+                raise GeneratorError(f"no public name stands for {symbol}")
             signature = self._with_lasting_names(name, header.functions[symbol])
             plan = Planner(self.vocabulary, header, name, signature).plan(symbol)
             if version in self._unreviewed:
