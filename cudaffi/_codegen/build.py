@@ -58,9 +58,10 @@ def build_engine(compiler: Compiler, package: Path) -> None:
     """The engine alone takes `CFLAGS`, for warnings as errors and for sanitizers."""
     (package / "_engine").mkdir(exist_ok=True)
     flags = [*ENGINE_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
-    compiler.build(
-        sorted(_ENGINE_SOURCES.glob("*.c")), package / "_engine" / f"_native{SUFFIX}", flags
-    )
+    # As one translation unit, so that the hot paths are inlined across files.
+    first, *others = sorted(_ENGINE_SOURCES.glob("*.c"))
+    flags += [argument for source in others for argument in ("-include", str(source))]
+    compiler.build([first], package / "_engine" / f"_native{SUFFIX}", flags)
 
 
 def _chosen_versions(headers: Path, choice: str) -> set[int]:

@@ -77,7 +77,7 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
         source = next(i for i, other in enumerate(call.inputs) if other.length == parameter.name)
         return step(COUNT)
     if role == "get":
-        return _attribute_step(call, parameter, step)
+        return _attribute_step(parameter, step)
     if isinstance(codec, StructCodec):
         # CUDA may leave a count in an in/out struct that the Python engine has to check.
         changes_counts = role == "inout" and any(
@@ -92,12 +92,6 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
     return None if operation is None else step(operation)
 
 
-def _attribute_step(call: Call, parameter: Any, step: Any) -> Step:
-    catalog = call.scope.catalog
-    scalars = {
-        attribute: parameter.codec_for(attribute).native
-        for attribute, name in parameter.types.items()
-        if name not in catalog or catalog[name]["kind"] in ("enum", "handle", "shared")
-    }
-    table = {attribute: scalar for attribute, scalar in scalars.items() if scalar}
+def _attribute_step(parameter: Any, step: Any) -> Step:
+    table = {number: codec.native for number, codec in parameter.scalar_codecs().items()}
     return step(OUT_ATTRIBUTE, table, parameter.selector.position)  # type: ignore[no-any-return]

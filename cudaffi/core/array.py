@@ -111,7 +111,7 @@ class DeviceArray(Memory):
         elif out.shape != self._shape or out.dtype != self._dtype:
             self._refuse_other_layout("out", out)
         if self._is_contiguous and out.flags.c_contiguous:
-            transfer.download(_as_bytes(out), self, out.nbytes, stream)
+            transfer.download(out, self, out.nbytes, stream)
             return out
         span = self.buffer
         content = np.empty(span.nbytes, np.uint8)
@@ -132,7 +132,7 @@ class DeviceArray(Memory):
         if self._readonly or not self._is_contiguous:
             raise ValueError("only a writable array in C order can be filled")
         if not isinstance(other, DeviceArray):
-            transfer.upload(self, _as_bytes(other), other.nbytes, stream)
+            transfer.upload(self, other, other.nbytes, stream)
         elif other._is_contiguous:
             transfer.between(self, other, other.nbytes, stream)
         else:
@@ -272,15 +272,6 @@ def host_array(array: Any) -> NDArray[Any]:
         raise TypeError("this array is already on a GPU; cudaffi.asarray shares it without a copy")
     host = np.asarray(array, order="C")
     return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
-
-
-def _as_bytes(array: NDArray[Any]) -> NDArray[Any]:
-    # Dates, and dtypes from outside NumPy, have no buffer of their own.
-    return (
-        array
-        if array.dtype.isbuiltin == 1 and array.dtype.kind not in "mM"
-        else array.reshape(-1).view(np.uint8)
-    )
 
 
 def _c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -135,7 +135,7 @@ _stager = _Stager()
 def copy(queue: Queue, host: Any, device: int, nbytes: int, to_device: bool) -> bool:
     """Copy after all that is on the queue, and wait. False if the driver's own copy is as good."""
     count = min(MAX_LANES, len(os.sched_getaffinity(0)), nbytes // (2 * _SMALLEST_PIECE))
-    address = np.frombuffer(host, np.uint8).ctypes.data
+    address = (host if isinstance(host, np.ndarray) else np.frombuffer(host, np.uint8)).ctypes.data
     if count < 2 or cu.cuPointerGetAttributes([cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE], address) != [
         0
     ]:

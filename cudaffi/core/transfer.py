@@ -26,6 +26,9 @@ def host_size(host: Any, writable: bool) -> int:
 
 def upload(target: Memory, host: Any, nbytes: int, stream: StreamLike) -> None:
     """Returns once the host memory may be changed."""
+    if stream is None and 0 < nbytes < staging.WORTHWHILE and _is_current(target):
+        cu.cuMemcpyHtoD(target._word, host, nbytes)
+        return
     queue = _queue_for_host_copy(target, stream)
     with queue.context.current():
         if nbytes >= staging.WORTHWHILE and staging.copy(
@@ -41,6 +44,9 @@ def upload(target: Memory, host: Any, nbytes: int, stream: StreamLike) -> None:
 
 def download(host: Any, source: Memory, nbytes: int, stream: StreamLike) -> None:
     """Returns once the data is in the host memory."""
+    if stream is None and 0 < nbytes < staging.WORTHWHILE and _is_current(source):
+        cu.cuMemcpyDtoH(host, source._word, nbytes)
+        return
     queue = _queue_for_host_copy(source, stream)
     with queue.context.current():
         if nbytes >= staging.WORTHWHILE and staging.copy(
@@ -61,6 +67,11 @@ def between(target: Memory, source: Memory, nbytes: int, stream: StreamLike) -> 
         addresses = target._use_on(queue), source._use_on(queue)
         if nbytes:
             cu.cuMemcpyAsync(*addresses, nbytes, queue.handle)
+
+
+def _is_current(memory: Memory) -> bool:
+    """Whether it is open and its context current, so that a small copy need cost nothing more."""
+    return 0 != memory._context_word == int(cu.cuCtxGetCurrent())
 
 
 def _queue_for_host_copy(memory: Memory, stream: StreamLike) -> Queue:

@@ -31,14 +31,14 @@ PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t coun
     return result;
 }
 
-static int run(const Plan *plan, Frame *frame)
+static int run(const Plan *plan, Word *words)
 {
     Word result;
     if (plan->keep_gil) {
-        plan->thunk(plan->function, frame->words, &result);
+        plan->thunk(plan->function, words, &result);
     } else {
         Py_BEGIN_ALLOW_THREADS
-        plan->thunk(plan->function, frame->words, &result);
+        plan->thunk(plan->function, words, &result);
         Py_END_ALLOW_THREADS
     }
     return (int)result.integer;
@@ -89,7 +89,7 @@ static PyObject *build_status_tuple(const Plan *plan, const Frame *frame, int st
     const Step *first = plan->steps + plan->step_count - plan->outputs;
     PyObject *tuple = PyTuple_New(1 + plan->outputs);
     for (int i = 0; tuple != NULL && i <= plan->outputs; i++) {
-        PyObject *item = i == 0        ? scalar_unpack(&plan->status, &status)
+        PyObject *item = i == 0        ? scalar_unpack(&plan->status, &(Word){(uint32_t)status})
                          : status == 0 ? read_output(frame, first + i - 1)
                                        : Py_NewRef(Py_None);
         if (item == NULL)
@@ -108,22 +108,43 @@ static PyObject *report_failure(const Plan *plan, int status, PyObject *const *a
     return arguments == NULL ? NULL : PyObject_CallFunction(plan->fail, "iN", status, arguments);
 }
 
+__attribute__((noinline)) static PyObject *call_with_frame(const Plan *plan, PyObject *const *args)
+{
+    Frame frame;
+    if (!frame_fill(&frame, plan, args)) {
+        frame_release(&frame);
+        return call_python(plan->general, args, plan->inputs, NULL);
+    }
+    int status = run(plan, frame.words);
+    PyObject *result = plan->success != NULL ? build_status_tuple(plan, &frame, status)
+                       : status == 0         ? build_result(plan, &frame)
+                                             : report_failure(plan, status, args);
+    frame_release(&frame);
+    return result;
+}
+
+/* Most calls are like this, and need none of a frame's bookkeeping. */
+static PyObject *call_simply(const Plan *plan, PyObject *const *args)
+{
+    Word words[MAX_PARAMETERS], output = {0};
+    const Step *step = plan->steps;
+    for (; step < plan->steps + plan->inputs; step++) {
+        if (!scalar_pack(&step->scalar, args[step->source], &words[step->target]))
+            return call_python(plan->general, args, plan->inputs, NULL);
+    }
+    if (plan->outputs)
+        words[step->target].pointer = &output;
+    int status = run(plan, words);
+    if (status != 0)
+        return report_failure(plan, status, args);
+    return plan->outputs ? scalar_unpack(&step->scalar, &output) : Py_NewRef(plan->not_ready ? Py_True : Py_None);
+}
+
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
     const Plan *plan = PyModule_GetState(self);
     bool ready = atomic_load_explicit(&plan->ready, memory_order_acquire);
     if (!ready || keywords != NULL || count != plan->inputs)
         return call_python(plan->general, args, count, keywords);
-
-    Frame frame;
-    if (!frame_fill(&frame, plan, args)) {
-        frame_release(&frame);
-        return call_python(plan->general, args, count, NULL);
-    }
-    int status = run(plan, &frame);
-    PyObject *result = plan->success != NULL ? build_status_tuple(plan, &frame, status)
-                       : status == 0         ? build_result(plan, &frame)
-                                             : report_failure(plan, status, args);
-    frame_release(&frame);
-    return result;
+    return plan->is_simple ? call_simply(plan, args) : call_with_frame(plan, args);
 }

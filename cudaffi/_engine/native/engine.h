@@ -14,6 +14,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The files are compiled as one unit, so a function can be inlined into another file. */
+#define HOT __attribute__((always_inline)) inline
+
 /* One argument or result, as the compiled modules' thunks take it. */
 typedef union {
     uint64_t integer;
@@ -32,6 +35,7 @@ typedef struct {
 } Handle;
 
 extern PyTypeObject *HandleType;
+extern PyTypeObject *device_pointer_type; /* the commonest kernel argument; NULL until it is made */
 extern PyType_Spec handle_spec;
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value);
 bool handle_is_kin(PyObject *value, PyTypeObject *type);
@@ -127,6 +131,7 @@ typedef struct {
     PyObject *success_status;
     Scalar status;
     bool keep_gil;
+    bool is_simple; /* only scalars go in, at most one comes out, and a failure raises */
     int inputs, outputs, step_count;
     Step steps[MAX_PARAMETERS];
 } Plan;

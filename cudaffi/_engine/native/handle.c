@@ -2,9 +2,10 @@
 #include "engine.h"
 
 #include <stddef.h>
+#include <string.h>
 #include <structmember.h>
 
-PyTypeObject *HandleType;
+PyTypeObject *HandleType, *device_pointer_type;
 
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value)
 {
@@ -148,5 +149,7 @@ PyObject *make_handle_type(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     PyObject *type = PyType_FromSpecWithBases(&spec, bases);
     Py_DECREF(bases);
+    if (device_pointer_type == NULL && strcmp(name, "cudaffi.driver.CUdeviceptr") == 0)
+        device_pointer_type = (PyTypeObject *)Py_XNewRef(type);
     return type;
 }

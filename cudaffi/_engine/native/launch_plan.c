@@ -45,7 +45,23 @@ static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
     if (name != stream_name || value == Py_None)
         return name == stream_name;
     geometry->stream = (Token *)value;
-    return PyObject_TypeCheck(value, TokenType) && geometry->stream->mark != NULL;
+    return PyObject_TypeCheck(value, TokenType) && geometry->stream->marks == NULL && geometry->stream->mark != NULL;
+}
+
+static bool is_complete(const Geometry *geometry)
+{
+    const unsigned *grid = geometry->grid, *block = geometry->block;
+    return grid[0] && grid[1] && grid[2] && block[0] && block[1] && block[2];
+}
+
+bool geometry_parse_names(PyObject *names, PyObject *const *values, Geometry *geometry)
+{
+    *geometry = (Geometry){0};
+    for (Py_ssize_t i = PyTuple_Size(names) - 1; i >= 0; i--) {
+        if (!parse_keyword(PyTuple_GetItem(names, i), values[i], geometry))
+            return false;
+    }
+    return is_complete(geometry);
 }
 
 bool geometry_parse(PyObject *keywords, Geometry *geometry)
@@ -57,8 +73,7 @@ bool geometry_parse(PyObject *keywords, Geometry *geometry)
         if (!parse_keyword(name, value, geometry))
             return false;
     }
-    const unsigned *grid = geometry->grid, *block = geometry->block;
-    return grid[0] && grid[1] && grid[2] && block[0] && block[1] && block[2];
+    return is_complete(geometry);
 }
 
 static bool parse_parameters(PyObject *parameters, LaunchPlan *plan)

@@ -1,11 +1,15 @@
 /* The base of kernels: calling one checks its arguments and launches it. */
 #include "launcher.h"
 
+#include <stddef.h>
+#include <structmember.h>
+
 /* Beyond this many, Python first drops the marks of streams that are gone. */
 enum { MAX_MARKS = 16 };
 
 typedef struct {
     PyObject_HEAD
+    PyObject *(*vectorcall)(PyObject *, PyObject *const *, size_t, PyObject *);
     _Atomic(LaunchPlan *) plans; /* one for each context; only ever added to */
 } Launcher;
 
@@ -15,32 +19,43 @@ static PyObject *size_name, *launch_name;
 
 int launcher_setup(void)
 {
+    /* Py_TPFLAGS_HAVE_VECTORCALL, which is in the stable ABI from 3.12 on. */
+    if (Py_Version >= 0x030C0000)
+        launcher_spec.flags |= 1U << 11;
     bool complete = (captures = PyDict_New()) && (size_name = PyUnicode_InternFromString("_size"))
                     && (launch_name = PyUnicode_InternFromString("_launch"));
     return complete && geometry_setup() == 0 ? dlpack_setup() : -1;
 }
 
-static bool pack_memory(const LaunchPlan *plan, const Token *stream, Token *memory, Word *word)
+static bool note_use(Token *memory, PyObject *mark)
+{
+    if (PySet_Size(memory->marks) >= MAX_MARKS || PySet_Add(memory->marks, mark) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+#ifndef Py_GIL_DISABLED
+    PyObject *previous = memory->mark;
+    memory->mark = Py_NewRef(mark);
+    Py_XDECREF(previous);
+#endif
+    return true;
+}
+
+static bool pack_token(const LaunchPlan *plan, const Token *stream, Token *memory, Word *word)
 {
     word->integer = memory->value;
-    if (memory->context != plan->context || memory->marks == NULL)
-        return false;
-    if (stream == NULL || (PySet_Size(memory->marks) < MAX_MARKS && PySet_Add(memory->marks, stream->mark) == 0))
-        return true;
-    PyErr_Clear();
-    return false;
+    return memory->context == plan->context && memory->marks != NULL
+           && (stream == NULL || memory->mark == stream->mark || note_use(memory, stream->mark));
 }
 
 /* PTX does not say whether an integer is signed, so either range will do. */
 static bool pack_number(const Parameter *parameter, PyObject *value, Word *word)
 {
-    Scalar scalar = {.kind = parameter->kind == KIND_REAL ? SCALAR_FLOAT : SCALAR_INTEGER, .size = parameter->size};
-    if (parameter->kind == KIND_BYTES || (parameter->kind == KIND_INTEGER && PyFloat_CheckExact(value)))
-        return false;
-    if (scalar_pack(&scalar, value, word))
-        return true;
-    scalar.is_signed = true;
-    return scalar_pack(&scalar, value, word);
+    if (parameter->kind == KIND_REAL)
+        return scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = parameter->size}, value, word);
+    return parameter->kind == KIND_INTEGER
+           && (scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = parameter->size}, value, word)
+               || scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = parameter->size, .is_signed = true}, value, word));
 }
 
 static bool has_size(PyObject *block, Py_ssize_t size)
@@ -74,7 +89,7 @@ static bool pack_argument(const LaunchPlan *plan, const Parameter *parameter, co
         return pack_number(parameter, value, word);
     bool may_be_pointer = parameter->size == 8 && parameter->kind != KIND_REAL;
     if (PyType_IsSubtype(Py_TYPE(value), TokenType))
-        return may_be_pointer && pack_memory(plan, stream, (Token *)value, word);
+        return may_be_pointer && pack_token(plan, stream, (Token *)value, word);
     if (point_to_sized(parameter, value, pointer))
         return true;
     *pointer = word;
@@ -92,38 +107,52 @@ static const LaunchPlan *plan_for_current_context(Launcher *self)
     return plan;
 }
 
-static bool choose_geometry(const LaunchPlan *plan, PyObject *keywords, Geometry *geometry)
+/* One launch's Python arguments, in either of CPython's calling conventions. */
+typedef struct {
+    PyObject *const *array;
+    PyObject *tuple;
+    Py_ssize_t count;
+    PyObject *names; /* the keywords whose values follow the array */
+    PyObject *keywords;
+} Arguments;
+
+static bool choose_geometry(const LaunchPlan *plan, const Arguments *given, Geometry *geometry)
 {
     if (plan->defaults != Py_None) {
         *geometry = plan->geometry;
-        if (keywords != NULL && PyDict_Size(keywords) != 0)
+        if (given->names != NULL || (given->keywords != NULL && PyDict_Size(given->keywords) != 0))
             return false;
-    } else if (keywords == NULL || !geometry_parse(keywords, geometry)) {
+    } else if (given->names != NULL ? !geometry_parse_names(given->names, given->array + given->count, geometry)
+                                    : given->keywords == NULL || !geometry_parse(given->keywords, geometry)) {
         return false;
     }
     return geometry->stream == NULL || geometry->stream->context == plan->context;
 }
 
-static PyObject *launch_in_python(PyObject *self, PyObject *args, PyObject *keywords)
+static PyObject *launch_in_python(PyObject *self, const Arguments *given)
 {
     PyObject *method = PyObject_GetAttr(self, launch_name);
-    PyObject *result = method == NULL ? NULL : PyObject_Call(method, args, keywords);
-    Py_XDECREF(method);
+    if (method == NULL)
+        return NULL;
+    PyObject *result = given->tuple != NULL ? PyObject_Call(method, given->tuple, given->keywords)
+                                            : call_python(method, given->array, given->count, given->names);
+    Py_DECREF(method);
     return result;
 }
 
-static PyObject *launcher_call(PyObject *self, PyObject *args, PyObject *keywords)
+static PyObject *launch(PyObject *self, const Arguments *given)
 {
     const LaunchPlan *plan = plan_for_current_context((Launcher *)self);
     Geometry g;
-    if (plan == NULL || PyTuple_Size(args) != plan->count || !choose_geometry(plan, keywords, &g))
-        return launch_in_python(self, args, keywords);
+    if (plan == NULL || given->count != plan->count || !choose_geometry(plan, given, &g))
+        return launch_in_python(self, given);
 
     Word words[MAX_KERNEL_PARAMETERS];
     void *pointers[MAX_KERNEL_PARAMETERS];
     for (Py_ssize_t i = 0; i < plan->count; i++) {
-        if (!pack_argument(plan, &plan->parameters[i], g.stream, PyTuple_GetItem(args, i), &words[i], &pointers[i]))
-            return launch_in_python(self, args, keywords);
+        PyObject *value = given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i];
+        if (!pack_argument(plan, &plan->parameters[i], g.stream, value, &words[i], &pointers[i]))
+            return launch_in_python(self, given);
     }
     void *stream = g.stream ? (void *)g.stream->value : NULL;
     int status;
@@ -134,11 +163,23 @@ static PyObject *launcher_call(PyObject *self, PyObject *args, PyObject *keyword
     return status == 0 ? Py_NewRef(Py_None) : PyObject_CallFunction(plan->fail, "i", status);
 }
 
+static PyObject *launcher_call(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    return launch(self, &(Arguments){.tuple = args, .count = PyTuple_Size(args), .keywords = keywords});
+}
+
+static PyObject *launcher_vectorcall(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+{
+    /* The top bit of the count is a flag. */
+    return launch(self, &(Arguments){.array = args, .count = (Py_ssize_t)(count << 1 >> 1), .names = names});
+}
+
 static PyObject *launcher_add_plan(PyObject *self, PyObject *description)
 {
     LaunchPlan *plan = launch_plan_parse(description);
     if (plan == NULL)
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    ((Launcher *)self)->vectorcall = launcher_vectorcall;
     while (!atomic_compare_exchange_weak(&((Launcher *)self)->plans, &plan->next, plan)) {
     }
     return Py_NewRef(Py_None);
@@ -157,6 +198,11 @@ static PyMethodDef launcher_methods[] = {
     {0},
 };
 
+static PyMemberDef launcher_members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Launcher, vectorcall), READONLY, NULL},
+    {0},
+};
+
 PyType_Spec launcher_spec = {
     .name = "cudaffi._engine._native.LauncherBase",
     .basicsize = sizeof(Launcher),
@@ -165,6 +211,7 @@ PyType_Spec launcher_spec = {
         {Py_tp_call, launcher_call},
         {Py_tp_dealloc, launcher_dealloc},
         {Py_tp_methods, launcher_methods},
+        {Py_tp_members, launcher_members},
         {0},
     },
 };

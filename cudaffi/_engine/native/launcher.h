@@ -12,7 +12,7 @@ typedef struct {
     uint64_t value;   /* the handle or the address */
     uint64_t context; /* 0 once it is closed */
     PyObject *marks;  /* memory: the set of the marks of the streams that used it */
-    PyObject *mark;   /* a stream: its mark */
+    PyObject *mark;   /* a stream: its mark; memory: one that is known to be in the set */
 } Token;
 
 extern PyTypeObject *TokenType;
@@ -61,6 +61,7 @@ LaunchPlan *launch_plan_parse(PyObject *description);
 void launch_plan_free(LaunchPlan *plan);
 int geometry_setup(void);
 bool geometry_parse(PyObject *keywords, Geometry *geometry);
+bool geometry_parse_names(PyObject *names, PyObject *const *values, Geometry *geometry);
 
 /* launcher.c */
 

@@ -28,8 +28,8 @@ static bool populate(PyObject *module)
            && (HandleType = add_type(module, &handle_spec)) && (BlockType = add_type(module, &block_spec))
            && add_type(module, &field_spec) && block_setup() == 0 && (foreign_types = PyDict_New())
            && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0
-           && (TokenType = add_type(module, &token_spec)) && add_type(module, &launcher_spec)
-           && launcher_setup() == 0 && PyModule_AddObjectRef(module, "captures", captures) == 0;
+           && (TokenType = add_type(module, &token_spec)) && launcher_setup() == 0
+           && add_type(module, &launcher_spec) && PyModule_AddObjectRef(module, "captures", captures) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void)

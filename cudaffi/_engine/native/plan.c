@@ -113,6 +113,9 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
             return NULL;
         plan->outputs += plan->steps[i].operation >= STEP_OUT;
     }
+    plan->is_simple = plan->success == NULL && plan->outputs <= 1;
+    for (int i = 0; i < plan->step_count; i++)
+        plan->is_simple &= plan->steps[i].operation == STEP_VALUE || plan->steps[i].operation == STEP_OUT;
     atomic_store_explicit(&plan->ready, true, memory_order_release);
     return Py_NewRef(Py_None);
 }

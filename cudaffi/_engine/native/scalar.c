@@ -26,7 +26,7 @@ static bool pack_above_int64(PyObject *value, Word *word)
     return fits;
 }
 
-static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
+HOT static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
 {
     int overflow;
     long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -41,7 +41,7 @@ static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
 
 static bool pack_integer(const Scalar *scalar, PyObject *value, Word *word)
 {
-    if (PyLong_CheckExact(value) || PyLong_Check(value))
+    if (PyLong_Check(value))
         return pack_long(scalar, value, word);
     if (!foreign_is(value, FOREIGN_INTEGER))
         return false;
@@ -55,7 +55,7 @@ static bool pack_integer(const Scalar *scalar, PyObject *value, Word *word)
     return packed;
 }
 
-static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
+HOT static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
 {
     if (!PyFloat_CheckExact(value) && !PyLong_CheckExact(value))
         return false;
@@ -81,7 +81,7 @@ static bool pack_kin(const Scalar *scalar, PyObject *value, Word *word)
     return scalar->size == 8;
 }
 
-bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
+static bool pack_any(const Scalar *scalar, PyObject *value, Word *word)
 {
     PyObject *type = (PyObject *)Py_TYPE(value);
     switch (scalar->kind) {
@@ -90,18 +90,29 @@ bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
             word->integer = value == Py_None ? 0 : ((Handle *)value)->value;
             return scalar->size == 8 || word->integer <= UINT32_MAX;
         }
-        return PyLong_CheckExact(value) ? pack_long(scalar, value, word) : pack_kin(scalar, value, word);
-    case SCALAR_ENUM:
-        return (type == scalar->type || PyLong_CheckExact(value)) && pack_long(scalar, value, word);
+        return pack_kin(scalar, value, word);
     case SCALAR_INTEGER:
         return pack_integer(scalar, value, word);
-    case SCALAR_FLOAT:
-        return pack_float(scalar, value, word);
     case SCALAR_TRUTH:
         word->integer = value == Py_True;
         return PyBool_Check(value);
+    default:
+        return false;
     }
-    return false;
+}
+
+/* The commonest arguments first: the very class that is asked for, and a plain int. */
+HOT bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
+{
+    bool is_own = (PyObject *)Py_TYPE(value) == scalar->type;
+    if (is_own && scalar->kind == SCALAR_HANDLE && scalar->size == 8) {
+        word->integer = ((Handle *)value)->value;
+        return true;
+    }
+    bool takes_int = scalar->kind != SCALAR_FLOAT && scalar->kind != SCALAR_TRUTH;
+    if ((takes_int && PyLong_CheckExact(value)) || (is_own && scalar->kind == SCALAR_ENUM))
+        return pack_long(scalar, value, word);
+    return scalar->kind == SCALAR_FLOAT ? pack_float(scalar, value, word) : pack_any(scalar, value, word);
 }
 
 static PyObject *unpack_enum(const Scalar *scalar, PyObject *number)
@@ -128,7 +139,7 @@ static Word load_word(const void *memory, int size)
     return word;
 }
 
-PyObject *scalar_unpack(const Scalar *scalar, const void *memory)
+HOT PyObject *scalar_unpack(const Scalar *scalar, const void *memory)
 {
     Word word = load_word(memory, scalar->size);
     if (scalar->kind == SCALAR_HANDLE)

@@ -71,6 +71,16 @@ class _Typed(Parameter):
             else self.call.scope.codec(name)
         )
 
+    def scalar_codecs(self) -> dict[int, Codec]:
+        """The attributes whose values fit in a word, which the quick paths can read."""
+        catalog = self.call.scope.catalog
+        simple = (
+            n
+            for n, name in self.types.items()
+            if name not in catalog or catalog[name]["kind"] != "struct"
+        )
+        return {number: codec for number in simple if (codec := self.codec_for(number)).native}
+
     def tell_size(self, frame: Frame, size: int | list[int]) -> None:
         for other in self.call.parameters:
             if other.slot["role"] == "sizeof":

@@ -1,0 +1,62 @@
+"""Measures cudaffi against plain C and its peers, interleaved in one run.
+
+    python benchmarks/run.py --out results        on a GPU; writes tables and a chart
+    python benchmarks/run.py --stand-in           with no GPU, against a driver that does nothing
+
+A peer that is not installed is left out. A figure is a median and half its interquartile range.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import native
+import report
+
+GROUPS = ("calls", "launches", "transfers", "import")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--stand-in", action="store_true", help="isolate the bindings' own cost")
+    parser.add_argument("--only", choices=GROUPS, action="append", help="run just this group")
+    parser.add_argument("--rounds", type=int, default=41, help="samples of each call (default 41)")
+    parser.add_argument(
+        "--out", type=Path, help="a folder for results.md, results.json and chart.svg"
+    )
+    options = parser.parse_args()
+    groups = [
+        group for group in options.only or GROUPS if not (options.stand_in and group == "transfers")
+    ]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        stand_in = native.load_stand_in(Path(scratch)) if options.stand_in else None
+        # Only now, so that every binding finds the stand-in already in the process.
+        import calls
+        import importing
+        import transfers
+        from workbench import Workbench
+
+        bench = Workbench(native.build_loops(Path(scratch)), with_gpu=stand_in is None)
+        measure = {
+            "calls": lambda: calls.measure(bench, calls.binding_cases(), options.rounds),
+            "launches": lambda: calls.measure(bench, calls.launch_cases(), options.rounds),
+            "transfers": lambda: transfers.measure(bench),
+            "import": lambda: importing.measure(stand_in),
+        }
+        results = {group: measure[group]() for group in groups}
+
+    text = report.tables(bench.describe(), results)
+    print(text)
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / "results.md").write_text(text)
+        (options.out / "results.json").write_text(json.dumps(results, indent=1))
+        (options.out / "chart.svg").write_text(report.chart(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Interleaved samples, so that drift in the machine falls on all contenders alike."""
+
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable
+
+# A median, and half the interquartile range.
+Figure = tuple[float, float]
+Results = dict[str, dict[str, Figure]]
+
+
+def summarise(samples: list[float]) -> Figure:
+    low, median, high = statistics.quantiles(samples, n=4)
+    return median, (high - low) / 2
+
+
+def interleave(
+    contenders: dict[str, Callable[[], object]], rounds: int, settle: Callable[[], object]
+) -> dict[str, list[float]]:
+    """The seconds that each took in each round. The first two rounds only warm up."""
+    order, samples = list(contenders), {name: [] for name in contenders}
+    shuffle = random.Random(0).shuffle
+    gc.disable()
+    for _ in range(rounds + 2):
+        shuffle(order)
+        for name in order:
+            settle()
+            start = time.perf_counter()
+            result = contenders[name]()
+            samples[name].append(time.perf_counter() - start)
+            del result
+    gc.enable()
+    return {name: taken[2:] for name, taken in samples.items()}

@@ -1,0 +1,92 @@
+"""Copies of ordinary NumPy memory, in GB/s. Each is timed until the data has arrived."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sampling import Results, interleave, summarise
+from workbench import Workbench
+
+from cudaffi import driver as cu
+
+SIZES = {
+    "4 kB": 4 << 10,
+    "64 kB": 64 << 10,
+    "1 MiB": 1 << 20,
+    "4 MiB": 4 << 20,
+    "16 MiB": 16 << 20,
+    "256 MiB": 256 << 20,
+    "1 GiB": 1 << 30,
+}
+
+
+def measure(bench: Workbench) -> Results:
+    results: Results = {}
+    for label, size in SIZES.items():
+        repeats = max(1, (2 << 20) // max(size, 32 << 10))
+        for case, contenders in _cases(bench, size).items():
+            runs = {name: _repeated(copy, repeats) for name, copy in contenders.items()}
+            samples = interleave(
+                runs, 5 if size > 256 << 20 else 11 if size > 16 << 20 else 31, cu.cuCtxSynchronize
+            )
+            results[f"{label} {case}"] = {
+                name: summarise([repeats * size / seconds / 1e9 for seconds in taken])
+                for name, taken in samples.items()
+            }
+    return results
+
+
+def _repeated(copy: Callable[[], object], repeats: int) -> Callable[[], object]:
+    def run() -> object:
+        for _ in range(repeats):
+            result = copy()
+        cu.cuCtxSynchronize()
+        return result
+
+    return run
+
+
+def _cases(bench: Workbench, size: int) -> dict[str, dict[str, Callable[[], Any]]]:
+    host, device = np.ones(size, np.uint8), bench.device
+    array = device.to_device(host)
+    pointer = array.handle
+
+    def download_new() -> Any:
+        cu.cuMemcpyDtoH(out := np.empty_like(host), pointer, size)
+        return out
+
+    cases: dict[str, dict[str, Callable[[], Any]]] = {
+        "up": {
+            "cudaffi": lambda: array.copy_from(host),
+            "the driver": lambda: cu.cuMemcpyHtoD(pointer, host, size),
+        },
+        "down": {
+            "cudaffi": lambda: array.to_host(out=host),
+            "the driver": lambda: cu.cuMemcpyDtoH(host, pointer, size),
+        },
+        "up, new array": {"cudaffi": lambda: device.to_device(host)},
+        "down, new array": {"cudaffi": array.to_host, "the driver": download_new},
+    }
+    if cupy := bench.cupy:
+        theirs = cupy.asarray(host)
+        for case, copy in zip(
+            cases,
+            (
+                lambda: theirs.set(host),
+                lambda: theirs.get(out=host),
+                lambda: cupy.asarray(host),
+                theirs.get,
+            ),
+            strict=True,
+        ):
+            cases[case]["CuPy"] = copy
+    if torch := bench.torch:
+        source = torch.from_numpy(host)
+        tensor = source.cuda()
+        for case, copy in zip(
+            cases,
+            (lambda: tensor.copy_(source), lambda: source.copy_(tensor), source.cuda, tensor.cpu),
+            strict=True,
+        ):
+            cases[case]["PyTorch"] = copy
+    return cases
