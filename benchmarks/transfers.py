@@ -13,8 +13,8 @@ SIZES = {
     "4 kB": 4 << 10,
     "64 kB": 64 << 10,
     "1 MiB": 1 << 20,
-    "4 MiB": 4 << 20,
     "16 MiB": 16 << 20,
+    "32 MiB": 32 << 20,
     "256 MiB": 256 << 20,
     "1 GiB": 1 << 30,
 }
@@ -27,7 +27,7 @@ def measure(bench: Workbench) -> Results:
         for case, contenders in _cases(bench, size).items():
             runs = {name: _repeated(copy, repeats) for name, copy in contenders.items()}
             samples = interleave(
-                runs, 5 if size > 256 << 20 else 11 if size > 16 << 20 else 31, cu.cuCtxSynchronize
+                runs, 5 if size > 256 << 20 else 11 if size > 32 << 20 else 31, cu.cuCtxSynchronize
             )
             results[f"{label} {case}"] = {
                 name: summarise([repeats * size / seconds / 1e9 for seconds in taken])

@@ -45,6 +45,8 @@ __all__ = [
     "asarray",
     "is_available",
     "load",
+    "prototype",
+    "require",
 ]
 
 # Imported on first access, so that a binding does not pay for them.
@@ -71,6 +73,8 @@ _LATE = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._prototype import prototype
+    from ._require import require
     from .core.array import DeviceArray, asarray
     from .core.buffer import Buffer
     from .core.device import Device, is_available

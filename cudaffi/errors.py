@@ -40,10 +40,13 @@ class LibraryNotFoundError(Error):
 
 
 class SymbolUnavailableError(Error):
-    """`symbol` came with CUDA `since`, and the loaded library, of CUDA `found`, lacks it."""
+    """`symbol` came with CUDA `since`, and the loaded library, of CUDA `found`, lacks it.
 
-    symbol: str
-    since: Version
+    Each is None where it does not apply or cannot be known, as for a version that `require` misses.
+    """
+
+    symbol: str | None
+    since: Version | None
     found: Version | None
 
 

@@ -16,9 +16,11 @@ extern "C" __global__ void square(const float *x, float *y, int n) {
 def main() -> None:
     square = cudaffi.Program(SOURCE).compile().kernel("square")
     x = torch.arange(1000, dtype=torch.float32, device="cuda")
-    y = cudaffi.Device(0).empty(1000, np.float32)
+    dev = cudaffi.Device(0)
+    y = dev.empty(1000, np.float32)
     square(x, y, len(x), grid=4, block=256, stream=torch.cuda.current_stream())
     result = (torch.from_dlpack(y) + x).cpu().numpy()
+    dev.synchronize()
     np.testing.assert_array_equal(result, np.arange(1000) ** 2 + np.arange(1000))
     print("The result matches NumPy's.")
 

@@ -31,6 +31,7 @@ _BUILT_IN = {
     "address": ("int", "_t.Memory"),
     "text": ("str", "_t.Text"),
 }
+_HANDLE_BASES = {"CUdeviceptr": "DevicePointer", "CUstream": "StreamHandle"}
 _BY_ROLE = {
     "text": ("str", "_t.Text"),
     "str": ("str", "_t.Text"),

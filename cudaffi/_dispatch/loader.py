@@ -59,6 +59,8 @@ class Loader:
         def drawbacks(candidate: Candidate) -> tuple[bool, ...]:
             major, version = candidate.major, candidate.version
             return (
+                # A name such as libnvvm.so.4 tells nothing, so that copy must not win by default.
+                major is None and os.sep not in candidate.path,
                 bool(major and driver and major > numbering.major(driver)),
                 bool(major and chosen and major != numbering.major(chosen)),
                 bool(version and floor and version < floor),

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+
+# What importlib.machinery gives, without the millisecond that importing `importlib` costs.
+from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import EXTENSION_SUFFIXES, ExtensionFileLoader
 
 from ..errors import ConfigurationError
 from . import numbering

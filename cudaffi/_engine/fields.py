@@ -282,11 +282,3 @@ def make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
         if isinstance(field, ListField | MemoryField) and "length" in field.slot:
             fields[field.slot["length"]].counts.append(field)
     return fields
-
-
-def check_counts(struct: Struct) -> None:
-    """Refuse a count that is larger than its list, as after CUDA asked for more room."""
-    owner = getattr(struct, "_owner", struct)
-    for field in struct._fields.values():
-        for counted in field.counts:
-            counted.check_count(struct._address, field.get(struct._address, owner), owner)

@@ -6,7 +6,6 @@ from .._dispatch.lock import lock
 from . import convert, memory
 from .backend import HAS_C_ENGINE, Block
 from .codecs import Codec, copy_memory
-from .fields import MissingField, make_fields
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -102,6 +101,13 @@ class Struct(Block):
         for name, value in (positional | (fields or {})).items():
             setattr(self, name, value)
 
+    def _check_counts(self) -> None:
+        """Refuse a count that is larger than its list, as after CUDA asked for more room."""
+        owner = getattr(self, "_owner", self)
+        for field in self._fields.values():
+            for counted in field.counts:
+                counted.check_count(self._address, field.get(self._address, owner), owner)
+
     @classmethod
     def _agrees(cls, other: Struct) -> bool:
         return cls._layout["shape"] == other._layout["shape"]
@@ -137,6 +143,8 @@ def make_struct_class(
 
 
 def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
+    from .fields import MissingField  # Late, to keep the first call quick.
+
     loaded, entry = cls._scope.loader.load(), cls._entry
     layout = next(
         (layout for versions, layout in entry["layouts"] if loaded.snapshot in versions), None

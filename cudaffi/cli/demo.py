@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from typing import Any
 
 from .._binding import load
 from ..errors import CudaError, LibraryNotFoundError
+from .command import FINDINGS, FINE, add_command, print_report
 
 _SOURCE = """
 extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
@@ -19,43 +21,54 @@ _BLOCK = 256
 
 
 def add_parser(commands: Any) -> None:
-    summary = "compile a kernel, run it, and check the result"
-    parser = commands.add_parser(
-        "demo", help=summary, description=summary, epilog="example: cudaffi demo"
-    )
-    parser.set_defaults(run=run)
+    add_command(commands, "demo", run, "compile a kernel, run it, and check the result", "")
 
 
-def run(_options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
+    report: dict[str, Any] = {}
     try:
-        _show("driver")
-        architecture, obstacle = _open_gpu(), None
+        report["driver"] = _describe("driver")
+        report["gpu"] = _open_gpu()
     except (LibraryNotFoundError, CudaError) as error:
-        architecture, obstacle = None, error
-    _show("nvrtc")
-    image = _compile(architecture)
-    if obstacle:
-        print(f"\nThe kernel was not launched, because there is no usable GPU:\n{obstacle}")
-        return 0
-    difference = _launch(image)
-    correct = difference < 1e-6
-    verdict = "matches" if correct else "DOES NOT MATCH"
-    print(
-        f"launched  saxpy on {_COUNT:,} elements; the result {verdict} NumPy's (largest "
-        f"difference {difference:.1e})"
-    )
-    return 0 if correct else 1
+        report["not_launched"] = str(error)
+    report["nvrtc"] = _describe("nvrtc")
+    report["target"], image = _compile(report.get("gpu", {}).get("architecture"))
+    if "not_launched" not in report:
+        report["difference"] = _launch(image)
+        report["correct"] = report["difference"] < 1e-6
+    print_report(options, report, _lines(report))
+    return FINE if report.get("correct", True) else FINDINGS
 
 
-def _show(library: str) -> None:
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for library in filter(report.__contains__, ("driver", "nvrtc")):
+        yield "{:<9} CUDA {version}, snapshot {snapshot}, {mode} mode, {path}".format(
+            library, **report[library]
+        )
+    if "gpu" in report:
+        yield "gpu       {name}, sm_{architecture}".format(**report["gpu"])
+    yield f"compiled  saxpy for {report['target']}"
+    if "not_launched" in report:
+        yield (
+            "\nThe kernel was not launched, because there is no usable "
+            f"GPU:\n{report['not_launched']}"
+        )
+    else:
+        verdict = "matches" if report["correct"] else "DOES NOT MATCH"
+        yield f"launched  saxpy on {_COUNT:,} elements; the result {verdict} NumPy's"
+
+
+def _describe(library: str) -> dict[str, str]:
     info = load(library).info
-    print(
-        f"{library:<9} CUDA {info.version or 'unknown'}, snapshot {info.snapshot}, {info.mode} "
-        f"mode, {info.path}"
-    )
+    return {
+        "version": str(info.version or "unknown"),
+        "snapshot": str(info.snapshot),
+        "mode": info.mode,
+        "path": info.path,
+    }
 
 
-def _open_gpu() -> int:
+def _open_gpu() -> dict[str, Any]:
     from .. import driver as cu
 
     cu.cuInit(0)
@@ -63,11 +76,10 @@ def _open_gpu() -> int:
     cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(device))
     major = cu.cuDeviceGetAttribute(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
     minor = cu.cuDeviceGetAttribute(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-    print(f"gpu       {cu.cuDeviceGetName(device)}, sm_{major}{minor}")
-    return 10 * major + minor
+    return {"name": cu.cuDeviceGetName(device), "architecture": 10 * major + minor}
 
 
-def _compile(architecture: int | None) -> bytes:
+def _compile(architecture: int | None) -> tuple[str, bytes]:
     from .. import nvrtc
 
     supported = nvrtc.nvrtcGetSupportedArchs()
@@ -85,8 +97,7 @@ def _compile(architecture: int | None) -> bytes:
         image = nvrtc.nvrtcGetPTX(program) if as_ptx else nvrtc.nvrtcGetCUBIN(program)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    print(f"compiled  saxpy for {target}, {len(image):,} bytes")
-    return image
+    return target, image
 
 
 def _launch(image: bytes) -> float:

@@ -101,7 +101,8 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any] | None:
         if tensor.code == _BFLOAT:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16.__name__)
+            bfloat: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat
         return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
     except (ImportError, KeyError, TypeError):
         return None

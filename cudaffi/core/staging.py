@@ -20,11 +20,12 @@ from .context import Context
 from .ordering import Queue
 from .resource import Resource
 
-WORTHWHILE = 4 << 20
+# Below this, waking the threads costs more than they gain.
+WORTHWHILE = 32 << 20
 # Each lane has two chunks, so at most 48 MiB are ever pinned.
 CHUNK = 2 << 20
 MAX_LANES = 12
-_SMALLEST_PIECE = 256 << 10
+_BYTES_PER_LANE = 8 << 20
 
 
 class _Lane:
@@ -97,10 +98,9 @@ class _Stager:
         return lanes[:count]
 
     def run(self, lanes: list[_Lane], to_device: bool, host: int, device: int, nbytes: int) -> None:
-        piece = min(CHUNK, max(_SMALLEST_PIECE, nbytes // (2 * len(lanes)) & -4096))
         # Lanes take pieces as they come free, so one that starts late or never loses nothing.
         remaining = [
-            (offset, min(piece, nbytes - offset)) for offset in reversed(range(0, nbytes, piece))
+            (offset, min(CHUNK, nbytes - offset)) for offset in reversed(range(0, nbytes, CHUNK))
         ]
         jobs = []
         try:
@@ -134,7 +134,7 @@ _stager = _Stager()
 
 def copy(queue: Queue, host: Any, device: int, nbytes: int, to_device: bool) -> bool:
     """Copy after all that is on the queue, and wait. False if the driver's own copy is as good."""
-    count = min(MAX_LANES, len(os.sched_getaffinity(0)), nbytes // (2 * _SMALLEST_PIECE))
+    count = min(MAX_LANES, len(os.sched_getaffinity(0)), nbytes // _BYTES_PER_LANE)
     address = (host if isinstance(host, np.ndarray) else np.frombuffer(host, np.uint8)).ctypes.data
     if count < 2 or cu.cuPointerGetAttributes([cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE], address) != [
         0

@@ -7,23 +7,20 @@ import threading
 
 import numpy as np
 import pytest
+from packaging.version import Version
 from support import kernels, process
 
 import cudaffi
 from cudaffi import driver as cu
 from cudaffi import nvrtc
+from cudaffi._dispatch.catalog import catalog
 
 pytestmark = pytest.mark.gpu
 X = np.arange(256, dtype=np.float32)
 
 
-def needs(name):
-    """Skip where the driver lacks a function, after checking that calling it says so."""
-    if not cu.available(name):
-        function = getattr(cu, name)
-        with pytest.raises(cudaffi.SymbolUnavailableError, match=name):
-            function(*[None] * len(cudaffi._dispatch.catalog.catalog("driver")[name]["inputs"]))
-        pytest.skip(f"this driver lacks {name}")
+def needs(symbol):
+    return pytest.mark.cudaffi("driver", symbols=[symbol])
 
 
 def download(pointer, like=X):
@@ -52,6 +49,21 @@ def test_demo(mode):
     output = process.run("-m", "cudaffi", "demo").stdout
     assert "the result matches NumPy's" in output
     assert output.count(f"{mode} mode") == 2
+
+
+def test_every_function_that_this_driver_lacks_says_so():
+    known = catalog("driver")
+    lacking = [
+        name
+        for name in known.names()
+        if known[name]["kind"] == "function" and not cu.available(name)
+    ]
+    for name in lacking:
+        with pytest.raises(
+            cudaffi.SymbolUnavailableError, match=f"{name} needs CUDA .*{cu.info.version}"
+        ):
+            getattr(cu, name)(*[None] * len(known[name]["inputs"]))
+    assert ("cuDevSmResourceSplit" in lacking) == (cu.info.version < Version("13.1"))
 
 
 def test_device_getters():
@@ -116,8 +128,8 @@ def test_attribute_getters(upload, context):
     cu.cuMemPoolDestroy(pool)
 
 
+@needs("cuCoredumpGetAttribute")
 def test_coredump_attributes():
-    needs("cuCoredumpGetAttribute")
     assert cu.cuCoredumpGetAttribute(cu.CU_COREDUMP_ENABLE_ON_EXCEPTION) is False
     assert isinstance(cu.cuCoredumpGetAttribute(cu.CU_COREDUMP_FILE), str)
 
@@ -160,8 +172,8 @@ def test_two_dimensional_copy(upload):
     np.testing.assert_array_equal(corner, X.reshape(16, 16)[:4, :4])
 
 
+@needs("cuMemcpyBatchAsync")
 def test_batch_copy(upload, stream):
-    needs("cuMemcpyBatchAsync")
     source, target = upload(X), upload(0 * X)
     attributes = cu.CUmemcpyAttributes(srcAccessOrder=cu.CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
     cu.cuMemcpyBatchAsync(
@@ -170,8 +182,8 @@ def test_batch_copy(upload, stream):
     np.testing.assert_array_equal(download(target), np.roll(X, 128))
 
 
+@needs("cuTensorMapEncodeTiled")
 def test_tensor_map(upload, arch):
-    needs("cuTensorMapEncodeTiled")
     if arch < 90:
         pytest.skip("tensor maps need sm_90")
     arguments = (
@@ -218,8 +230,8 @@ def test_graph_queries_and_update(saxpy, upload, stream):
     cu.cuGraphDestroy(graph)
 
 
+@needs("cuGraphGetEdges_v2")
 def test_edges_with_data_can_be_counted_and_read(saxpy, upload):
-    needs("cuGraphGetEdges_v2")
     graph = cu.cuGraphCreate(0)
     parameters = cu.CUDA_KERNEL_NODE_PARAMS(
         saxpy, 1, 1, 1, 256, 1, 1, 0, saxpy_arguments(upload(X), upload(X))
@@ -304,8 +316,8 @@ def test_ptx_that_is_too_new_shows_the_log_and_both_versions():
     assert "newer than the driver (CUDA" in str(caught.value)
 
 
+@needs("cuLibraryLoadData")
 def test_libraries_and_kernels(saxpy_cubin, upload):
-    needs("cuLibraryLoadData")
     library = cu.cuLibraryLoadData(saxpy_cubin, None, None, None, None)
     kernel = cu.cuLibraryGetKernel(library, "saxpy")
     x, y = upload(X), upload(X)
@@ -316,8 +328,8 @@ def test_libraries_and_kernels(saxpy_cubin, upload):
     cu.cuLibraryUnload(library)
 
 
+@needs("cuDevSmResourceSplitByCount")
 def test_splitting_sms_by_count():
-    needs("cuDevSmResourceSplitByCount")
     sms = cu.cuDeviceGetDevResource(0, cu.CU_DEV_RESOURCE_TYPE_SM)
     _, possible, _ = cu.cuDevSmResourceSplitByCount(0, sms, 0, 9)
     groups, count, rest = cu.cuDevSmResourceSplitByCount(possible + 5, sms, 0, 9)
@@ -325,8 +337,8 @@ def test_splitting_sms_by_count():
     assert sum(group.sm.smCount for group in groups) + rest.sm.smCount == sms.sm.smCount
 
 
+@needs("cuDevSmResourceSplit")
 def test_splitting_sms_writes_the_counts_back():
-    needs("cuDevSmResourceSplit")
     sms = cu.cuDeviceGetDevResource(0, cu.CU_DEV_RESOURCE_TYPE_SM)
     wishes = [cu.CU_DEV_SM_RESOURCE_GROUP_PARAMS(smCount=16), cu.CU_DEV_SM_RESOURCE_GROUP_PARAMS()]
     groups, _ = cu.cuDevSmResourceSplit(2, sms, 0, wishes)
@@ -334,8 +346,8 @@ def test_splitting_sms_writes_the_counts_back():
     assert wishes[1].smCount > 0
 
 
+@needs("cuLogsCurrent")
 def test_log_callbacks_and_dumps():
-    needs("cuLogsCurrent")
     messages, position = [], cu.cuLogsCurrent(0)
     handle = cu.cuLogsRegisterCallback(
         lambda data, level, text, length: data.append(text), messages
@@ -363,8 +375,8 @@ def test_a_thread_without_a_context_is_told_why():
     assert "Contexts are per thread" in errors[0]
 
 
+@needs("cuLogsCurrent")
 def test_an_error_carries_the_drivers_log_for_that_failure_only(saxpy):
-    needs("cuLogsCurrent")
     assert cu.lib.cuDeviceGet(cu.ffi.new("int *"), 99) != 0
     for _ in range(2):
         with pytest.raises(cudaffi.CudaError, match="4 parameters but none provided") as caught:

@@ -186,7 +186,7 @@ def test_buffers_events_and_kernels_pickle_to_another_process(dev, code):
     assert worker.exitcode == 0
 
 
-@pytest.mark.parametrize("size", [1, 4097, (4 << 20) + 1, 100_000_007])
+@pytest.mark.parametrize("size", [1, 4097, (32 << 20) + 1, 100_000_007])
 def test_transfers_keep_their_bytes_and_the_streams_order(dev, code, size):
     source = np.random.default_rng(size).integers(0, 256, size + 7, np.uint8)[3:]
     stream, array = dev.create_stream(nonblocking=True), dev.empty(size + 4, np.uint8)

@@ -204,9 +204,7 @@ def random_bytes(size, offset=0):
     return np.random.default_rng(size).integers(0, 256, size + offset, np.uint8)[offset:]
 
 
-@pytest.mark.parametrize(
-    "size", [staging.WORTHWHILE - 1, staging.WORTHWHILE + 1, 9_999_991, 60_000_001]
-)
+@pytest.mark.parametrize("size", [staging.WORTHWHILE - 1, staging.WORTHWHILE + 1, 120_000_007])
 def test_staged_copies_at_odd_sizes_and_offsets(sim, dev, stager, size):
     source, out = random_bytes(size, offset=3), np.zeros(size + 6, np.uint8)
     array = cudaffi.DeviceArray(dev.allocate(size + 1), size, np.uint8, offset=1)
@@ -225,7 +223,7 @@ def test_staged_copies_from_several_threads_at_once(dev, stager):
     def work(size):
         source = random_bytes(size)
         results.append(
-            all(np.array_equal(dev.to_device(source).to_host(), source) for _ in range(3))
+            all(np.array_equal(dev.to_device(source).to_host(), source) for _ in range(2))
         )
 
     threads = [

@@ -190,22 +190,25 @@ static bool pack_typed_params(Frame *frame, const Step *step, PyObject *value, W
     return true;
 }
 
+/* NULL for an attribute whose value is no scalar. */
+HOT const Scalar *output_scalar(const Step *step, const Word *words)
+{
+    if (step->operation == STEP_OUT)
+        return &step->scalar;
+    uint64_t attribute = words[step->related].integer;
+    return attribute < MAX_ATTRIBUTE && step->attributes[attribute].size != 0 ? &step->attributes[attribute] : NULL;
+}
+
 static bool prepare_output(Frame *frame, const Step *step, Word *word)
 {
     Word *output = &frame->outputs[step->target];
     output->integer = 0;
     word->pointer = output;
-    if (step->operation == STEP_OUT_ATTRIBUTE) {
-        uint64_t attribute = frame->words[step->related].integer;
-        return attribute < MAX_ATTRIBUTE && step->attributes[attribute].size != 0;
-    }
-    if (step->operation == STEP_OUT_STRUCT) {
-        output->pointer = own(frame, PyObject_CallNoArgs(step->type));
-        if (output->pointer == NULL)
-            return false;
-        word->pointer = ((Block *)output->pointer)->address;
-    }
-    return true;
+    if (step->operation != STEP_OUT_STRUCT)
+        return output_scalar(step, frame->words) != NULL;
+    output->pointer = own(frame, PyObject_CallNoArgs(step->type));
+    word->pointer = output->pointer == NULL ? NULL : ((Block *)output->pointer)->address;
+    return output->pointer != NULL;
 }
 
 static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)

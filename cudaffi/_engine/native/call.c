@@ -47,11 +47,9 @@ static int run(const Plan *plan, Word *words)
 static PyObject *read_output(const Frame *frame, const Step *step)
 {
     const Word *output = &frame->outputs[step->target];
-    if (step->operation == STEP_OUT)
-        return scalar_unpack(&step->scalar, output);
     if (step->operation == STEP_OUT_STRUCT)
         return Py_NewRef((PyObject *)output->pointer);
-    return scalar_unpack(&step->attributes[frame->words[step->related].integer], output);
+    return scalar_unpack(output_scalar(step, frame->words), output);
 }
 
 /* The outputs are a plan's last steps. */
@@ -132,12 +130,16 @@ static PyObject *call_simply(const Plan *plan, PyObject *const *args)
         if (!scalar_pack(&step->scalar, args[step->source], &words[step->target]))
             return call_python(plan->general, args, plan->inputs, NULL);
     }
-    if (plan->outputs)
+    const Scalar *kind = NULL;
+    if (plan->outputs) {
         words[step->target].pointer = &output;
+        if ((kind = output_scalar(step, words)) == NULL)
+            return call_python(plan->general, args, plan->inputs, NULL);
+    }
     int status = run(plan, words);
     if (status != 0)
         return report_failure(plan, status, args);
-    return plan->outputs ? scalar_unpack(&step->scalar, &output) : Py_NewRef(plan->not_ready ? Py_True : Py_None);
+    return kind != NULL ? scalar_unpack(kind, &output) : Py_NewRef(plan->not_ready ? Py_True : Py_None);
 }
 
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)

@@ -153,6 +153,7 @@ typedef struct {
     Word scratch[SCRATCH_WORDS];
 } Frame;
 
+const Scalar *output_scalar(const Step *step, const Word *words);
 bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args);
 void frame_release(Frame *frame);
 

@@ -114,8 +114,10 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
         plan->outputs += plan->steps[i].operation >= STEP_OUT;
     }
     plan->is_simple = plan->success == NULL && plan->outputs <= 1;
-    for (int i = 0; i < plan->step_count; i++)
-        plan->is_simple &= plan->steps[i].operation == STEP_VALUE || plan->steps[i].operation == STEP_OUT;
+    for (int i = 0; i < plan->step_count; i++) {
+        Operation operation = plan->steps[i].operation;
+        plan->is_simple &= operation == STEP_VALUE || operation == STEP_OUT || operation == STEP_OUT_ATTRIBUTE;
+    }
     atomic_store_explicit(&plan->ready, true, memory_order_release);
     return Py_NewRef(Py_None);
 }

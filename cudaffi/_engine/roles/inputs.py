@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ..._dispatch.dl import ffi
 from .. import convert, memory
-from ..fields import check_counts
 from ..structs import StructCodec, copy_struct
 from .base import INPUTS, POINTERS, Parameter
 
@@ -87,7 +86,7 @@ class Pointee(Parameter):
             self.point_to(frame, None)
         elif isinstance(self.codec, StructCodec):
             struct = frame.values[self.name] = self.codec.check(value)
-            check_counts(struct)
+            struct._check_counts()
             self.point_to(frame, struct)
         else:
             block = self.codec.allocate(1)
