@@ -86,10 +86,7 @@ class StubWriter:
                     f"    {member} = {value}" for member, (value, _) in entry["members"].items()
                 )
             case "handle":
-                yield (
-                    "class "
-                    f"{name}(_t.{'DevicePointer' if name == 'CUdeviceptr' else 'Handle'}): ..."
-                )
+                yield (f"class {name}(_t.{_HANDLE_BASES.get(name, 'Handle')}): ...")
             case "constant":
                 yield f"{name}: _Final[{entry.get('type', 'int')}]"
             case "alias":

@@ -41,7 +41,6 @@ class Struct(Block):
     _name: ClassVar[str]
     _owner: Owner
 
-    _make_fields = staticmethod(make_fields)
     ctype = _CType()
     __hash__ = None  # type: ignore[assignment]
 
@@ -107,6 +106,12 @@ class Struct(Block):
         for field in self._fields.values():
             for counted in field.counts:
                 counted.check_count(self._address, field.get(self._address, owner), owner)
+
+    @staticmethod
+    def _make_fields(struct: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
+        from .fields import make_fields  # Late, to keep the first call quick.
+
+        return make_fields(struct, cfields)
 
     @classmethod
     def _agrees(cls, other: Struct) -> bool:
