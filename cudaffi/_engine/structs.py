@@ -108,10 +108,10 @@ class Struct(Block):
                 counted.check_count(self._address, field.get(self._address, owner), owner)
 
     @staticmethod
-    def _make_fields(struct: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
+    def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
         from .fields import make_fields  # Late, to keep the first call quick.
 
-        return make_fields(struct, cfields)
+        return make_fields(cls, cfields)
 
     @classmethod
     def _agrees(cls, other: Struct) -> bool:
