@@ -17,6 +17,9 @@ pytest_plugins = ["pytest_cudaffi"]
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--soak", type=float, default=3, metavar="SECONDS", help="length of the mixed run on a GPU"
+    )
+    parser.addoption(
         "--require-gpu", action="store_true", help="fail the gpu tests where there is no GPU"
     )
     parser.addoption(
@@ -27,7 +30,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "toolkit: depends on which CUDA toolkit is installed")
-    config.addinivalue_line("markers", "slow: runs the generator or a type checker")
+    config.addinivalue_line("markers", "slow: takes many seconds")
 
 
 def pytest_report_header():

@@ -1,0 +1,106 @@
+"""Mixed work on 16 threads ends with right results, and with memory where it began."""
+
+import ctypes
+import gc
+import itertools
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import kernels
+
+import cudaffi
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+THREADS = 16
+
+
+def through_arrays(dev, saxpy, stream, host):
+    x, y = dev.to_device(host, stream=stream), dev.zeros(host.shape, host.dtype, stream=stream)
+    saxpy(3, x, y, host.size, grid=-(-host.size // 256), block=256, stream=stream)
+    return y.to_host(stream=stream)
+
+
+def through_a_pool(dev, saxpy, stream, host):
+    with dev.create_pool() as pool, dev.create_stream(nonblocking=True) as other:
+        x = cudaffi.DeviceArray(pool.allocate(host.nbytes, stream=stream), host.shape, host.dtype)
+        x.copy_from(host, stream=stream)
+        other.wait(stream)
+        saxpy(2, x, x, host.size, grid=-(-host.size // 256), block=256, stream=other)
+        return x.to_host(stream=other)
+
+
+def through_a_graph(dev, saxpy, stream, host):
+    x, y, calls = (
+        dev.to_device(host, stream=stream),
+        dev.zeros(host.shape, host.dtype, stream=stream),
+        [],
+    )
+    with cudaffi.Graph(dev) as graph:
+        with graph.capture() as captured:
+            saxpy(1, x, y, host.size, grid=-(-host.size // 256), block=256, stream=captured)
+            captured.add_callback(calls.append, None)
+        for _ in range(3):
+            graph.launch(stream=stream)
+        result = y.to_host(stream=stream)
+    assert len(calls) == 3
+    return result
+
+
+def through_pinned_memory(dev, saxpy, stream, host):
+    pinned, done = dev.allocate(host.nbytes, "pinned"), threading.Event()
+    view = np.frombuffer(pinned.host_view(), host.dtype)
+    view[:] = host
+    with pytest.raises(cudaffi.CudaError):
+        saxpy(2, pinned, pinned, host.size, grid=1, block=4096, stream=stream)
+    saxpy(2, pinned, pinned, host.size, grid=-(-host.size // 256), block=256, stream=stream)
+    stream.add_callback(done.set)
+    assert done.wait(60)
+    return view.copy()
+
+
+def work(dev, saxpy, seed, deadline):
+    random, ways = (
+        np.random.default_rng(seed),
+        [through_arrays, through_a_pool, through_a_graph, through_pinned_memory],
+    )
+    with dev.create_stream(nonblocking=True) as stream:
+        for turn in itertools.count():
+            if time.monotonic() > deadline and turn >= len(ways):
+                return turn
+            size = 25_000_000 if turn % 256 == 0 and seed % 4 == 0 else random.integers(1, 50_000)
+            host = random.integers(0, 1000, size, np.int32).astype(np.float32)
+            assert np.array_equal(ways[turn % len(ways)](dev, saxpy, stream, host), 3 * host)
+
+
+def test_mixed_work_on_many_threads(pytestconfig):
+    dev, seconds = cudaffi.Device(), pytestconfig.getoption("--soak")
+    saxpy = cudaffi.Program(kernels.SAXPY).compile().kernel("saxpy")
+
+    def run(threads, seconds):
+        """The rounds that were done, and then the bytes in use on the device and on the host."""
+        deadline = time.monotonic() + seconds
+        rounds = sum(threads.map(lambda seed: work(dev, saxpy, seed, deadline), range(THREADS)))
+        gc.collect()
+        dev.synchronize()
+        ctypes.CDLL(None).malloc_trim(0)
+        with open("/proc/self/statm") as status:
+            return (
+                rounds,
+                dev.memory_info().used,
+                int(status.read().split()[1]) * os.sysconf("SC_PAGESIZE"),
+            )
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        # The driver and the stager take their own memory on first need.
+        _, device_before, host_before = run(threads, max(seconds / 10, 2))
+        rounds, device_after, host_after = run(threads, seconds)
+    print(
+        f"{rounds} rounds; device {device_after - device_before:+} bytes, host "
+        f"{host_after - host_before:+} bytes"
+    )
+    assert device_after - device_before <= 4 << 20
+    assert host_after - host_before <= 32 << 20

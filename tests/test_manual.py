@@ -1,0 +1,64 @@
+"""The manual's samples run, its links lead somewhere, and it names every variable."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import process
+
+import cudaffi
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What a page's samples take for granted. tests/compat runs the programs of migrating.md.
+PRELUDES = {"commands.md": "import cudaffi, pytest\nfrom cudaffi import driver as cu\ncu.cuInit(0)"}
+RUNNABLE = [
+    page for page in PAGES if "```python" in page.read_text() and page.name != "migrating.md"
+]
+
+
+def samples(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.gpu
+@pytest.mark.cudaffi("driver", ">=12.9")
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_the_samples_of_a_page_run_as_one_program(page):
+    program = "\n".join([PRELUDES.get(page.name, ""), *samples(page)])
+    if "torch" in program or "cublas" in program:
+        pytest.importorskip("torch")  # It brings cuBLAS.
+    assert process.run("-c", program).stderr == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_samples_compile_and_links_resolve(page):
+    for sample in samples(page):
+        compile(sample, page.name, "exec")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), anchor
+
+
+def test_every_variable_and_public_name_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    sources = "".join(path.read_text() for path in Path(cudaffi.__file__).parent.rglob("[a-z]*.py"))
+    variables = set(re.findall(r'"(CUDAFFI_[A-Z_]+)"', sources))
+    assert variables
+    assert {
+        name for name in variables if name not in (ROOT / "docs" / "versions.md").read_text()
+    } == set()
+    assert {name for name in cudaffi.__all__ if name not in manual} == set()
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert (
+        f"\n{(ROOT / '.ci' / 'run').read_text().splitlines()[-1]}\n"
+        in (ROOT / "README.md").read_text()
+    )
