@@ -12,8 +12,8 @@ from .. import driver as cu
 from . import checks, dlpack, foreign, transfer
 from .buffer import Buffer
 from .memory import Allocation, Memory, nothing_to_free
-from .ordering import add_mark, order_after_uses, wait_for_uses
-from .stream import StreamLike
+from .ordering import LEGACY, add_mark, order_after_uses, wait_for_uses
+from .stream import StreamLike, queue_for
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -45,7 +45,10 @@ class DeviceArray(Memory):
         self._strides = (
             packed
             if strides is None
-            else tuple(checks.whole_number("strides", s, -(1 << 63)) for s in strides)
+            else tuple(
+                checks.whole_number("strides", s, -(1 << 63))
+                for s in checks.items("strides", strides)
+            )
         )
         if len(self._strides) != len(self._shape):
             raise ValueError(f"strides {self._strides} do not fit the shape {self._shape}")
@@ -141,7 +144,7 @@ class DeviceArray(Memory):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # A consumer waits for the stream that is named here, and that waits for all others.
-        self._share_with(cu.CU_STREAM_LEGACY)
+        self._share_with(LEGACY)
         return {
             "version": 3,
             "shape": self._shape,
@@ -149,7 +152,7 @@ class DeviceArray(Memory):
             "descr": self._dtype.descr,
             "strides": None if self._is_contiguous else self._strides,
             "data": (self._word if self.size else 0, self._readonly),
-            "stream": int(cu.CU_STREAM_LEGACY),
+            "stream": int(LEGACY),
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -168,7 +171,7 @@ class DeviceArray(Memory):
             raise BufferError(
                 "a DeviceArray is only shared in place; to_host() copies it to the host"
             )
-        self._share_with(None if stream == -1 else cu.CUstream(stream or cu.CU_STREAM_LEGACY))
+        self._share_with(None if stream == -1 else cu.CUstream(stream or LEGACY))
         view = dlpack.View(
             self._word,
             self._shape,
@@ -224,6 +227,12 @@ def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
     It comes through DLPack or `__cuda_array_interface__`, and stays alive while it is in use.
     """
     if isinstance(array, DeviceArray):
+        own = array._live()
+        queue = queue_for(stream, own.context)
+        # A capture cannot wait for earlier work, and the graph's launch comes later anyway.
+        if queue.recording() is None:
+            with own.context.current():
+                order_after_uses(own.context, own.marks, queue.handle or LEGACY)
         return array
     view, queue = foreign.borrow(array, stream)
     if view.dtype is None:
@@ -261,7 +270,7 @@ def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any], i
         for n in (shape if isinstance(shape, Iterable) else (shape,))
     )
     checked = np.dtype(dtype)
-    if checked.hasobject or not checked.isnative or not checked.itemsize or checked.subdtype:
+    if checked.hasobject or not _is_native(checked) or not checked.itemsize or checked.subdtype:
         raise TypeError(f"a GPU cannot hold the dtype {checked}")
     return lengths, checked, math.prod(lengths) * checked.itemsize
 
@@ -271,7 +280,12 @@ def host_array(array: Any) -> NDArray[Any]:
     if type(array) is not np.ndarray and foreign.is_on_gpu(array):
         raise TypeError("this array is already on a GPU; cudaffi.asarray shares it without a copy")
     host = np.asarray(array, order="C")
-    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
+    return host if _is_native(host.dtype) else host.astype(host.dtype.newbyteorder("="))
+
+
+def _is_native(dtype: np.dtype[Any]) -> bool:
+    # `isnative` overlooks fields that are arrays.
+    return dtype.isnative if dtype.names is None else dtype == dtype.newbyteorder("=")
 
 
 def _c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from .. import driver as cu
 from . import checks, transfer
@@ -107,6 +107,10 @@ class Buffer(Memory):
                 "memory; copy it into a buffer from Device.allocate"
             )
         return reduce_buffer(allocation, self._word, self._nbytes)
+
+    def __deepcopy__(self, _memo: object) -> NoReturn:
+        # By way of pickling it would be the same memory.
+        raise TypeError("a Buffer is not copied in passing; allocate another and use copy_from")
 
     def __repr__(self) -> str:
         state = (

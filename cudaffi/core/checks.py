@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def whole_number(name: str, value: Any, lowest: int = 0, highest: int = (1 << 63) - 1) -> int:
@@ -22,8 +24,23 @@ def one_of(name: str, value: Any, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def instance(name: str, value: T, kind: type) -> T:
+    if not isinstance(value, kind):
+        article = "an" if kind.__name__[0] in "AEIOU" else "a"
+        raise TypeError(f"{name} must be {article} {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def items(name: str, values: Any) -> tuple[Any, ...]:
+    try:
+        iterator = iter(values)
+    except TypeError:
+        raise TypeError(f"{name} must be a list, not {type(values).__name__}") from None
+    return tuple(iterator)
+
+
 def texts(name: str, values: Any) -> tuple[str, ...]:
-    listed = (values,) if isinstance(values, str) else tuple(values)
+    listed = (values,) if isinstance(values, str) else items(name, values)
     if not all(isinstance(value, str) for value in listed):
         raise TypeError(f"{name} must be a list of str")
     return listed

@@ -13,7 +13,7 @@ from ..errors import CudaError, Error
 from . import checks
 from .array import DeviceArray, host_array, layout_of
 from .buffer import Buffer, allocate
-from .context import Context, context_of
+from .context import Context, context_of, current_ordinal
 from .event import Event
 from .growable import GrowableBuffer
 from .ordering import tidy
@@ -112,10 +112,12 @@ class Device:
 
     def can_access(self, peer: Device) -> bool:
         """Whether kernels here can be given access to the peer's memory."""
+        checks.instance("peer", peer, Device)
         return peer is self or bool(cu.cuDeviceCanAccessPeer(self.handle, peer.handle))
 
     def enable_access(self, peer: Device) -> None:
         """Let kernels here use the peer's memory. Doing it again is no error."""
+        checks.instance("peer", peer, Device)
         try:
             if peer is not self:
                 with self._context.current():
@@ -205,3 +207,10 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self._ordinal}: {self.name}>"
+
+
+def context_for(device: Device | None) -> Context:
+    """What `device=` means: that device's context, or the current one's."""
+    if device is None:
+        return context_of(current_ordinal())
+    return checks.instance("device", device, Device)._context

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import driver as cu
 from ..errors import CudaError
+from . import checks
 from .ordering import tidy
 from .resource import Owner, Resource
 
@@ -40,6 +41,7 @@ class Event(Owner[cu.CUevent]):
 
     def milliseconds_since(self, start: Event) -> float:
         """The time from `start` to this event. Waits until both have happened."""
+        checks.instance("start", start, Event)
         if not (self._timing and start._timing):
             raise ValueError("both events must have been created with timing")
         start.synchronize()
@@ -54,11 +56,12 @@ class Event(Owner[cu.CUevent]):
     def __reduce__(self) -> tuple[Any, ...]:
         from .pickles import reduce_event
 
+        resource = self._live()
         if not self._shareable:
             raise TypeError(
                 "only an event from create_event(ipc=True) can be sent to another process"
             )
-        return reduce_event(self._live())
+        return reduce_event(resource)
 
     def __repr__(self) -> str:
         return f"<Event {f'{self._resource.handle:#x}' if self._resource else 'closed'}>"

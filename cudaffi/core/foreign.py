@@ -10,7 +10,7 @@ from .. import driver as cu
 from . import dlpack
 from .context import context_of, current_ordinal
 from .dlpack import View
-from .ordering import Queue, order
+from .ordering import LEGACY, Queue, order
 from .stream import StreamLike, queue_for
 
 _NO_ORDERING = -1
@@ -51,7 +51,7 @@ def view_for(array: Any, queue: Queue) -> View:
     # anyway.
     capturing = queue.recording() is not None
     # The protocols have no 0, and the legacy stream waits for a per-thread one and the reverse.
-    stream = int(queue.handle or cu.CU_STREAM_LEGACY)
+    stream = int(queue.handle or LEGACY)
     if hasattr(array, "__dlpack__"):
         try:
             return _through_dlpack(array, _NO_ORDERING if capturing else stream)

@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import driver as cu
 from .._engine.launcher import captures
 from ..errors import CudaError
-from .context import Context, context_of, current_ordinal
+from .context import Context
+from .device import Device, context_for
 from .ordering import Mark, add_mark, tidy, wait_for_uses
 from .resource import Owner, Resource, wait_for_releases
 from .stream import Stream, StreamLike, queue_for
-
-if TYPE_CHECKING:
-    from .device import Device
 
 
 class Graph(Owner[cu.CUgraph]):
@@ -25,7 +23,7 @@ class Graph(Owner[cu.CUgraph]):
     __slots__ = ("__weakref__", "_context", "_executable", "_launches", "_resource", "_used")
 
     def __init__(self, device: Device | None = None) -> None:
-        self._context = context_of(current_ordinal() if device is None else device.ordinal)
+        self._context = context_for(device)
         with self._context.current():
             self._resource = Resource(self._context, cu.cuGraphCreate(0), cu.cuGraphDestroy)
         self._executable: Resource[cu.CUgraphExec] | None = None
@@ -40,8 +38,6 @@ class Graph(Owner[cu.CUgraph]):
         Capturing again updates the graph, which is quick if only arguments changed. If the block
         raises, the graph stays as it was.
         """
-        from .device import Device
-
         self._live()
         recording: list[Any] = []
         try:
@@ -69,6 +65,8 @@ class Graph(Owner[cu.CUgraph]):
     def write_dot(self, path: str | os.PathLike[str]) -> None:
         """Write the graph in Graphviz's language."""
         handle = self.handle
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be a str or a pathlib.Path, not {type(path).__name__}")
         # The driver would not say why a file cannot be written.
         with open(path, "w"):
             pass

@@ -8,14 +8,12 @@ from .. import driver as cu
 from .._engine.launcher import BYTES, LauncherBase, Parameter, accelerate
 from ..errors import CudaError
 from . import checks, launch
-from .context import Context, context_of, current_ordinal
+from .context import Context
+from .device import Device, context_for
 from .launch import Dimensions, Geometry
 from .object_code import Image, ObjectCode
 from .resource import Resource
 from .stream import StreamLike
-
-if TYPE_CHECKING:
-    from .device import Device
 
 
 class _Function(NamedTuple):
@@ -144,12 +142,14 @@ class Kernel(_Launchable):
     def occupancy(self, block: Dimensions, *, shared: int = 0, device: Device | None = None) -> int:
         """How many such blocks one SM runs at a time."""
         x, y, z = launch.dimensions("block", block)
+        shared = launch.shared_size(shared)
         context, function = self._on(device)
         with context.current():
             return cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, x * y * z, shared)
 
     def best_block_size(self, *, shared: int = 0, device: Device | None = None) -> int:
         """The number of threads in a block that keeps the most threads running."""
+        shared = launch.shared_size(shared)
         context, function = self._on(device)
         with context.current():
             return cu.cuOccupancyMaxPotentialBlockSize(function, None, shared, 0)[1]
@@ -168,7 +168,7 @@ class Kernel(_Launchable):
         return f"<Kernel {self._name}>"
 
     def _on(self, device: Device | None) -> tuple[Context, cu.CUfunction]:
-        context = context_of(current_ordinal() if device is None else device.ordinal)
+        context = context_for(device)
         return context, self._function(context).handle
 
 

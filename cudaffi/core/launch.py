@@ -35,6 +35,10 @@ def dimensions(name: str, value: Any) -> _Triple:
     return x, y, z
 
 
+def shared_size(value: Any) -> int:
+    return checks.whole_number("shared", value, 0, _MAX_UNSIGNED)
+
+
 def geometry(kernel: str, /, **given: Any) -> Geometry:
     if wrong := given.keys() - set(Geometry._fields):
         raise TypeError(
@@ -46,7 +50,7 @@ def geometry(kernel: str, /, **given: Any) -> Geometry:
     return Geometry(
         dimensions("grid", given["grid"]),
         dimensions("block", given["block"]),
-        checks.whole_number("shared", given.get("shared", 0), 0, _MAX_UNSIGNED),
+        shared_size(given.get("shared", 0)),
         given.get("stream"),
         None if cluster is None else dimensions("cluster", cluster),
         bool(given.get("cooperative")),

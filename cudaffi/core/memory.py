@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .. import driver as cu
 from .._engine.launcher import Token
 from .context import Context
-from .ordering import Mark, Queue
+from .ordering import Mark, Queue, add_mark
 from .resource import Owner, Resource
 
 if TYPE_CHECKING:
@@ -72,6 +72,9 @@ class Memory(Token, Owner[cu.CUdeviceptr]):
         """The address, for work that is about to be queued."""
         allocation = self._live()
         queue.uses(allocation, allocation.marks)
+        if queue.mark is None and queue.context is not allocation.context:
+            # Only its own device's default stream goes without saying.
+            add_mark(allocation.marks, queue.context)
         return self._word
 
 

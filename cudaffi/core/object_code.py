@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import driver as cu
-from . import ptx
+from . import checks, ptx
 from .context import Context, context_of, current_ordinal
 from .resource import Resource
 
@@ -102,6 +102,7 @@ class ObjectCode:
         from .kernel import Kernel
 
         image = self._live()
+        checks.instance("name", name, str)
         if image.signatures is not None and image.names.get(name, name) not in image.signatures:
             known = [
                 *image.names,

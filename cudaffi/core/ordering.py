@@ -12,6 +12,8 @@ from .context import Context
 from .resource import Resource, release_postponed
 
 _MAX_MARKS = 16
+# Unlike stream 0 in per-thread mode, it comes after the default streams of all threads.
+LEGACY = cu.CUstream(cu.CU_STREAM_LEGACY)
 
 
 class Mark:
@@ -118,13 +120,14 @@ def order(context: Context, first: cu.CUstream, then: cu.CUstream) -> None:
             cu.cuEventRecord(event, first)
         cu.cuStreamWaitEvent(then, event, 0)
     finally:
-        cu.cuEventDestroy(event)
+        with context.current():
+            cu.cuEventDestroy(event)
 
 
 def order_after_uses(context: Context, marks: set[Mark | Context], stream: cu.CUstream) -> None:
     """Make `stream` wait for everything queued so far that used some memory."""
-    if stream:
-        order(context, cu.CUstream(), stream)
+    if stream != LEGACY:
+        order(context, LEGACY, stream)
     for mark in list(marks):
         if isinstance(mark, Mark):
             mark.precede(stream)
@@ -135,5 +138,5 @@ def order_after_uses(context: Context, marks: set[Mark | Context], stream: cu.CU
 
 def wait_for_uses(context: Context, marks: set[Mark | Context]) -> None:
     """Block until all queued work that used some memory is done."""
-    order_after_uses(context, marks, cu.CUstream())
-    cu.cuStreamSynchronize(None)
+    order_after_uses(context, marks, LEGACY)
+    cu.cuStreamSynchronize(LEGACY)

@@ -45,7 +45,7 @@ class Partition(Owner[cu.CUgreenCtx]):
 
 
 def split(context: Context, sm_counts: Iterable[int | None], aligned: bool) -> list[Partition]:
-    wishes = list(sm_counts)
+    wishes = list(checks.items("sm_counts", sm_counts))
     if not wishes or None in wishes[:-1]:
         raise ValueError("sm_counts must hold at least one count, and only the last may be None")
     counts = [0 if wish is None else checks.whole_number("an SM count", wish, 1) for wish in wishes]

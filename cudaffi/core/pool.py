@@ -7,7 +7,7 @@ from . import checks
 from .buffer import Buffer, allocate, device_location
 from .context import Context
 from .memory import Allocation
-from .ordering import Mark, order_after_uses, tidy
+from .ordering import LEGACY, Mark, order_after_uses, tidy
 from .resource import Owner, Resource
 from .stream import StreamLike, queue_for
 
@@ -48,7 +48,7 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
             return allocate(context, 0, "device")
         marks: set[Mark | Context] = set() if queue.mark is None else {queue.mark}
         # Another package may destroy its stream first, so only our own can carry the free.
-        home = queue.handle if isinstance(queue.mark, Mark) else cu.CUstream()
+        home = queue.handle if isinstance(queue.mark, Mark) else LEGACY
 
         def release(pointer: cu.CUdeviceptr) -> None:
             order_after_uses(context, marks, home)

@@ -22,8 +22,15 @@ from .context import Context
 H = TypeVar("H")
 _Release = tuple[Context, Callable[[Any], object], Any, tuple[object, ...]]
 
-# Threads on which CUDA runs host callbacks, and where it must not be called.
-callback_threads: set[int] = set()
+
+class _Thread(threading.local):
+    # CUDA must not be called on the threads where it runs host callbacks.
+    runs_callbacks = False
+
+
+this_thread = _Thread()
+# The garbage collector finalises a cycle in any order, so parents are held from outside it.
+_parents: dict[int, list[Resource[Any]]] = {}
 _postponed: deque[_Release] = deque()
 _releasing: list[int] = []
 
@@ -41,11 +48,14 @@ class Resource(Generic[H]):
         self.parents = parents
         self._release = release
         self._process = os.getpid()
+        if parents:
+            _parents[id(self)] = [parent for parent in parents if isinstance(parent, Resource)]
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit the driver frees everything itself, and a forked child owns nothing.
         if not _is_finalizing() and self._process == os.getpid():
             _try_to_release((self.context, self._release, self.handle, self.parents))
+            _parents.pop(id(self), None)
 
 
 def _try_to_release(job: _Release) -> None:
@@ -53,7 +63,7 @@ def _try_to_release(job: _Release) -> None:
     thread = threading.get_ident()
     _releasing.append(thread)
     try:
-        if captures or thread in callback_threads:
+        if captures or this_thread.runs_callbacks:
             _postponed.append(job)
             return
         context, release, handle, _ = job

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .. import driver as cu
 from .._engine.launcher import Token
+from . import checks
 from .context import Context, context_of, current_ordinal
 from .event import Event
 from .ordering import Mark, Queue, order, tidy
-from .resource import Owner, Resource, callback_threads
+from .resource import Owner, Resource, this_thread
 
 if TYPE_CHECKING:
     from .device import Device
@@ -62,7 +62,7 @@ class Stream(Token, Owner[cu.CUstream]):
     def record(self, event: Event | None = None) -> Event:
         """Mark this point of the stream, with a new event that can be timed unless one is given."""
         event = self.device.create_event() if event is None else event
-        event.record(stream=self)
+        checks.instance("event", event, Event).record(stream=self)
         return event
 
     def wait(self, other: Event | StreamLike) -> None:
@@ -140,6 +140,6 @@ _DEFAULT = cu.CUstream()
 
 
 def _run_callback(job: tuple[Callable[..., object], tuple[object, ...]]) -> None:
-    callback_threads.add(threading.get_ident())
+    this_thread.runs_callbacks = True
     function, arguments = job
     function(*arguments)

@@ -8,7 +8,7 @@ from .. import driver as cu
 from .._engine.launcher import captures
 from . import staging
 from .memory import Memory
-from .ordering import Queue
+from .ordering import Queue, order
 from .stream import Stream, StreamLike, queue_for
 
 
@@ -19,6 +19,8 @@ def host_size(host: Any, writable: bool) -> int:
         raise TypeError(
             f"the other side must be a Buffer or an object with bytes, not {type(host).__name__}"
         ) from None
+    if view.format == "O":
+        raise TypeError("the other side holds Python objects, which a GPU cannot")
     if not view.c_contiguous or (writable and view.readonly):
         raise ValueError(f"the host memory must be contiguous{' and writable' * writable}")
     return view.nbytes
@@ -65,8 +67,17 @@ def between(target: Memory, source: Memory, nbytes: int, stream: StreamLike) -> 
     queue = queue_for(stream, None if isinstance(stream, Stream) else target._live().context)
     with queue.context.current():
         addresses = target._use_on(queue), source._use_on(queue)
-        if nbytes:
-            cu.cuMemcpyAsync(*addresses, nbytes, queue.handle)
+        if not nbytes:
+            return
+        # Two devices' default streams do not wait for each other, but here they stand for one.
+        home = source._live().context
+        joins = stream is None and home is not queue.context
+        if joins:
+            order(home, queue.handle, queue.handle)
+        cu.cuMemcpyAsync(*addresses, nbytes, queue.handle)
+        if joins:
+            with home.current():
+                order(queue.context, queue.handle, queue.handle)
 
 
 def _is_current(memory: Memory) -> bool:

@@ -12,7 +12,7 @@
 enum { MAX_OBJECTS = 4096, GRANULE = 1 << 16, SMS = 148, ALIGNMENT = 8 };
 
 /* The tests read and write these. */
-int alive, misuses, fail_in, busy, launches, parameter_sizes[64], parameter_count;
+int alive, misuses, fail_in, busy, launches, free_stream, parameter_sizes[64], parameter_count;
 char trace[1 << 16], arguments[4096];
 unsigned geometry[7];
 void *launch_stream, *launch_context;
@@ -150,7 +150,13 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool poo
     use(pool);
     return cuMemAlloc(out, size);
 }
-CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) { ALLOWED; use(stream); return destroy(pointer); }
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)
+{
+    ALLOWED;
+    free_stream = (uintptr_t)stream;
+    use(stream);
+    return destroy(pointer);
+}
 
 /* A mapping is registered one byte past its address, and access is the page's protection. */
 CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *p, CUmemAllocationGranularity_flags f) { FALLIBLE; GIVE(out, GRANULE); }

@@ -183,7 +183,7 @@ def test_exports_are_ordered_after_every_stream_that_used_the_array(sim, dev, ke
     for export, waits in [
         (lambda: array.__dlpack__(stream=int(consumer.handle)), 3),
         (lambda: array.__dlpack__(stream=-1), 0),
-        (lambda: array.__cuda_array_interface__, 3),
+        (lambda: array.__cuda_array_interface__, 2),
     ]:
         sim.take_trace()
         export()
@@ -248,3 +248,26 @@ def test_whichever_step_of_a_staged_copy_fails_the_next_copy_works(sim, dev, sta
             array.copy_from(source)
         sim.fail_in = 0
         assert np.array_equal(array.to_host(), source)
+
+
+def test_byte_order_is_corrected_inside_array_fields(dev):
+    source = np.ones(2, [("position", ">f4", 3)])
+    assert dev.to_device(source).to_host().tobytes() == np.ones(6, np.float32).tobytes()
+    with pytest.raises(TypeError, match="cannot hold"):
+        dev.empty(2, source.dtype)
+
+
+def test_a_copy_between_devices_is_ordered_on_both_default_streams(sim, dev):
+    source, target = dev.to_device(GRID), cudaffi.Device(1).empty(GRID.shape, GRID.dtype)
+    sim.take_trace()
+    target.copy_from(source)
+    steps = [call for call in sim.take_trace() if "Event" not in call or "Wait" in call]
+    assert steps == ["cuStreamWaitEvent", "cuMemcpyAsync", "cuStreamWaitEvent"]
+
+
+def test_our_own_array_is_made_ready_for_the_stream_too(sim, dev):
+    first, second = dev.create_stream(), dev.create_stream()
+    array = dev.zeros(4, stream=first)
+    sim.take_trace()
+    assert cudaffi.asarray(array, stream=second) is array
+    assert sim.take_trace().count("cuStreamWaitEvent") == 2

@@ -1,3 +1,4 @@
+import copy
 import gc
 import pickle
 import threading
@@ -257,3 +258,70 @@ def test_is_available_never_raises(variable):
         process.output("import cudaffi; print(cudaffi.is_available())", **{variable: "wrong"})
         == "False"
     )
+
+
+def test_parents_outlive_their_children_in_a_garbage_cycle(sim, dev):
+    cycle = [dev.create_pool().allocate(8, stream=dev.create_stream())]
+    cycle += [dev.split([8])[0].create_stream(), cycle]
+    del cycle
+    sim.take_trace()
+    gc.collect()
+    trace = sim.take_trace()
+    assert trace.index("cuMemFreeAsync") < trace.index("cuMemPoolDestroy")
+    assert trace.index("cuStreamDestroy") < trace.index("cuGreenCtxDestroy")
+
+
+def test_a_new_thread_is_not_taken_for_a_callback_thread_that_ended(sim, dev):
+    dev.create_stream().add_callback(int)
+    before, holder = sim.alive, [dev.allocate(8)]
+    in_thread(holder.clear)
+    assert sim.alive == before
+
+
+def test_a_pool_buffer_waits_for_another_devices_default_stream(sim, dev, kernel_of):
+    other, buffer = cudaffi.Device(1), dev.create_pool().allocate(8)
+    other.enable_access(dev)
+    there, kernel = other.empty(1), kernel_of("u64", "u64")
+    kernel(there, buffer, grid=1, block=1)
+    other._context.peers.remove(0)
+    sim.take_trace()
+    buffer.close()
+    assert sim.take_trace()[:2] == ["cuCtxSynchronize", "cuMemFreeAsync"]
+
+
+def test_a_free_waits_for_every_threads_default_stream(sim, dev):
+    """With per-thread streams, only the legacy stream comes after those of all threads."""
+    dev.create_pool().allocate(8).close()
+    assert sim.free_stream == cu.CU_STREAM_LEGACY
+
+
+def test_wrong_arguments_are_named(dev, kernel_of):
+    kernel, event = kernel_of(), dev.create_event()
+    for call, message in [
+        (lambda: cudaffi.Graph(0), "device must be a Device, not int"),
+        (lambda: cudaffi.Graph().write_dot(999), "path must be"),
+        (lambda: kernel.attribute("num_regs", device=0), "device must be a Device"),
+        (lambda: kernel.occupancy(32, shared="1"), "shared must be an integer"),
+        (lambda: kernel.best_block_size(shared=None), "shared must be an integer"),
+        (lambda: dev.can_access(1), "peer must be a Device"),
+        (lambda: dev.enable_access(1), "peer must be a Device"),
+        (lambda: dev.split(8), "sm_counts must be a list"),
+        (lambda: dev.create_stream().record(1), "event must be an Event"),
+        (lambda: event.milliseconds_since(None), "start must be an Event"),
+        (lambda: cudaffi.DeviceArray(dev.allocate(8), 1, "f8", strides=8), "strides must be a"),
+        (lambda: cudaffi.ObjectCode(b"\x7fELF").kernel(b"k"), "name must be a str"),
+        (lambda: dev.allocate(8).copy_to(np.array([None])), "Python objects"),
+        (lambda: copy.deepcopy(dev.allocate(8)), "copy_from"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "use"), [("array", cudaffi.asarray), ("event", pickle.dumps)], ids=["array", "event"]
+)
+def test_what_is_closed_cannot_be_passed_on(dev, kind, use):
+    owner = MAKERS[kind](dev)
+    owner.close()
+    with pytest.raises(ValueError, match="is closed"):
+        use(owner)
