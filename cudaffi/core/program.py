@@ -29,14 +29,15 @@ class Program:
         headers: Mapping[str, Source] | None = None,
     ) -> None:
         self._source = _read("source", source)
-        is_file = isinstance(source, os.PathLike)
-        self._name = name or (
-            os.path.abspath(source) if isinstance(source, os.PathLike) else "program.cu"
-        )
-        self._folders = [Path(source).absolute().parent] if isinstance(source, os.PathLike) else []
-        self._headers = {key: _read("a header", text) for key, text in (headers or {}).items()}
+        file = os.path.abspath(source) if isinstance(source, os.PathLike) else None
+        self._name = checks.instance("name", name or file or "program.cu", str)
+        self._folders = [Path(file).parent] if file else []
+        self._headers = {
+            checks.instance("a header's name", key, str): _read("a header", text)
+            for key, text in checks.instance("headers", headers or {}, Mapping).items()
+        }
         if (
-            not is_file
+            not file
             and self._source.endswith((".cu", ".ptx"))
             and "\n" not in self._source
             and ";" not in self._source
@@ -82,7 +83,9 @@ class Program:
             *options,
             *(f"-I{folder}" for folder in (*self._folders, *toolkit)),
         )
-        included = includes.Included([self._source, *self._headers.values()], options, toolkit)
+        included = includes.Included(
+            [(self._name, self._source), *self._headers.items()], options, toolkit
+        )
         marked = included.with_byte_order_mark()
         headers = {name: _read(name, path) for name, path in marked.items()} | self._headers
         options += tuple(f"-I{path.parent}" for path in marked.values())

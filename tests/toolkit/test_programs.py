@@ -15,7 +15,7 @@ from support import kernels
 
 import cudaffi
 from cudaffi._engine.launcher import BYTES, INTEGER, REAL
-from cudaffi.core import ptx
+from cudaffi.core import includes, ptx
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
 ARCH = "sm_80"
@@ -269,3 +269,64 @@ def test_comments_in_ptx_declare_nothing():
     text = b'// .entry a(.param .u32 p)\n.file 1 "/* .entry b()"\n'
     text += b".entry c(/* , */ .param .u64 .ptr .align 1 p) {} .entry d {}"
     assert ptx.signatures(text) == {"c": ((INTEGER, 8),), "d": ()}
+
+
+@pytest.mark.parametrize(
+    ("source", "settings"),
+    [
+        (VALUE, {"name": "inner/k.cu"}),
+        (VALUE.replace('"value.h"', '/* why */ "inner/value.h"'), {}),
+        (VALUE.replace('include "value.h"', '/**/ include "inner/value.h"'), {}),
+        (VALUE.replace("value.h", "inner/windows.h"), {}),
+    ],
+    ids=["beside the name", "comment after", "comment before", "continued line"],
+)
+def test_no_way_to_include_a_header_gives_stale_code(tmp_path, monkeypatch, source, settings):
+    monkeypatch.chdir(tmp_path)
+    Path("inner").mkdir()
+    Path("inner/windows.h").write_bytes(b'#include \\\r\n"value.h"\r\n')
+    for number in (b"11111", b"22222"):
+        Path("inner/value.h").write_bytes(b"#define VALUE " + number)
+        assert number in cudaffi.Program(source, **settings).compile("ptx", arch=ARCH).code
+
+
+@pytest.mark.parametrize("way", ["given header", "padded option"])
+def test_other_folders_that_the_compiler_searches_are_watched(tmp_path, way):
+    given = {f"{tmp_path}/given.h": '#include "value.h"'}
+    program, options = (
+        (cudaffi.Program(VALUE.replace("value.h", *given), headers=given), [])
+        if way == "given header"
+        else (cudaffi.Program(VALUE), [f" -I{tmp_path} "])
+    )
+    for number in (b"11111", b"22222"):
+        (tmp_path / "value.h").write_bytes(b"#define VALUE " + number)
+        assert number in program.compile("ptx", arch=ARCH, options=options).code
+
+
+def test_a_namesake_in_the_working_folder_does_not_replace_a_header(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("inner").mkdir()
+    Path("inner/k.cu").write_text(VALUE)
+    Path("inner/value.h").write_text("#define VALUE 11111")
+    Path("value.h").write_text("#define VALUE 22222", encoding="utf-8-sig")
+    assert b"11111" in cudaffi.Program(Path("inner/k.cu")).compile("ptx", arch=ARCH).code
+
+
+def test_upgraded_toolkit_headers_give_new_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(includes, "toolkit_folders", lambda _: (tmp_path,))
+    for number in (11111, 22222):
+        (tmp_path / "value.h").write_text('#include "detail.h"')
+        os.utime(tmp_path / "value.h", (number, number))
+        (tmp_path / "detail.h").write_text(f"#define VALUE {number}")
+        assert b"%d" % number in cudaffi.Program(VALUE).compile("ptx", arch=ARCH).code
+
+
+def test_wrong_arguments_are_named():
+    for call, message in [
+        (lambda: cudaffi.Program("", name=1), "name must be a str"),
+        (lambda: cudaffi.Program("", headers=["a.h"]), "headers must be a Mapping"),
+        (lambda: cudaffi.Program("", headers={Path("a.h"): ""}), "header's name must be a str"),
+        (lambda: cudaffi.Program("").compile(arch=ARCH, options=None), "options must be a list"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
