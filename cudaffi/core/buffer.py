@@ -23,6 +23,7 @@ class Buffer(Memory):
 
     __slots__ = ("_nbytes",)
 
+    @checks.made_by("Device.allocate", Allocation)
     def __init__(self, allocation: Allocation, address: int, nbytes: int) -> None:
         self._attach(allocation, address)
         self._nbytes = nbytes

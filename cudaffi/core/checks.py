@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., None])
 
 
 def whole_number(name: str, value: Any, lowest: int = 0, highest: int = (1 << 63) - 1) -> int:
@@ -29,6 +32,21 @@ def instance(name: str, value: T, kind: type) -> T:
         article = "an" if kind.__name__[0] in "AEIOU" else "a"
         raise TypeError(f"{name} must be {article} {kind.__name__}, not {type(value).__name__}")
     return value
+
+
+def made_by(maker: str, first: type) -> Callable[[F], F]:
+    """For an `__init__` that users do not call, known by the internal type that it takes first."""
+
+    def decorate(initialise: F) -> F:
+        @functools.wraps(initialise)
+        def checked(self: object, /, *parts: object, **named: object) -> None:
+            if not parts or not isinstance(parts[0], first):
+                raise TypeError(f"{type(self).__name__} is not called directly; use {maker}")
+            initialise(self, *parts, **named)
+
+        return cast("F", checked)
+
+    return decorate
 
 
 def items(name: str, values: Any) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ class Event(Owner[cu.CUevent]):
 
     __slots__ = ("__weakref__", "_resource", "_shareable", "_timing")
 
+    @checks.made_by("Device.create_event", Resource)
     def __init__(self, resource: Resource[cu.CUevent], timing: bool, shareable: bool) -> None:
         self._resource = resource
         self._timing = timing

@@ -17,6 +17,7 @@ class GrowableBuffer(Buffer):
 
     __slots__ = ("_granularity", "_limit", "_lock", "_mappings", "_properties")
 
+    @checks.made_by("Device.allocate_growable", Context)
     def __init__(self, context: Context, nbytes: int, limit: int) -> None:
         self._limit = checks.whole_number("limit", limit, 1)
         nbytes = checks.whole_number("nbytes", nbytes, 0, self._limit)

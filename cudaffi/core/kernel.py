@@ -70,6 +70,7 @@ class Kernel(_Launchable):
 
     __slots__ = ()
 
+    @checks.made_by("ObjectCode.kernel", Image)
     def __init__(self, image: Image, name: str) -> None:
         super().__init__(image, name, {})
 

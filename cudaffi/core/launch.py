@@ -125,8 +125,15 @@ def _convert(parameter: Parameter | None, value: Any, queue: Queue, borrowed: li
         return cu.CUdeviceptr(view.address)
     if value._resource is None:
         raise ValueError(f"is a closed {type(value).__name__}")
-    if value._live().kind == "device":
-        _check_device(value._live().context.ordinal, queue)
+    allocation = value._live()
+    if allocation.kind == "device" and allocation.context is not queue.context:
+        if allocation.origin in ("pool", "growable"):
+            # Peer access covers neither, and the fault would ruin the context.
+            raise ValueError(
+                f"is {allocation.origin} memory of device {allocation.context.ordinal}, which "
+                f"kernels on device {queue.context.ordinal} cannot use; copy it there"
+            )
+        _check_device(allocation.context.ordinal, queue)
     return cu.CUdeviceptr(value._use_on(queue))
 
 

@@ -20,6 +20,7 @@ class Partition(Owner[cu.CUgreenCtx]):
 
     __slots__ = ("__weakref__", "_resource", "_sm_count")
 
+    @checks.made_by("Device.split", Context)
     def __init__(self, context: Context, groups: list[cu.CUdevResource]) -> None:
         self._sm_count = sum(group.sm.smCount for group in groups)
         description = cu.cuDevResourceGenerateDesc(groups)

@@ -17,6 +17,7 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
 
     __slots__ = ("__weakref__", "_resource")
 
+    @checks.made_by("Device.create_pool", Context)
     def __init__(self, context: Context, keep: int | None) -> None:
         threshold = (1 << 64) - 1 if keep is None else checks.whole_number("keep", keep)
         properties = cu.CUmemPoolProps(

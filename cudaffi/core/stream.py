@@ -30,6 +30,7 @@ class Stream(Token, Owner[cu.CUstream]):
 
     __slots__ = ("__weakref__", "_resource")
 
+    @checks.made_by("Device.create_stream", Resource)
     def __init__(self, resource: Resource[cu.CUstream], mark: Mark) -> None:
         self._resource = resource
         self._word, self._context_word, self._mark = (

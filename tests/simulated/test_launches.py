@@ -161,6 +161,9 @@ def test_a_launch_goes_to_the_device_of_its_arrays(sim, dev, kernel_of):
         kernel(there, here, **ONE)
     dev.enable_access(other)
     kernel(here, there, **ONE)
+    for unreachable in (other.create_pool().allocate(8), other.allocate_growable(8)):
+        with pytest.raises(ValueError, match="argument 2 of k is .* memory of device 1"):
+            kernel(here, unreachable, **ONE)
 
 
 def test_plain_launches_do_not_enter_python(dev, kernel_of, mode):

@@ -278,12 +278,9 @@ def test_a_new_thread_is_not_taken_for_a_callback_thread_that_ended(sim, dev):
     assert sim.alive == before
 
 
-def test_a_pool_buffer_waits_for_another_devices_default_stream(sim, dev, kernel_of):
-    other, buffer = cudaffi.Device(1), dev.create_pool().allocate(8)
-    other.enable_access(dev)
-    there, kernel = other.empty(1), kernel_of("u64", "u64")
-    kernel(there, buffer, grid=1, block=1)
-    other._context.peers.remove(0)
+def test_a_pool_buffer_waits_for_another_devices_default_stream(sim, dev):
+    buffer, there = dev.create_pool().allocate(8), cudaffi.Device(1).allocate(8)
+    there.copy_from(buffer, stream=0)
     sim.take_trace()
     buffer.close()
     assert sim.take_trace()[:2] == ["cuCtxSynchronize", "cuMemFreeAsync"]
@@ -298,6 +295,11 @@ def test_a_free_waits_for_every_threads_default_stream(sim, dev):
 def test_wrong_arguments_are_named(dev, kernel_of):
     kernel, event = kernel_of(), dev.create_event()
     for call, message in [
+        (cudaffi.Stream, "use Device.create_stream"),
+        (lambda: cudaffi.Event(timing=True), "use Device.create_event"),
+        (lambda: cudaffi.Buffer(8), "use Device.allocate"),
+        (lambda: cudaffi.MemoryPool(dev), "use Device.create_pool"),
+        (lambda: cudaffi.Kernel("source", "k"), "use ObjectCode.kernel"),
         (lambda: cudaffi.Graph(0), "device must be a Device, not int"),
         (lambda: cudaffi.Graph().write_dot(999), "path must be"),
         (lambda: kernel.attribute("num_regs", device=0), "device must be a Device"),
