@@ -93,6 +93,10 @@ def load(
             f"load() argument 'cuda' must be text such as '{cuda}': a float cannot tell 12.1 "
             "from 12.10"
         )
+    if isinstance(per_thread_stream, str):
+        raise TypeError("load() argument 'per_thread_stream' must be a bool, not str")
+    if not isinstance(path, str | bytes | os.PathLike | None):
+        raise TypeError(f"load() argument 'path' must be a path, not {type(path).__name__}")
     file = None if path is None else os.path.abspath(os.path.expanduser(os.fsdecode(path)))
     options = (
         None if cuda is None else str(cuda),

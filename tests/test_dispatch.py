@@ -272,6 +272,9 @@ def test_wrong_arguments_of_load_are_refused_at_once():
         cudaffi.load("driver", mode="quick")
     with pytest.raises(TypeError, match="'12.4'"):
         cudaffi.load("driver", cuda=12.4)
+    for name, value in {"per_thread_stream": "0", "path": 1}.items():
+        with pytest.raises(TypeError, match=name):
+            cudaffi.load("driver", **{name: value})
 
 
 @pytest.mark.parametrize("damage", ["absent", "stale", "corrupt"])

@@ -101,6 +101,13 @@ def test_the_toolkit_is_of_a_major_that_the_driver_can_run(wheel, chosen, driver
     assert chosen("nvrtc", "cufile", driver=driver) == expected
 
 
+def test_a_deleted_working_folder_does_not_stop_the_search(wheel, chosen, tmp_path):
+    wheel("nvrtc", 13000)
+    gone = str(tmp_path / "gone")
+    before = f"sys.path.append(''); os.mkdir({gone!r}); os.chdir({gone!r}); os.rmdir({gone!r})"
+    assert chosen("nvrtc", before=before) == ["13.0"]
+
+
 def test_the_toolkit_keeps_to_one_major(wheel, chosen):
     runtime = wheel("runtime", 12090)
     wheel("nvrtc", 13000), wheel("nvrtc", 12090)

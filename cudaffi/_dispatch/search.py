@@ -65,6 +65,9 @@ class Search:
             return
         self.places.append("NVIDIA's wheels on sys.path")
         for site in sys.path:
+            # "" is the working folder, which has no absolute path once it is deleted.
+            if not os.path.isdir(os.path.join(str(site), "nvidia")):
+                continue
             root = os.path.join(os.path.abspath(site), "nvidia")
             # From CUDA 13 on, all wheels of a major share one folder.
             shared = sorted((name for name in _entries(root) if name[2:].isdecimal()), reverse=True)
