@@ -6,23 +6,9 @@ Both engines are held to the same expected bytes, so whatever passes arrives ide
 import sys
 
 import pytest
-from support.cases import Case, plans
+from support.cases import Case, covering_versions, plans
 
 from cudaffi._dispatch.catalog import LIBRARIES, catalog
-
-
-def covering_versions(library):
-    """A few snapshots that between them have every plan that is ever a function's first choice."""
-    known = catalog(library)
-    if not known.library["version"]:
-        return known.versions[-1:]
-    chosen, seen = [], set()
-    for version in [known.versions[-1], *known.versions]:
-        found = {(name, repr(plan["parameters"])) for name, plan in plans(library, version)}
-        if found - seen:
-            chosen.append(version)
-            seen |= found
-    return chosen
 
 
 @pytest.mark.parametrize(

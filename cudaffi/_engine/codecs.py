@@ -96,7 +96,7 @@ class FloatCodec(Codec):
         except OverflowError:
             raise OverflowError(f"is too large for a {self.ctype}") from None
         except Exception as error:
-            raise TypeError(f"must be a number, but its __float__ raised {error!r}") from error
+            raise convert.raised("a number", "its __float__", error) from error
         if self.size == 4 and _FLOAT_MAX < abs(number) < _INFINITY:
             raise OverflowError("is too large for a float")
         return number

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from _operator import index
+from _operator import index, length_hint
 
 from .._dispatch.dl import ffi
 from . import memory
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 ARGUMENT_ERRORS = (TypeError, ValueError, OverflowError)
 MAX_ADDRESS = (1 << 64) - 1
+# More items than this, in or out, are a mistake, and are refused before any memory is taken.
+MAX_ITEMS = 1 << 24
+# An iterator cannot say that it is endless, so it is cut off sooner.
+MAX_ITERATOR_ITEMS = 1 << 16
 
 
 def reworded(error: Exception, subject: str) -> Exception:
@@ -28,6 +32,11 @@ def wrong_type(expected: str, value: object) -> TypeError:
     return TypeError(f"must be {expected}, not {'None' if value is None else type(value).__name__}")
 
 
+def raised(expected: str, doing: str, error: Exception) -> TypeError:
+    """For an argument whose own code failed, to raise `from error`."""
+    return TypeError(f"must be {expected}, but {doing} raised {error!r}")
+
+
 def is_boxed_number(value: object) -> bool:
     """A handle or integer of cuda.bindings, which may lack `__index__`, or an integer of compat."""
     if isinstance(value, Handle):
@@ -38,39 +47,63 @@ def is_boxed_number(value: object) -> bool:
 def integer(value: Any, low: int, high: int, expected: str = "an integer") -> int:
     if type(value) is not int:
         if is_boxed_number(value):
-            value = int(value)
+            try:
+                value = int(value)
+            except Exception as error:
+                raise raised(expected, "its __int__", error) from error
         if isinstance(value, Handle) or not hasattr(type(value), "__index__"):
             raise wrong_type(expected, value)
         memory.uses_of(value)
         try:
             value = int(index(value))
         except Exception as error:
-            raise TypeError(f"must be {expected}, but its __index__ raised {error!r}") from error
+            raise raised(expected, "its __index__", error) from error
     if not low <= value <= high:
         shown = value if value.bit_length() < 200 else "so large a number"
         raise OverflowError(f"must be from {low} to {high}, not {shown}")
     return int(value)
 
 
+def encode(value: str) -> bytes:
+    try:
+        return str.encode(value, errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise ValueError(f"has a character that UTF-8 lacks, at position {error.start}") from None
+
+
 def text(value: Any) -> bytes:
     if not isinstance(value, str | bytes | os.PathLike):
         raise wrong_type("str, bytes or a path", value)
-    value = os.fspath(value)
-    encoded: bytes = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+    try:
+        value = os.fspath(value)
+    except Exception as error:
+        raise raised("a path", "its __fspath__", error) from error
+    encoded: bytes = encode(value) if isinstance(value, str) else value
     if 0 in encoded:
         raise ValueError("must not contain a NUL character")
     return encoded
 
 
 def items(value: Any) -> Sequence[Any]:
-    if isinstance(value, str | bytes | bytearray | dict | set | frozenset) or not hasattr(
-        value, "__iter__"
+    kind = type(value)
+    if kind in (tuple, list) and len(value) <= MAX_ITEMS:
+        return tuple(value)
+    if issubclass(kind, str | bytes | bytearray | dict | set | frozenset) or not hasattr(
+        kind, "__iter__"
     ):
         raise wrong_type("a list", value)
+    from itertools import islice
+
+    is_sized = hasattr(kind, "__len__")
+    limit = MAX_ITEMS if is_sized else MAX_ITERATOR_ITEMS
     try:
-        return tuple(value)
+        if length_hint(value) <= limit and len(taken := tuple(islice(value, limit + 1))) <= limit:
+            return taken
     except Exception as error:
-        raise TypeError(f"must be a list, but reading it raised {error!r}") from error
+        raise raised("a list", "reading it", error) from error
+    raise ValueError(
+        f"has too many items: the limit is {limit}{'' if is_sized else ' for an iterator'}"
+    )
 
 
 def host_memory(value: Any, writable: bool) -> tuple[int, int | None, object]:
@@ -115,7 +148,10 @@ def _sized_value(value: Any, position: int) -> Any:
     if memory.uses_of(value) & memory.SIZED:
         return ffi.from_buffer(value)
     if hasattr(type(value), "getPtr"):
-        return ffi.gc(ffi.cast("void *", value.getPtr()), lambda _: value)
+        try:
+            return ffi.gc(ffi.cast("void *", value.getPtr()), lambda _: value)
+        except Exception as error:
+            raise raised("sized values", f"getPtr of item {position}", error) from error
     example = "numpy.float32(x)" if isinstance(value, float) else "numpy.int32(n)"
     raise TypeError(
         f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which "

@@ -63,16 +63,14 @@ class _Stream(_Behaviour):
 
     @classmethod
     def _unwrap(cls, value: Any) -> Any:
-        protocol = getattr(value, "__cuda_stream__", None)
-        if protocol is None:
-            return value
         try:
+            protocol = getattr(value, "__cuda_stream__", None)
+            if protocol is None:
+                return value
             # The protocol began as an attribute, and some packages still offer that.
             version, stream = protocol() if callable(protocol) else protocol
         except Exception as error:
-            raise TypeError(
-                f"must be a CUstream, but its __cuda_stream__ raised {error!r}"
-            ) from error
+            raise convert.raised("a CUstream", "its __cuda_stream__", error) from error
         if version != 0:
             raise ValueError(f"speaks version {version!r} of __cuda_stream__, and only 0 is known")
         return int(stream) if isinstance(stream, cls) else stream

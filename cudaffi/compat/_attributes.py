@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._engine import memory
+from .._engine import convert, memory
 from .._engine.codecs import POINTER
 from .._engine.roles import attributes
 from .._engine.structs import Struct, StructCodec
@@ -22,7 +22,6 @@ _BOXED = {
     "cudaMemPoolAttr",
     "cudaGraphMemAttributeType",
 }
-_MAX_SIZE = 1 << 24
 
 
 class Get(attributes.Get):
@@ -62,8 +61,8 @@ class SizedGet(Get):
         return values[: self.evaluate_length(frame)] if self.length else values[0]
 
     def _room(self, attribute: Any, size: int) -> tuple[Codec, memory.Memory, int | None]:
-        if size > _MAX_SIZE:
-            raise ValueError(f"would have {size} bytes, and the limit is {_MAX_SIZE}")
+        if size > convert.MAX_ITEMS:
+            raise ValueError(f"would have {size} bytes, and the limit is {convert.MAX_ITEMS}")
         is_list = self.types.get(int(attribute)) == "devices"
         codec = self.call.scope.codec("int32_t") if is_list else self.codec_for(attribute)
         return codec, memory.Memory(size + codec.size), size // codec.size if is_list else None

@@ -30,6 +30,25 @@ def plans(library, version):
             yield name, plan
 
 
+def covering_versions(library):
+    """A few snapshots that between them have every plan that is ever a function's first choice."""
+    known = catalog(library)
+    if not known.library["version"]:
+        return known.versions[-1:]
+    chosen, seen = [], set()
+    for version in [known.versions[-1], *known.versions]:
+        declared = known.interface(version)["wrappers"]
+        found = {
+            (name, repr(plan["parameters"]))
+            for name, plan in plans(library, version)
+            if plan["symbol"] in declared
+        }
+        if found - seen:
+            chosen.append(version)
+            seen |= found
+    return chosen
+
+
 def comparable(value):
     if isinstance(value, list | tuple):
         return [comparable(item) for item in value]
@@ -121,6 +140,10 @@ class Case:
             ((number, name) for number, name in table.items() if name in FORMATS),
             next(iter(table.items())),
         )
+
+    def sizes_by(self, name):
+        """Whether this parameter is the length of another."""
+        return any(slot.get("length") == name for slot in self.slots.values())
 
     def selects(self, slot):
         return next(

@@ -56,7 +56,7 @@ class Image(MemoryInput):
         if value is None:
             raise convert.wrong_type("bytes, str or an address", value)
         if isinstance(value, str):
-            value = value.encode(errors="surrogateescape")
+            value = convert.encode(value)
         super().accept(frame, value)
         buffer = frame.kept[self.name]
         if buffer is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .. import memory
+from .. import convert, memory
 from ..structs import StructCodec
 from .base import OUTPUTS, POINTERS, SIZES, Parameter
 
@@ -11,9 +11,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .base import Frame
-
-# A count that asks for more than this is a mistake, and is refused before any memory is taken.
-MAX_OUTPUT_ITEMS = 1 << 24
 
 
 class Dropped(Parameter):
@@ -76,8 +73,16 @@ class _Sized(Parameter):
 
     def prepare(self, frame: Frame) -> None:
         capacity = frame.values[self.name] = self.evaluate_length(frame)
+        # An image or a log may be of any size, if it is the library that says so.
+        if capacity > convert.MAX_ITEMS and (isinstance(self, OutList) or self._is_callers_size()):
+            raise ValueError(
+                f"would have {capacity} items ({self.length}), and the limit is {convert.MAX_ITEMS}"
+            )
         asks_for_size = capacity == 0 and self.length in self.call.by_name
         self.point_to(frame, None if asks_for_size else self.allocate(capacity))
+
+    def _is_callers_size(self) -> bool:
+        return any(parameter.name == self.length for parameter in self.call.inputs)
 
     def allocate(self, capacity: int) -> memory.Memory:
         return memory.Memory(capacity + 1)
@@ -93,10 +98,6 @@ class _Sized(Parameter):
 
 class OutList(_Sized):
     def allocate(self, capacity: int) -> memory.Memory:
-        if capacity > MAX_OUTPUT_ITEMS:
-            raise ValueError(
-                f"would have {capacity} items ({self.length}), and the limit is {MAX_OUTPUT_ITEMS}"
-            )
         return self.codec.allocate(capacity)
 
     def collect(self, frame: Frame) -> Any:
