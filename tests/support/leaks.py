@@ -1,0 +1,78 @@
+"""Repeats a call, and measures what that leaves behind."""
+
+import ctypes
+import gc
+import itertools
+import sys
+
+MILLION = 1_000_000
+# Calls through Python cost up to a hundred times as much.
+FEWER = 2_000
+_BATCH = 250
+# Caches and free lists move the figures by less than this.
+_NOISE = 300
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = tuple((f"_{i}", ctypes.c_size_t) for i in range(10))
+
+
+def _bytes_from_malloc():
+    """glibc's count of the bytes in use: those that it mapped, and those in its arenas."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = _MallocInfo
+    info = mallinfo()
+    return info._4 + info._7
+
+
+def _parts(value):
+    yield from (value, type(value))
+    for item in value if isinstance(value, tuple | list) else ():
+        yield from _parts(item)
+
+
+def _measure(objects):
+    gc.collect()
+    counts = {name: sys.getrefcount(value) for name, value in objects.items()}
+    return counts | {"objects": sys.getallocatedblocks(), "KiB": _bytes_from_malloc() // 1024}
+
+
+def drift(call, calls, watch=(), tidy=lambda: None):
+    """What moved in step with the calls, either way. `call` is a partial.
+
+    Its arguments, its result, their parts and their types are watched.
+    """
+
+    def repeat(count):
+        for _ in range(count // _BATCH):
+            for _ in itertools.repeat(None, _BATCH):
+                call()
+            tidy()
+
+    watched = [call.func, call.args, list(call.keywords.values()), call(), watch, None, True, False]
+    objects = {f"references {i} to {part!r:.60}": part for i, part in enumerate(_parts(watched))}
+    repeat(2 * _BATCH)
+    before = _measure(objects)
+    repeat(calls)
+    after = _measure(objects)
+    moved = {name: after[name] - before[name] for name in before}
+    return {name: change for name, change in moved.items() if abs(change) > _NOISE}
+
+
+def enters_python(call):
+    events = set()
+    call()
+    sys.setprofile(lambda _frame, event, _: events.add(event))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return "call" in events
+
+
+def refused(error, function, /, *arguments, **keywords):
+    try:
+        function(*arguments, **keywords)
+    except error:
+        return
+    raise AssertionError(f"no {error.__name__}")
