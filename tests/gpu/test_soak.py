@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import itertools
 import os
 import threading
 import time
@@ -68,12 +67,13 @@ def work(dev, saxpy, seed, deadline):
         [through_arrays, through_a_pool, through_a_graph, through_pinned_memory],
     )
     with dev.create_stream(nonblocking=True) as stream:
-        for turn in itertools.count():
-            if time.monotonic() > deadline and turn >= len(ways):
-                return turn
+        turn = 0
+        while time.monotonic() < deadline or turn < len(ways):
             size = 25_000_000 if turn % 256 == 0 and seed % 4 == 0 else random.integers(1, 50_000)
             host = random.integers(0, 1000, size, np.int32).astype(np.float32)
             assert np.array_equal(ways[turn % len(ways)](dev, saxpy, stream, host), 3 * host)
+            turn += 1
+    return turn
 
 
 def test_mixed_work_on_many_threads(pytestconfig):
