@@ -13,7 +13,7 @@ from ..errors import CudaError
 from .context import Context
 from .device import Device, context_for
 from .ordering import Mark, add_mark, tidy, wait_for_uses
-from .resource import Owner, Resource, wait_for_releases
+from .resource import Owner, Resource, make_way_for_releases, wait_for_releases
 from .stream import Stream, StreamLike, queue_for
 
 
@@ -39,6 +39,7 @@ class Graph(Owner[cu.CUgraph]):
         raises, the graph stays as it was.
         """
         self._live()
+        make_way_for_releases()
         recording: list[Any] = []
         try:
             with Device(self._context.ordinal).create_stream(nonblocking=True) as stream:

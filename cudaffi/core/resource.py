@@ -33,6 +33,8 @@ this_thread = _Thread()
 _parents: dict[int, list[Resource[Any]]] = {}
 _postponed: deque[_Release] = deque()
 _releasing: list[int] = []
+_MAX_BACKLOG = 16
+_PATIENCE_SECONDS = 1.0
 
 
 class Resource(Generic[H]):
@@ -84,6 +86,15 @@ def release_postponed() -> None:
         except IndexError:
             return
         _try_to_release(job)
+
+
+def make_way_for_releases() -> None:
+    """Before a capture: if those of several threads always overlapped, nothing would be freed."""
+    # The wait is bounded because the open capture may be this thread's own, or waiting for it.
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while len(_postponed) > _MAX_BACKLOG and time.monotonic() < deadline:
+        release_postponed()
+        time.sleep(0.0005)
 
 
 def wait_for_releases() -> None:

@@ -142,6 +142,27 @@ def test_a_failed_capture_leaves_the_graph_as_it_was(sim, dev):
     graph.launch()
 
 
+def test_a_capture_waits_for_the_frees_that_another_has_put_off(sim, dev):
+    first, second, buffer = cudaffi.Graph(dev), cudaffi.Graph(dev), dev.allocate(8)
+    waiting, alive = threading.Event(), []
+
+    def capture_second():
+        waiting.set()
+        with second.capture() as stream:
+            alive.append(sim.alive)
+            buffer.fill(0, stream=stream)
+
+    before, other = sim.alive, threading.Thread(target=capture_second)
+    with first.capture() as stream:
+        buffer.fill(0, stream=stream)
+        for _ in range(100):
+            dev.allocate(8).close()
+        other.start()
+        waiting.wait()
+    other.join()
+    assert alive[0] < before + 50
+
+
 def test_what_dies_in_a_callback_is_freed_later(sim, dev):
     stream, before = dev.create_stream(), sim.alive
     holder = [dev.allocate(8)]
