@@ -25,6 +25,7 @@ WORTHWHILE = 32 << 20
 # Each lane has two chunks, so at most 48 MiB are ever pinned.
 CHUNK = 2 << 20
 MAX_LANES = 12
+# With fewer than this each, more threads only queue for the GIL.
 _BYTES_PER_LANE = 8 << 20
 
 

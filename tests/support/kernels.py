@@ -15,6 +15,11 @@ extern "C" __global__ void call(int *out) { out[threadIdx.x] = triple(threadIdx.
 CALLEE = "__device__ int triple(int x) { return 3 * x; }"
 
 
+def missing_callee(toolkit):
+    """What the log of a link without CALLEE says. Older linkers name it only on stderr."""
+    return "triple" if toolkit >= 12090 else "triple|ERROR .*: finish"
+
+
 def compile_source(source, read, *options):
     program = nvrtc.nvrtcCreateProgram(source, "test.cu", [], [])
     try:

@@ -112,7 +112,7 @@ def test_link_failures_carry_their_logs(toolkit):
     handle = nvjitlink.nvJitLinkCreate(["-arch=sm_80"])
     cubin = kernels.compile_source(kernels.CALLER, nvrtc.nvrtcGetCUBIN, "-rdc=true", "-arch=sm_80")
     nvjitlink.nvJitLinkAddData(handle, nvjitlink.NVJITLINK_INPUT_CUBIN, cubin, len(cubin), "caller")
-    with pytest.raises(cudaffi.CompileError, match="triple"):
+    with pytest.raises(cudaffi.CompileError, match=kernels.missing_callee(toolkit)):
         nvjitlink.nvJitLinkComplete(handle)
     nvjitlink.nvJitLinkDestroy(handle)
     with pytest.raises(cudaffi.CudaError, match="NVJITLINK_ERROR_UNRECOGNIZED_OPTION"):

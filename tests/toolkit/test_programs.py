@@ -140,7 +140,7 @@ def test_units_link_without_a_driver(toolkit, target):
     ]
     linked = cudaffi.Linker(*units).link(arch=ARCH)
     assert (linked.kind, parameters(linked, "call")) == ("cubin", ((INTEGER, 8),))
-    with pytest.raises(cudaffi.CompileError, match="triple"):
+    with pytest.raises(cudaffi.CompileError, match=kernels.missing_callee(toolkit)):
         cudaffi.Linker(units[0]).link(arch=ARCH)
 
 
