@@ -24,7 +24,7 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
             allocType=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
         )
         with context.current():
-            resource = Resource(context, cu.cuMemPoolCreate(properties), cu.cuMemPoolDestroy)
+            resource = Resource(context, cu.cuMemPoolCreate(properties), _destroy)
             cu.cuMemPoolSetAttribute(
                 resource.handle, cu.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold
             )
@@ -67,3 +67,10 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
     def trim(self, keep: int = 0) -> None:
         """Give freed memory back to the device, down to `keep` bytes."""
         cu.cuMemPoolTrimTo(self.handle, checks.whole_number("keep", keep))
+
+
+def _destroy(pool: cu.CUmemoryPool) -> None:
+    # With frees still queued, the driver would finish this later, inside whichever thread
+    # synchronises next. With many threads at work, that crashed the 13.0 driver.
+    cu.cuCtxSynchronize()
+    cu.cuMemPoolDestroy(pool)

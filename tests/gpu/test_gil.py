@@ -11,7 +11,8 @@ from cudaffi._dispatch.artifacts import HEADERS
 pytestmark = pytest.mark.gpu
 
 CODE = """
-    import threading
+    import faulthandler, threading, time
+    faulthandler.dump_traceback_later(20, exit=True)
     from cudaffi import driver as cu
     cu.cuInit(0)
     context = cu.cuDevicePrimaryCtxRetain(0)
@@ -36,7 +37,23 @@ CODE = """
                 getattr(cu, name)(*each)
         release.set()
 
+    # These wait for the callback, perhaps with a lock of the driver's in hand.
+    frees = [
+        (cu.cuMemFree, cu.cuMemAlloc(8)),
+        (cu.cuMemFreeHost, cu.cuMemAllocHost(8)),
+        (cu.cuCtxDestroy, cu.cuCtxCreate(None, 0, 0)),
+    ]
+    cu.cuCtxSetCurrent(context)
+
+    def free(function, handle):
+        cu.cuCtxSetCurrent(context)
+        function(handle)
+
     cu.cuLaunchHostFunc(None, stay, None)
+    assert inside.wait(30)
+    for each in frees:
+        threading.Thread(target=free, args=each).start()
+    time.sleep(0.5)
     call_all()
     cu.cuCtxSynchronize()
     if cu.available("cuLogsRegisterCallback"):
