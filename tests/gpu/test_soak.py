@@ -15,6 +15,7 @@ import cudaffi
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 THREADS = 16
+M_MMAP_THRESHOLD = -3
 
 
 def through_arrays(dev, saxpy, stream, host):
@@ -79,6 +80,9 @@ def work(dev, saxpy, seed, deadline):
 def test_mixed_work_on_many_threads(pytestconfig):
     dev, seconds = cudaffi.Device(), pytestconfig.getoption("--soak")
     saxpy = cudaffi.Program(kernels.SAXPY).compile().kernel("saxpy")
+
+    # Or each thread's arena would keep the last large NumPy temporary that it served.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
 
     def run(threads, seconds):
         """The rounds that were done, and then the bytes in use on the device and on the host."""
