@@ -21,6 +21,26 @@ BUILD_TOOLS = PROJECT["build-system"]["requires"]
 TEST_TOOLS = PROJECT["dependency-groups"]["test"]
 LINT_TOOLS = PROJECT["dependency-groups"]["lint"]
 
+ENGINE_TESTS = [
+    "tests/test_sanitizers.py",
+    "tests/test_bad_arguments.py::test_wrong_arguments_are_refused_by_name_before_the_call[driver]",
+    "tests/test_every_function.py::test_arguments_arrive_and_outputs_return[driver-13050]",
+    *(f"tests/test_{name}.py" for name in ("calls", "callbacks", "structs", "values")),
+    *(f"tests/compat/test_{name}.py" for name in ("convention", "handles")),
+]
+THREAD_TESTS = [
+    "tests/test_free_threading.py",
+    "tests/test_callbacks.py",
+    "tests/test_dispatch.py::test_threads_race_into_the_first_call_against_a_slow_loader",
+]
+REBUILD_ENGINE = """
+import pathlib, sysconfig
+from build_ffi import generator
+
+installed = pathlib.Path(sysconfig.get_path("platlib"), "cudaffi")
+generator("build").build_engine(generator("compiler").Compiler(), installed)
+"""
+
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 nox.options.sessions = [
@@ -29,6 +49,7 @@ nox.options.sessions = [
     "tests-11.8",
     "tests-12.9",
     f"tests-{NEWEST}",
+    "sanitizers",
     "compat",
     "pure",
     "installs",
@@ -83,6 +104,47 @@ def pythons(session: nox.Session) -> None:
     for mode in ("api", "abi"):
         pytest(session, "--toolkit", NEWEST, CUDAFFI_MODE=mode)
         pytest(session, "tests/simulated", CUDAFFI_MODE=mode)
+
+
+@nox.session
+def sanitizers(session: nox.Session) -> None:
+    """Test the C engine under AddressSanitizer and UBSan."""
+    install(session, wheel("all"))
+    session.install(*BUILD_TOOLS)
+    flags = "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all"
+    session.run("python", "-c", REBUILD_ENGINE, env={"CFLAGS": flags, "CC": "gcc"})
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    environment = {
+        "CUDAFFI_MODE": "api",
+        "LD_PRELOAD": runtime,
+        # Python's own allocator would hide each object's bounds.
+        "PYTHONMALLOC": "malloc",
+        # Python never frees all its memory; test_leaks.py looks for ours.
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=1:malloc_context_size=5",
+    }
+    # A report ends the process, and would be lost if pytest captured the descriptor.
+    options = ["--capture=sys", "-m", "not slow and not toolkit and not gpu"]
+    for tests in (ENGINE_TESTS, ["tests/simulated"]):
+        pytest(session, *options, *tests, **environment)
+
+
+@nox.session(name="free-threaded", python=False)
+def free_threaded(session: nox.Session) -> None:
+    """Build and test on Python 3.14 without the GIL. Needs micromamba."""
+    prefix = CACHE / "free-threaded"
+    python = str(prefix / "bin" / "python")
+    if not Path(python).exists():
+        packages = ["python-freethreading=3.14", "pip"]
+        session.run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
+    pip = [python, "-m", "pip", "install", "-qq"]
+    session.run(*pip, "pytest", "pytest-xdist", *PROJECT["project"]["dependencies"])
+    build = {"CUDAFFI_BUILD": "13.5,13.4,13.0", "CFLAGS": "-Werror"}
+    session.run(*pip, "--force-reinstall", "--no-deps", ROOT, env=build)
+    # That one test acts as CUDA 12.0, which is not compiled here.
+    simulated = ["tests/simulated", "-m", "not slow", "-k", "not where_nothing_is_known"]
+    for mode in ("api", "abi"):
+        for tests in (THREAD_TESTS, simulated):
+            pytest(session, *tests, python=python, CUDAFFI_MODE=mode)
 
 
 @nox.session
@@ -156,10 +218,12 @@ def install(session: nox.Session, package: Path, minor: str | None = None) -> No
     session.install("--force-reinstall", "--no-deps", str(package))
 
 
-def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
+def pytest(
+    session: nox.Session, *arguments: str, python: str = "python", **environment: str
+) -> None:
     # -P keeps the checkout from shadowing the installed package.
     session.run(
-        "python",
+        python,
         "-P",
         "-m",
         "pytest",

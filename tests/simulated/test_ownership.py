@@ -31,6 +31,13 @@ def in_thread(function):
     thread.join()
 
 
+def held_by_no_thread(make):
+    """Without the GIL, Python would leave an object's end to the living thread that made it."""
+    holder = []
+    in_thread(lambda: holder.append(make()))
+    return holder
+
+
 @pytest.mark.parametrize("kind", MAKERS)
 def test_every_owner_closes_the_same_way(sim, dev, kind):
     before = sim.alive
@@ -49,7 +56,7 @@ def test_every_owner_closes_the_same_way(sim, dev, kind):
 @pytest.mark.parametrize("current", [None, 0])
 def test_the_last_reference_may_die_on_any_thread(sim, kind, current):
     before = sim.alive
-    holder, contexts = [MAKERS[kind](cudaffi.Device(1))], []
+    holder, contexts = held_by_no_thread(lambda: MAKERS[kind](cudaffi.Device(1))), []
 
     def let_go():
         if current is not None:
@@ -165,7 +172,7 @@ def test_a_capture_waits_for_the_frees_that_another_has_put_off(sim, dev):
 
 def test_what_dies_in_a_callback_is_freed_later(sim, dev):
     stream, before = dev.create_stream(), sim.alive
-    holder = [dev.allocate(8)]
+    holder = held_by_no_thread(lambda: dev.allocate(8))
     stream.add_callback(holder.clear)
     assert (holder, sim.alive) == ([], before + 1)
     stream.synchronize()
