@@ -256,3 +256,12 @@ def test_compat_refuses_outputs_past_the_limit(fake, name, arguments):
         with pytest.raises(ValueError, match=f"{name}.* the limit is {MAX_ITEMS}"):
             function(*arguments)
     assert not [symbol for symbol in fake.trace if symbol.startswith(name)]
+
+
+@pytest.mark.parametrize("value", [BAD_INDEX, exploding("__int__")])
+def test_compat_names_an_argument_whose_own_code_fails(fake, value):
+    function = CompatScope(fake.load()._scope)["cuMemAlloc"]
+    for _ in range(2):
+        with pytest.raises(TypeError, match=r"cuMemAlloc\(\) argument 'bytesize' .*exploded"):
+            function(value)
+    assert "cuMemAlloc_v2" not in fake.trace

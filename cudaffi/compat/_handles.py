@@ -32,7 +32,12 @@ _classes: dict[object, Any] = {}
 
 def as_integer(value: Any) -> Any:
     """cuda.bindings takes whatever has `__int__` for a number: a float, or any handle."""
-    return int(value) if hasattr(type(value), "__int__") else value
+    try:
+        return int(value) if hasattr(type(value), "__int__") else value
+    except convert.ARGUMENT_ERRORS:
+        raise
+    except Exception as error:
+        raise convert.raised("a number", "its __int__", error) from error
 
 
 def handle_class(native: type) -> Any:
