@@ -116,7 +116,15 @@ class Loader:
                 f"{numbering.text(version) if version else 'of an unknown version'}, "
                 "whose signatures this cudaffi does not know; upgrade cudaffi"
             )
+        self._open_companion(file, version)
         return Loaded(self.catalog, self.settings, file, candidate.source, version)
+
+    def _open_companion(self, file: dl.SharedObject, version: int | None) -> None:
+        """The library asks for it by name alone, and some wheels give the loader no path to it."""
+        if version and (stem := self.catalog.library.get("companion")):
+            path = os.path.join(os.path.dirname(file.path), f"{stem}.{numbering.text(version)}")
+            if os.path.exists(path):
+                dl.open_library(path)
 
     def _cure(self) -> str:
         elsewhere = f"If it is elsewhere, set {self.settings.path_variable} to the file."
