@@ -13,6 +13,9 @@ from . import architecture, cache, checks, ptx
 from .context import context_of, current_ordinal
 from .object_code import ObjectCode
 
+# For a higher number nvJitLink 12.8 and 12.9 take a fatal path, which crashes after any LTO link.
+_NEWEST_ARCH_OF_CUDA_12 = 121
+
 
 class Linker:
     """Links cubins, PTX, fatbins and LTO-IR. Compile C++ for it with "-rdc=true" or as "ltoir"."""
@@ -46,6 +49,12 @@ class Linker:
             if options or "ltoir" in kinds:
                 raise
             return self._link_in_driver(number, missing)
+        is_cuda_12 = linker.version is not None and linker.version.major == 12
+        if is_cuda_12 and int(number.rstrip("af")) > _NEWEST_ARCH_OF_CUDA_12:
+            raise ValueError(
+                f"sm_{number} is newer than the nvJitLink of CUDA {linker.version} at "
+                f"{linker.path}; install a newer toolkit, as the extra cu13 does"
+            )
         options = (f"-arch=sm_{number}", *["-lto"] * ("ltoir" in kinds), *options)
         inputs = [
             (hashlib.sha256(image.code).digest(), image.names, image.signatures)

@@ -149,8 +149,15 @@ def test_ptx_is_a_source_too(toolkit):
     text = cudaffi.Program(kernels.SAXPY).compile("ptx", arch=ARCH).code.decode()
     code = cudaffi.Program("\ufeff" + text.replace("\n", "\r\n")).compile(arch=ARCH)
     assert (code.kind, parameters(code, "saxpy")[0]) == ("cubin", (REAL, 4))
-    with pytest.raises(cudaffi.Error):
-        cudaffi.Program(text).compile(arch="sm_199")
+
+
+def test_an_architecture_newer_than_the_linker_is_an_error_after_an_lto_link_too(toolkit):
+    needs_nvjitlink(toolkit)
+    unit = cudaffi.Program('extern "C" __global__ void first() {}').compile("ltoir", arch=ARCH)
+    linker = cudaffi.Linker(unit)
+    linker.link(arch=ARCH)
+    with pytest.raises(ValueError if toolkit < 13000 else cudaffi.CompileError, match="_199"):
+        linker.link(arch="sm_199")
 
 
 def test_the_cache_is_keyed_by_source_headers_and_options(tmp_path, compilations):
