@@ -69,6 +69,8 @@ class _Stream(_Behaviour):
                 return value
             # The protocol began as an attribute, and some packages still offer that.
             version, stream = protocol() if callable(protocol) else protocol
+        except ValueError as error:
+            raise ValueError(f"cannot be used: {error}") from error
         except Exception as error:
             raise convert.raised("a CUstream", "its __cuda_stream__", error) from error
         if version != 0:

@@ -348,7 +348,9 @@ def test_wrong_arguments_are_named(dev, kernel_of):
 
 
 @pytest.mark.parametrize(
-    ("kind", "use"), [("array", cudaffi.asarray), ("event", pickle.dumps)], ids=["array", "event"]
+    ("kind", "use"),
+    [("array", cudaffi.asarray), ("event", pickle.dumps), ("stream", cudaffi.driver.cuStreamQuery)],
+    ids=["array", "event", "stream"],
 )
 def test_what_is_closed_cannot_be_passed_on(dev, kind, use):
     owner = MAKERS[kind](dev)
