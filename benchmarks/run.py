@@ -23,11 +23,13 @@ def main() -> None:
     )
     parser.add_argument("--stand-in", action="store_true", help="isolate the bindings' own cost")
     parser.add_argument("--only", choices=GROUPS, action="append", help="run just this group")
-    parser.add_argument("--rounds", type=int, default=41, help="samples of each call (default 41)")
+    parser.add_argument("--rounds", type=int, default=41, help="samples of each case (default 41)")
     parser.add_argument(
         "--out", type=Path, help="a folder for results.md, results.json and chart.svg"
     )
     options = parser.parse_args()
+    if options.rounds < 3:
+        parser.error("--rounds must be at least 3, to give a spread")
     groups = [
         group for group in options.only or GROUPS if not (options.stand_in and group == "transfers")
     ]
@@ -44,7 +46,7 @@ def main() -> None:
         measure = {
             "calls": lambda: calls.measure(bench, calls.binding_cases(), options.rounds),
             "launches": lambda: calls.measure(bench, calls.launch_cases(), options.rounds),
-            "transfers": lambda: transfers.measure(bench),
+            "transfers": lambda: transfers.measure(bench, options.rounds),
             "import": lambda: importing.measure(stand_in),
         }
         results = {group: measure[group]() for group in groups}

@@ -20,15 +20,15 @@ SIZES = {
 }
 
 
-def measure(bench: Workbench) -> Results:
+def measure(bench: Workbench, rounds: int) -> Results:
     results: Results = {}
     for label, size in SIZES.items():
         repeats = max(1, (2 << 20) // max(size, 32 << 10))
+        # A large copy takes long, and varies little.
+        fewer = 4 if size > 256 << 20 else 2 if size > 32 << 20 else 1
         for case, contenders in _cases(bench, size).items():
             runs = {name: _repeated(copy, repeats) for name, copy in contenders.items()}
-            samples = interleave(
-                runs, 5 if size > 256 << 20 else 11 if size > 32 << 20 else 31, cu.cuCtxSynchronize
-            )
+            samples = interleave(runs, max(rounds // fewer, 3), cu.cuCtxSynchronize)
             results[f"{label} {case}"] = {
                 name: summarise([repeats * size / seconds / 1e9 for seconds in taken])
                 for name, taken in samples.items()
