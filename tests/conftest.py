@@ -17,7 +17,7 @@ pytest_plugins = ["pytest_cudaffi"]
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--soak", type=float, default=3, metavar="SECONDS", help="length of the mixed run on a GPU"
+        "--soak", type=float, default=5, metavar="SECONDS", help="length of the mixed run on a GPU"
     )
     parser.addoption(
         "--require-gpu", action="store_true", help="fail the gpu tests where there is no GPU"

@@ -30,6 +30,7 @@ def test_the_manuals_program_runs_in_each_style(style):
 
 
 @pytest.mark.gpu
+@pytest.mark.cudaffi("driver", ">=13.0")
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
 def test_a_program_behaves_as_with_the_peer(peer_version, name, child_path, record_property):
     if peer_version < 13000:

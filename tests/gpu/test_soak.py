@@ -100,10 +100,11 @@ def test_mixed_work_on_many_threads(pytestconfig):
 
     with ThreadPoolExecutor(THREADS) as threads:
         # The driver and the stager take their own memory on first need.
-        _, device_before, host_before = run(threads, max(seconds / 10, 2))
-        rounds, device_after, host_after = run(threads, seconds)
+        warm_up = max(seconds / 10, 2)
+        first_rounds, device_before, host_before = run(threads, warm_up)
+        rounds, device_after, host_after = run(threads, seconds - warm_up)
     print(
-        f"{rounds} rounds; device {device_after - device_before:+} bytes, host "
+        f"{first_rounds + rounds} rounds; device {device_after - device_before:+} bytes, host "
         f"{host_after - host_before:+} bytes"
     )
     assert device_after - device_before <= 4 << 20
