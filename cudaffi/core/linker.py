@@ -13,7 +13,7 @@ from . import architecture, cache, checks, ptx
 from .context import context_of, current_ordinal
 from .object_code import ObjectCode
 
-# For a higher number nvJitLink 12.8 and 12.9 take a fatal path, which crashes after any LTO link.
+# CUDA 12 knows no higher number, and after an LTO link its nvJitLink 12.9 crashes on one.
 _NEWEST_ARCH_OF_CUDA_12 = 121
 
 
