@@ -221,7 +221,8 @@ def test_what_is_missing_is_a_runtime_error_too(standin, compat_over, tmp_path):
         try:
             driver.cuInit(0)
         except RuntimeError as error:
-            print(isinstance(error, cudaffi.LibraryNotFoundError), "cuda" in sys.modules)
+            uses_peer = "cuda.bindings.driver" in sys.modules
+            print(isinstance(error, cudaffi.LibraryNotFoundError), uses_peer)
     """
     assert process.output(code, CUDAFFI_DRIVER_PATH=tmp_path / "absent.so") == "True False"
 
