@@ -73,7 +73,7 @@ def refresh_snapshots() -> None:
     wheels, refresh = generator("wheels"), generator("refresh")
     for minor, requirements in wheels.pins(HEADERS).items():
         report(f"CUDA {minor}")
-        site = wheels.unpack(requirements, ROOT / ".cache" / "headers" / minor, only_headers=True)
+        site = wheels.unpack_headers(requirements, ROOT / ".cache" / "headers" / minor)
         refresh.write_snapshots(HEADERS, minor, wheels.include_folders(site))
     refresh.write_summaries(HEADERS)
 

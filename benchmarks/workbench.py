@@ -100,8 +100,8 @@ class Workbench:
         )
         return (
             f"{gpu}, CUDA {info.version}, {len(os.sched_getaffinity(0))} cores, Python "
-            f"{platform.python_version()}, "
-            f"cudaffi {cudaffi.__version__} in {info.mode} mode, {', '.join(versions)}."
+            f"{platform.python_version()}, cudaffi {cudaffi.__version__} in {info.mode} mode, "
+            f"{', '.join(versions)}."
         )
 
     def _handles(

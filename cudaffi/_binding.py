@@ -65,14 +65,8 @@ class Binding:
 
     def __repr__(self) -> str:
         loaded = self._scope.loader.loaded
-        return (
-            "<cudaffi binding: "
-            f"{loaded.describe() if loaded else f'{self._library}, not loaded yet'}>"
-        )
-
-    @property
-    def _library(self) -> str:
-        return self._scope.catalog.title
+        state = loaded.describe() if loaded else f"{self._scope.catalog.title}, not loaded yet"
+        return f"<cudaffi binding: {state}>"
 
 
 def load(

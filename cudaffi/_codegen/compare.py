@@ -56,7 +56,7 @@ def _differences(
 
 
 def _functions(old: Header, new: Header) -> list[Change]:
-    before, after = _symbols(old), _symbols(new)
+    before, after = old.callable_names(), new.callable_names()
     changes = []
     for name in sorted(before.keys() & after.keys()):
         if before[name] != after[name]:
@@ -67,12 +67,6 @@ def _functions(old: Header, new: Header) -> list[Change]:
     )
     changes += _differences("function", old_prototypes, new_prototypes)
     return sorted(changes, key=lambda change: (change.change, change.name))
-
-
-def _symbols(header: Header) -> dict[str, str]:
-    """Each name that a program can call, and its symbol."""
-    own = {symbol: symbol for symbol in header.functions if not symbol.startswith("_")}
-    return own | header.symbols
 
 
 def _prototype(signature: Signature) -> str:

@@ -81,6 +81,11 @@ class Header:
     symbols: dict[str, str] = field(default_factory=dict)
     per_thread: dict[str, str] = field(default_factory=dict)
 
+    def callable_names(self) -> dict[str, str]:
+        """Each name that a program can call, and its symbol."""
+        own = {symbol: symbol for symbol in self.functions if not symbol.startswith("_")}
+        return own | self.symbols
+
     def typedef_chain(self, ctype: CType) -> list[str]:
         """The names that lead from a type to its definition."""
         names = []

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from .cprint import declare
-from .model import GeneratorError, Header, Member, Signature
+from .model import GeneratorError, Member, Signature
 from .plans import Planner, UncoveredError, inputs_of, outputs_of
 from .rules import without_revision
 from .schema import Entry, Plan, Slot
@@ -27,7 +27,7 @@ class Router:
         self.rules = vocabulary.rules
         self.headers = vocabulary.headers
         self.skipped: dict[str, str] = {}
-        self._names = {version: _names_in(header) for version, header in self.headers.items()}
+        self._names = {version: header.callable_names() for version, header in self.headers.items()}
         self._plans: dict[tuple[int, str], Plan] = {}
         self._families: dict[tuple[int, str], list[str]] = defaultdict(list)
         for version, header in self.headers.items():
@@ -165,11 +165,6 @@ class Router:
             signature = replace(signature, parameters=lasting)
         named = (Member(m.name or f"arg{i}", m.type) for i, m in enumerate(signature.parameters))
         return replace(signature, parameters=tuple(named))
-
-
-def _names_in(header: Header) -> dict[str, str]:
-    symbols = {symbol: symbol for symbol in header.functions if not symbol.startswith("_")}
-    return symbols | header.symbols
 
 
 def _preference(plan: Plan, mapped_symbol: str | None) -> tuple[bool, bool, int]:

@@ -86,7 +86,7 @@ class StubWriter:
                     f"    {member} = {value}" for member, (value, _) in entry["members"].items()
                 )
             case "handle":
-                yield (f"class {name}(_t.{_HANDLE_BASES.get(name, 'Handle')}): ...")
+                yield f"class {name}(_t.{_HANDLE_BASES.get(name, 'Handle')}): ..."
             case "constant":
                 yield f"{name}: _Final[{entry.get('type', 'int')}]"
             case "alias":

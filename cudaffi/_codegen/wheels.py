@@ -23,12 +23,9 @@ def pins(headers: Path) -> dict[str, list[str]]:
     }
 
 
-def unpack(requirements: list[str], target: Path, only_headers: bool = False) -> Path:
-    """Download, verify and unpack wheels into `target`, unless it already holds just those."""
-    stamp, wanted = (
-        target / "pins.txt",
-        "\n".join([*requirements, f"# only headers: {only_headers}"]),
-    )
+def unpack_headers(requirements: list[str], target: Path) -> Path:
+    """Download and verify wheels, and put their headers into `target`, unless they are there."""
+    stamp, wanted = target / "pins.txt", "\n".join(requirements)
     if stamp.is_file() and stamp.read_text() == wanted:
         return target
     shutil.rmtree(target, ignore_errors=True)
@@ -54,9 +51,7 @@ def unpack(requirements: list[str], target: Path, only_headers: bool = False) ->
         )
         for wheel in Path(folder).glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(
-                    target, [n for n in archive.namelist() if not only_headers or "/include/" in n]
-                )
+                archive.extractall(target, [n for n in archive.namelist() if "/include/" in n])
     stamp.write_text(wanted)
     return target
 

@@ -78,9 +78,8 @@ class Loader:
             except OSError as error:
                 raise self._not_found(
                     f"{source} names {path}, which is no usable {self.catalog.title} library: "
-                    f"{error}. "
-                    f"Point it at a file such as {self.catalog.library['sonames'][0]}, or leave "
-                    "it out to search.",
+                    f"{error}. Point it at a file such as {self.catalog.library['sonames'][0]}, "
+                    "or leave it out to search.",
                     [path],
                 ) from None
         search, refusals = Search(self.catalog), []

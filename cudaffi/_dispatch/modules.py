@@ -37,8 +37,7 @@ class SnapshotModule:
             raise ConfigurationError(
                 f"Mode 'api' was asked for, but the compiled module for {catalog.title} "
                 f"{numbering.text(snapshot)} {self.fallback}. Install cudaffi again where there "
-                "is a C "
-                "compiler and with CUDAFFI_BUILD unset, or use the mode 'auto'."
+                "is a C compiler and with CUDAFFI_BUILD unset, or use the mode 'auto'."
             )
         self.mode = "abi" if self.compiled is None else "api"
 

@@ -24,8 +24,7 @@ _ADVICE = {
     ),
     "no_device": (
         "The driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES{visible}; in a "
-        "container, "
-        "pass the GPU in (docker run --gpus all)."
+        "container, pass the GPU in (docker run --gpus all)."
     ),
     "no_context": (
         "Contexts are per thread, and this thread has no live one. Make one current here: "
@@ -37,18 +36,16 @@ _ADVICE = {
     ),
     "ptx_too_new": (
         "The PTX comes from a compiler{compiler} that is newer than the driver (CUDA "
-        "{driver_version}). "
-        "Compile to a cubin (-arch=sm_XX), use an older toolkit, or upgrade the driver."
+        "{driver_version}). Compile to a cubin (-arch=sm_XX), use an older toolkit, or upgrade "
+        "the driver."
     ),
     "mismatch": (
         "{driver} does not fit the kernel's NVIDIA module. If it is a compat library, take its "
-        "folder out "
-        "of LD_LIBRARY_PATH; after a driver upgrade, reboot."
+        "folder out of LD_LIBRARY_PATH; after a driver upgrade, reboot."
     ),
     "compat_unsupported": (
         "{driver} is a forward-compatibility library, which this GPU does not support. Take its "
-        "folder "
-        "out of LD_LIBRARY_PATH, or upgrade the driver."
+        "folder out of LD_LIBRARY_PATH, or upgrade the driver."
     ),
     "driver_too_old": (
         "This needs a newer driver than the one found (CUDA {driver_version}). Install or upgrade "
@@ -57,8 +54,8 @@ _ADVICE = {
     "out_of_memory": "Free some memory or ask for less; nvidia-smi shows which processes hold it.",
     "context_lost": (
         "The context is lost: every later call in it fails, and only a new process recovers. An "
-        "earlier "
-        "kernel is the likely cause; find it with compute-sanitizer or CUDA_LAUNCH_BLOCKING=1."
+        "earlier kernel is the likely cause; find it with compute-sanitizer or "
+        "CUDA_LAUNCH_BLOCKING=1."
     ),
     "nvml_uninitialized": "Call nvmlInit() first.",
     "no_permission": "This needs root, or a container that was granted the capability.",

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from .call import Call
 
 # These are the same in the driver and in the runtime.
-_LOCATION_DEVICE, _LOCATION_HOST = 1, 2
-_CPU_DEVICE = -1
+LOCATION_DEVICE, LOCATION_HOST = 1, 2
+CPU_DEVICE, _INVALID_DEVICE = -1, -2
 
 
 class Bridge:
@@ -28,11 +28,7 @@ class Bridge:
 
     def by_name(self, *arguments: Any) -> Any:
         """For a revision that merely lacks some parameters."""
-        given = dict(zip(self._entry["inputs"], arguments, strict=True))
-        passed = [given.pop(parameter.name) for parameter in self._call.inputs]
-        for name, value in given.items():
-            self._require_absent(name, value)
-        answer = self._call(*passed)
+        answer = self._call_without_the_rest(arguments)
         names = [parameter.name for parameter in self._call.outputs]
         outputs = dict(zip(names, answer if len(names) > 1 else [answer], strict=False))
         results = tuple(outputs.get(name) for name in self._entry["outputs"])
@@ -63,6 +59,13 @@ class Bridge:
     def instantiate_with_flags(self, graph: Any, flags: Any) -> Any:
         return self._call.scope[f"{self._call.name}WithFlags"](graph, flags)
 
+    def _call_without_the_rest(self, arguments: tuple[Any, ...]) -> Any:
+        given = dict(zip(self._entry["inputs"], arguments, strict=True))
+        passed = [given.pop(parameter.name) for parameter in self._call.inputs]
+        for name, value in given.items():
+            self._require_absent(name, value)
+        return self._call(*passed)
+
     def _device(self, location: Any) -> int:
         plan = self._entry["routes"][0][1]
         slot = next(slot for slot in plan["parameters"] if slot["name"] == "location")
@@ -70,12 +73,12 @@ class Bridge:
             location = self._call.scope.codec(slot["type"]).check(location)  # type: ignore[attr-defined]
         except convert.ARGUMENT_ERRORS as error:
             raise convert.reworded(error, f"{self._call.name}() argument 'location'") from None
-        if location.type == _LOCATION_HOST:
-            return _CPU_DEVICE
+        if location.type == LOCATION_HOST:
+            return CPU_DEVICE
         # Advice about read-mostly memory ignores the location, which may then be left zeroed.
-        if location.type > _LOCATION_DEVICE:
+        if location.type > LOCATION_DEVICE:
             raise self._inexpressible(f"a location of type {location.type.name}")
-        return int(location.id) if location.type == _LOCATION_DEVICE else -2
+        return int(location.id) if location.type == LOCATION_DEVICE else _INVALID_DEVICE
 
     def _require_absent(self, name: str, value: Any) -> None:
         empty = isinstance(value, list | tuple) and not value

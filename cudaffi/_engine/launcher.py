@@ -13,6 +13,7 @@ from .._dispatch.dl import ffi
 from . import convert, memory
 from .backend import HAS_C_ENGINE, Block, Handle
 from .call import Call
+from .convert import ARGUMENT_ERRORS, reworded
 from .function import find_plan
 from .scope import default_scope
 
@@ -22,6 +23,7 @@ else:
     from ._native import LauncherBase, Token, captures
 
 __all__ = [
+    "ARGUMENT_ERRORS",
     "BYTES",
     "INTEGER",
     "REAL",
@@ -31,6 +33,7 @@ __all__ = [
     "accelerate",
     "captures",
     "is_plain_value",
+    "reworded",
     "sized_argument",
 ]
 

@@ -28,9 +28,8 @@ def _build(library: str, name: str) -> Any:
                 library, name, tuple(shared(library, s) for s in entry["substitutes"])
             )
         case "enum":
-            from .enums import (
-                make_enum_class,
-            )  # Importing `enum` would double the time to the first call.
+            # Late: importing `enum` would double the time to the first call.
+            from .enums import make_enum_class
 
             return make_enum_class(library, name, entry["members"])
         case "constant":

@@ -64,8 +64,7 @@ class _Unversioned(Loaded):
     ) -> SymbolUnavailableError:
         return SymbolUnavailableError(
             f"{self.file.path} does not export {symbol}. Check the spelling, and whether its "
-            "header "
-            f"renames it, as in `#define {symbol} {symbol}_v2`.",
+            f"header renames it, as in `#define {symbol} {symbol}_v2`.",
             symbol=symbol,
             since=None,
             found=None,

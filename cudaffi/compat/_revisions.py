@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
-from .._engine.bridges import Bridge
+from .._engine.bridges import CPU_DEVICE, LOCATION_DEVICE, LOCATION_HOST, Bridge
 from .._engine.structs import Struct
 from ._handles import as_integer
 from ._plans import inputs_of
@@ -18,20 +18,13 @@ if TYPE_CHECKING:
     from .._engine.scope import Scope
 
 _LAST_OF_12 = 12090
-# These are the same in the driver and in the runtime.
-_LOCATION_DEVICE, _LOCATION_HOST = 1, 2
-_CPU_DEVICE = -1
 
 
 class CompatBridge(Bridge):
     """Those of the native bridges that look into a result."""
 
     def by_name(self, *arguments: Any) -> Any:
-        given = dict(zip(self._entry["inputs"], arguments, strict=True))
-        passed = [given.pop(parameter.name) for parameter in self._call.inputs]
-        for name, value in given.items():
-            self._require_absent(name, value)
-        status, *results = self._call(*passed)
+        status, *results = self._call_without_the_rest(arguments)
         outputs = dict(zip((p.name for p in self._call.outputs), results, strict=True))
         return status, *map(outputs.get, self._entry["outputs"])
 
@@ -81,6 +74,6 @@ class OlderForm:
 
     def _location(self, device: Any) -> Any:
         location = self._scope[self._new["location"]["type"]]
-        if as_integer(device) == _CPU_DEVICE:
-            return location(type=_LOCATION_HOST)
-        return location(type=_LOCATION_DEVICE, id=0 if device is None else device)
+        if as_integer(device) == CPU_DEVICE:
+            return location(type=LOCATION_HOST)
+        return location(type=LOCATION_DEVICE, id=0 if device is None else device)

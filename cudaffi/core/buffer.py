@@ -104,8 +104,8 @@ class Buffer(Memory):
         if allocation.kind != "device" or allocation.origin:
             raise TypeError(
                 "only plain device memory can be sent to another process, and this is "
-                f"{allocation.origin or allocation.kind} "
-                "memory; copy it into a buffer from Device.allocate"
+                f"{allocation.origin or allocation.kind} memory; copy it into a buffer from "
+                "Device.allocate"
             )
         return reduce_buffer(allocation, self._word, self._nbytes)
 

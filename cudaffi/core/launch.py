@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import driver as cu
-from .._engine.launcher import REAL, Parameter, is_plain_value, sized_argument
+from .._engine.launcher import (
+    ARGUMENT_ERRORS,
+    REAL,
+    Parameter,
+    is_plain_value,
+    reworded,
+    sized_argument,
+)
 from . import checks, foreign
 from .context import context_of
 from .memory import Memory
@@ -87,11 +94,8 @@ def run(
             values.append(
                 _convert(parameters[position] if parameters else None, value, queue, borrowed)
             )
-        except (TypeError, ValueError, OverflowError) as error:
-            kind = next(
-                kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind)
-            )
-            raise kind(f"argument {position + 1} of {name} {error}") from error.__cause__
+        except ARGUMENT_ERRORS as error:
+            raise reworded(error, f"argument {position + 1} of {name}") from error.__cause__
     if shape.cluster or shape.cooperative:
         config = cu.CUlaunchConfig(
             *shape.grid, *shape.block, shape.shared, queue.handle, _attributes(shape)

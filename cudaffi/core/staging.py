@@ -137,9 +137,7 @@ def copy(queue: Queue, host: Any, device: int, nbytes: int, to_device: bool) -> 
     """Copy after all that is on the queue, and wait. False if the driver's own copy is as good."""
     count = min(MAX_LANES, len(os.sched_getaffinity(0)), nbytes // _BYTES_PER_LANE)
     address = (host if isinstance(host, np.ndarray) else np.frombuffer(host, np.uint8)).ctypes.data
-    if count < 2 or cu.cuPointerGetAttributes([cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE], address) != [
-        0
-    ]:
+    if count < 2 or any(cu.cuPointerGetAttributes([cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE], address)):
         return False
     cu.cuStreamSynchronize(queue.handle)
     if not _stager.busy.acquire(blocking=False):

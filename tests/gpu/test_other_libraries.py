@@ -115,10 +115,9 @@ def test_stable_nvml_getters_agree_with_nvidia_ml_py(card, peer):
     theirs = peer.nvmlDeviceGetHandleByIndex(0)
     plain = (
         "Name UUID Serial VbiosVersion BoardPartNumber MinorNumber Index Brand Architecture "
-        "NumGpuCores "
-        "MemoryBusWidth MaxPcieLinkWidth PowerManagementDefaultLimit ComputeMode "
-        "SupportedMemoryClocks "
-        "CudaComputeCapability PowerManagementLimitConstraints EccMode MigMode"
+        "NumGpuCores MemoryBusWidth MaxPcieLinkWidth PowerManagementDefaultLimit ComputeMode "
+        "SupportedMemoryClocks CudaComputeCapability PowerManagementLimitConstraints EccMode "
+        "MigMode"
     ).split()
     for name in (f"nvmlDeviceGet{what}" for what in plain):
         ours, expected = getattr(nvml, name)(card), getattr(peer, name)(theirs)

@@ -1,3 +1,4 @@
+/* The base of streams and of device memory, whose words a launch reads without Python. */
 #include "launcher.h"
 
 #include <stddef.h>

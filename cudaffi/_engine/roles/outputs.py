@@ -91,9 +91,8 @@ class _Sized(Parameter):
         """The address of the output, and the number of items that CUDA wrote there."""
         count = self.call.by_name.get(self.length or "")
         capacity = frame.values[self.name]
-        return frame.words[self.position], min(
-            capacity, count.collect(frame)
-        ) if count else capacity
+        written = min(capacity, count.collect(frame)) if count else capacity
+        return frame.words[self.position], written
 
 
 class OutList(_Sized):

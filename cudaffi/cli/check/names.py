@@ -78,10 +78,8 @@ class Namespace:
                 return _extend(self.resolve(value), PROBE + name)
             case ast.Call(function, arguments, keywords):
                 callee = self.resolve(function)
-                first = [*arguments, *(k.value for k in keywords if k.arg in ("library", "name"))][
-                    :1
-                ]
-                match first:
+                named = [k.value for k in keywords if k.arg in ("library", "name")]
+                match [*arguments, *named][:1]:
                     case [ast.Constant(str(text))] if callee in _IMPORTERS:
                         return tuple(text.split("."))
                     case [ast.Constant(str(text))]:
