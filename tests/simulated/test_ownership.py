@@ -349,7 +349,11 @@ def test_wrong_arguments_are_named(dev, kernel_of):
 
 @pytest.mark.parametrize(
     ("kind", "use"),
-    [("array", cudaffi.asarray), ("event", pickle.dumps), ("stream", cudaffi.driver.cuStreamQuery)],
+    [
+        ("array", cudaffi.asarray),
+        ("event", pickle.dumps),
+        ("stream", cudaffi.driver.cuStreamSynchronize),
+    ],
     ids=["array", "event", "stream"],
 )
 def test_what_is_closed_cannot_be_passed_on(dev, kind, use):
