@@ -17,12 +17,11 @@ char trace[1 << 16], arguments[4096];
 unsigned geometry[7];
 void *launch_stream, *launch_context;
 
-static struct { uintptr_t handle; CUcontext context; } objects[MAX_OBJECTS];
+static struct { uintptr_t handle; CUcontext context; int capturing, nodes; } objects[MAX_OBJECTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread CUcontext stack[16];
 static __thread int depth, in_callback;
-static CUstream capturing;
-static int captured_nodes;
+static _Atomic int open_captures;
 
 static void note(const char *name)
 {
@@ -79,13 +78,22 @@ static CUresult destroy(uintptr_t handle)
 
 static CUresult use(void *handle)
 {
-    misuses += (uintptr_t)handle > 2 && find((uintptr_t)handle) < 0;
+    if ((uintptr_t)handle > 2 && find((uintptr_t)handle) < 0)
+        misuses++;
     return CUDA_SUCCESS;
+}
+
+#define OBJECT(handle) objects[find((uintptr_t)(handle))]
+
+static int is_capturing(CUstream stream)
+{
+    return stream && find((uintptr_t)stream) >= 0 && OBJECT(stream).capturing;
 }
 
 static CUresult queue(CUstream stream)
 {
-    captured_nodes += stream && stream == capturing;
+    if (is_capturing(stream))
+        OBJECT(stream).nodes++;
     return use(stream);
 }
 
@@ -96,7 +104,7 @@ static CUresult copy(uintptr_t to, uintptr_t from, size_t size, CUstream stream)
 }
 
 /* What waits for the GPU ruins a capture. */
-#define WAITS misuses += capturing != NULL
+#define WAITS if (open_captures) misuses++
 #define CREATE(name, ...) CUresult name(__VA_ARGS__) { IN_CONTEXT; return add(out, malloc(1)); }
 #define DESTROY(name, type) CUresult name(type handle) { ALLOWED; return destroy((uintptr_t)handle); }
 
@@ -185,7 +193,7 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags)
     IN_CONTEXT;
     add(out, malloc(1));
     /* A stream of a green context may be destroyed from the primary one. */
-    objects[find((uintptr_t)*out)].context = (CUcontext)((uintptr_t)stack[depth] & 0x101);
+    OBJECT(*out).context = (CUcontext)((uintptr_t)stack[depth] & 0x101);
     return CUDA_SUCCESS;
 }
 CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) { return cuStreamCreate(out, flags); }
@@ -236,17 +244,30 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     return queue(stream);
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { FALLIBLE; captured_nodes = 0; GIVE(&capturing, stream); }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    FALLIBLE;
+    open_captures++;
+    OBJECT(stream).nodes = 0;
+    GIVE(&OBJECT(stream).capturing, 1);
+}
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
                                 const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count)
 {
-    *id = 7;
-    GIVE(status, stream && stream == capturing);
+    *id = (uintptr_t)stream;
+    GIVE(status, is_capturing(stream));
 }
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) { capturing = NULL; FALLIBLE; return add(out, malloc(1)); }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *out)
+{
+    open_captures -= OBJECT(stream).capturing;
+    OBJECT(stream).capturing = 0;
+    FALLIBLE;
+    add(out, malloc(1));
+    GIVE(&OBJECT(*out).nodes, OBJECT(stream).nodes);
+}
 CREATE(cuGraphCreate, CUgraph *out, unsigned flags)
 DESTROY(cuGraphDestroy, CUgraph)
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, captured_nodes); }
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, OBJECT(graph).nodes); }
 CREATE(cuGraphInstantiate, CUgraphExec *out, CUgraph graph, unsigned long long flags)
 DESTROY(cuGraphExecDestroy, CUgraphExec)
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info) { FALLIBLE; return use(executable); }

@@ -1,0 +1,53 @@
+"""The long GPU run's kinds of work, on 16 threads. Here every handle that stays alive is seen."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import cudaffi
+
+THREADS = 16
+ROUNDS = 120
+HOST = np.arange(64, dtype=np.float32)
+
+
+def through_arrays(dev, kernel, stream):
+    x = dev.to_device(HOST, stream=stream)
+    kernel(x, grid=1, block=1, stream=stream)
+    return x.to_host(stream=stream)
+
+
+def through_a_pool(dev, kernel, stream):
+    with dev.create_pool() as pool, dev.create_stream(nonblocking=True) as other:
+        x = cudaffi.DeviceArray(pool.allocate(HOST.nbytes, stream=stream), HOST.shape, HOST.dtype)
+        x.copy_from(HOST, stream=stream)
+        other.wait(stream)
+        kernel(x, grid=1, block=1, stream=other)
+        return x.to_host(stream=other)
+
+
+def through_a_graph(dev, kernel, stream):
+    x = dev.to_device(HOST, stream=stream)
+    with cudaffi.Graph(dev) as graph:
+        with graph.capture() as captured:
+            kernel(x, grid=1, block=1, stream=captured)
+        graph.launch(stream=stream)
+        return x.to_host(stream=stream)
+
+
+@pytest.mark.slow
+def test_nothing_stays_alive_and_no_free_meets_a_capture(dev, sim, kernel_of):
+    kernel, ways = kernel_of("u64"), [through_arrays, through_a_pool, through_a_graph]
+
+    def work(first):
+        with dev.create_stream(nonblocking=True) as stream:
+            for turn in range(first, first + ROUNDS):
+                assert np.array_equal(ways[turn % len(ways)](dev, kernel, stream), HOST)
+
+    work(0)
+    before = sim.alive
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(work, range(THREADS)))
+    dev.synchronize()
+    assert (sim.alive - before, sim.misuses) == (0, 0)
