@@ -38,7 +38,7 @@ def test_compute_sanitizer_finds_no_error_and_no_leak(example):
     if not shutil.which("compute-sanitizer") or lacks_partitions(example):
         pytest.skip("needs compute-sanitizer, and a driver that can run the example")
     options = ["--leak-check=full", "--error-exitcode=9", "--target-processes=all"]
-    # Before its release 2025.4.1, a host backtrace leaks Python's frames and the arrays in them.
+    # In CUDA 13.0, though not 13.1, its backtraces leak Python's frames and the arrays in them.
     options.append("--show-backtrace=no")
     done = subprocess.run(
         ["compute-sanitizer", *options, sys.executable, "-P", example],
