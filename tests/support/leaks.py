@@ -11,6 +11,8 @@ FEWER = 2_000
 _BATCH = 250
 # Caches and free lists move the figures by less than this.
 _NOISE = 300
+# From Python 3.12 on, None and the small ints have such a count, which means nothing.
+_IMMORTAL = 1 << 29
 
 
 class _MallocInfo(ctypes.Structure):
@@ -50,7 +52,8 @@ def drift(call, calls, watch=(), tidy=lambda: None):
             tidy()
 
     watched = [call.func, call.args, list(call.keywords.values()), call(), watch, None, True, False]
-    objects = {f"references {i} to {part!r:.60}": part for i, part in enumerate(_parts(watched))}
+    mortal = [part for part in _parts(watched) if sys.getrefcount(part) < _IMMORTAL]
+    objects = {f"references {i} to {part!r:.60}": part for i, part in enumerate(mortal)}
     repeat(2 * _BATCH)
     before = _measure(objects)
     repeat(calls)
