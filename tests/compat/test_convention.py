@@ -216,13 +216,14 @@ def test_what_is_missing_is_a_runtime_error_too(standin, compat_over, tmp_path):
         compat_over(standin("driver", 11080)).cuLogsCurrent(0)
     assert isinstance(caught.value, cudaffi.SymbolUnavailableError)
     code = """
-        import sys, cudaffi
+        import sys
+        sys.modules.pop("cuda", None)  # cuda-bindings 12.9 imports it at start-up.
+        import cudaffi
         from cudaffi.compat import driver
         try:
             driver.cuInit(0)
         except RuntimeError as error:
-            uses_peer = "cuda.bindings.driver" in sys.modules
-            print(isinstance(error, cudaffi.LibraryNotFoundError), uses_peer)
+            print(isinstance(error, cudaffi.LibraryNotFoundError), "cuda" in sys.modules)
     """
     assert process.output(code, CUDAFFI_DRIVER_PATH=tmp_path / "absent.so") == "True False"
 

@@ -156,8 +156,10 @@ def test_an_architecture_newer_than_the_linker_is_an_error_after_an_lto_link_too
     unit = cudaffi.Program('extern "C" __global__ void first() {}').compile("ltoir", arch=ARCH)
     linker = cudaffi.Linker(unit)
     linker.link(arch=ARCH)
-    with pytest.raises(ValueError if toolkit < 13000 else cudaffi.CompileError, match="_199"):
-        linker.link(arch="sm_199")
+    ptx = cudaffi.Program(kernels.SAXPY).compile("ptx", arch=ARCH).code
+    for build in (linker.link, cudaffi.Program(ptx).compile):
+        with pytest.raises(ValueError if toolkit < 13000 else cudaffi.CompileError, match="_199"):
+            build(arch="sm_199")
 
 
 def test_the_cache_is_keyed_by_source_headers_and_options(tmp_path, compilations):
