@@ -3,6 +3,7 @@
 import inspect
 import struct
 
+import numpy as np
 import pytest
 
 import cudaffi
@@ -73,7 +74,7 @@ def test_a_location_becomes_a_device(standin, library, prefix, location):
     advise(8, 16, 3, location(type=1, id=2))
     assert fake.word(3) == 2
     fake.script(f"{prefix}MemPrefetchAsync")
-    prefetch(8, 16, location(type=2), 0, 9)
+    prefetch(8, 16, location(type=2), np.uint32(0), 9)
     assert (fake.value(2)[:4], fake.word(3)) == (struct.pack("i", -1), 9)
     with pytest.raises(cudaffi.SymbolUnavailableError, match="location of type .* needs CUDA 12.2"):
         advise(8, 16, 3, location(type=3))

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from . import convert
+from .structs import Struct
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._codegen.schema import Entry
+    from .._codegen.schema import Entry, Slot
     from ..errors import SymbolUnavailableError
     from .call import Call
 
@@ -25,6 +26,7 @@ class Bridge:
     def __init__(self, call: Call, entry: Entry) -> None:
         self._call = call
         self._entry = entry
+        self._slots = {slot["name"]: slot for slot in entry["routes"][0][1]["parameters"]}
 
     def by_name(self, *arguments: Any) -> Any:
         """For a revision that merely lacks some parameters."""
@@ -67,12 +69,11 @@ class Bridge:
         return self._call(*passed)
 
     def _device(self, location: Any) -> int:
-        plan = self._entry["routes"][0][1]
-        slot = next(slot for slot in plan["parameters"] if slot["name"] == "location")
+        codec = self._call.scope.codec(self._slots["location"]["type"])
         try:
-            location = self._call.scope.codec(slot["type"]).check(location)  # type: ignore[attr-defined]
+            location = codec.check(location)  # type: ignore[attr-defined]
         except convert.ARGUMENT_ERRORS as error:
-            raise convert.reworded(error, f"{self._call.name}() argument 'location'") from None
+            raise self._about("location", error) from error.__cause__
         if location.type == LOCATION_HOST:
             return CPU_DEVICE
         # Advice about read-mostly memory ignores the location, which may then be left zeroed.
@@ -81,9 +82,27 @@ class Bridge:
         return int(location.id) if location.type == LOCATION_DEVICE else _INVALID_DEVICE
 
     def _require_absent(self, name: str, value: Any) -> None:
-        empty = isinstance(value, list | tuple) and not value
-        if not (value is None or empty or (isinstance(value, int) and value == 0)):
+        try:
+            is_given = self._is_given(self._slots[name], value)
+        except convert.ARGUMENT_ERRORS as error:
+            raise self._about(name, error) from error.__cause__
+        if is_given:
             raise self._inexpressible(f"a value for '{name}'")
+
+    def _is_given(self, slot: Slot, value: Any) -> bool:
+        """Refuses what the newest revision would, though its structs may have no layout here."""
+        if slot["role"] == "value":
+            return bool(self._call.scope.codec(slot["type"]).to_c(value))
+        if value is None:
+            return False
+        if "length" in slot and not isinstance(value, Struct):
+            return bool(convert.items(value))
+        if not isinstance(value, Struct | tuple):
+            raise convert.wrong_type(f"a {slot['type']}", value)
+        return True
+
+    def _about(self, name: str, error: Exception) -> Exception:
+        return convert.reworded(error, f"{self._call.name}() argument '{name}'")
 
     def _inexpressible(self, what: str) -> SymbolUnavailableError:
         exact = [

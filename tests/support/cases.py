@@ -20,13 +20,13 @@ TEXT = "gérbe"
 C_TEXT = ctypes.create_string_buffer(TEXT.encode())
 
 
-def plans(library, version):
-    """Each function's name and plan in a snapshot, bridges aside."""
+def plans(library, version, bridged=False):
+    """Each function's name and plan in a snapshot: those with a bridge, or those without."""
     known = catalog(library)
     for name in known.names():
         routes = known[name].get("routes", ())
         plan = next((plan for versions, plan in routes if version in versions), None)
-        if plan and "bridge" not in plan:
+        if plan and ("bridge" in plan) == bridged:
             yield name, plan
 
 
