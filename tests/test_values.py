@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -99,6 +100,20 @@ def test_what_a_handle_parameter_takes(fake):
         match=r"cuStreamSynchronize\(\) argument 'hStream' must be a CUstream, not CUevent",
     ):
         driver.cuStreamSynchronize(cu.CUevent(5))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "error", "message"),
+    [
+        (lambda: 5, TypeError, r"must give \(version, handle\) through __cuda_stream__"),
+        ((0, 5, 6), TypeError, r"must give \(version, handle\) through __cuda_stream__"),
+        (lambda: (1, 5), ValueError, "speaks version 1 of __cuda_stream__"),
+        (lambda: int("x"), ValueError, "gives no stream through __cuda_stream__: invalid literal"),
+    ],
+)
+def test_a_broken_stream_protocol_is_named(fake, protocol, error, message):
+    with pytest.raises(error, match=f"argument 'hStream' {message}"):
+        fake.load().cuStreamSynchronize(SimpleNamespace(__cuda_stream__=protocol))
 
 
 def test_enums_are_shared_and_keep_unknown_values(fake):

@@ -68,11 +68,15 @@ class _Stream(_Behaviour):
             if protocol is None:
                 return value
             # The protocol began as an attribute, and some packages still offer that.
-            version, stream = protocol() if callable(protocol) else protocol
+            answer = protocol() if callable(protocol) else protocol
         except ValueError as error:
-            raise ValueError(f"cannot be used: {error}") from error
+            # Such as a closed stream, whose type is right.
+            raise ValueError(f"gives no stream through __cuda_stream__: {error}") from error
         except Exception as error:
             raise convert.raised("a CUstream", "its __cuda_stream__", error) from error
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise TypeError("must give (version, handle) through __cuda_stream__")
+        version, stream = answer
         if version != 0:
             raise ValueError(f"speaks version {version!r} of __cuda_stream__, and only 0 is known")
         return int(stream) if isinstance(stream, cls) else stream
