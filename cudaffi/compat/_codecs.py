@@ -97,8 +97,10 @@ class OptionValueCodec(AddressCodec):
         self.native = None
 
     def store(self, address: int, value: Any, owner: Owner) -> None:
-        is_number = isinstance(value, int | float)
-        super().store(address, int(value) & convert.MAX_ADDRESS if is_number else value, owner)
+        if isinstance(value, int | float):
+            value = convert.integer(int(value), -(1 << 63), convert.MAX_ADDRESS)
+            value &= convert.MAX_ADDRESS
+        super().store(address, value, owner)
 
 
 class TextCodec(codecs.TextCodec):

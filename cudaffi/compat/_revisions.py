@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from .._engine import convert
 from .._engine.bridges import CPU_DEVICE, LOCATION_DEVICE, LOCATION_HOST, Bridge
 from .._engine.structs import Struct
 from ._handles import as_integer
@@ -39,6 +40,7 @@ class OlderForm:
 
     def __init__(self, scope: Scope, name: str, entry: Entry, plan: Plan) -> None:
         self._scope = scope
+        self._name = name
         self._signature = Signature(name, inputs_of(plan))
         self._old = [slot["name"] for slot in inputs_of(plan)]
         self._new = {slot["name"]: slot for slot in inputs_of(entry["routes"][0][1])}
@@ -68,12 +70,20 @@ class OlderForm:
     def translate(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         given = dict(zip(self._old, self._signature.bind(*arguments, **keywords), strict=True))
         if self._takes_device:
-            device = next(given[name] for name in self._old if name not in self._new)
-            given |= {"location": self._location(device), "flags": 0}
+            old = next(name for name in self._old if name not in self._new)
+            try:
+                given |= {"location": self._location(given[old]), "flags": 0}
+            except convert.ARGUMENT_ERRORS as error:
+                # With as many arguments in both forms, the caller may have meant either.
+                name = "location" if len(self._old) == len(self._new) else old
+                subject = f"{self._name}() argument '{name}'"
+                raise convert.reworded(error, subject) from error.__cause__
         return [given.get(name) for name in self._new]
 
     def _location(self, device: Any) -> Any:
         location = self._scope[self._new["location"]["type"]]
-        if as_integer(device) == CPU_DEVICE:
+        number = 0 if device is None else as_integer(device)
+        ordinal = convert.integer(number, -(1 << 31), (1 << 31) - 1, "a device or a location")
+        if ordinal == CPU_DEVICE:
             return location(type=LOCATION_HOST)
-        return location(type=LOCATION_DEVICE, id=0 if device is None else device)
+        return location(type=LOCATION_DEVICE, id=ordinal)
