@@ -24,7 +24,7 @@ Shape: TypeAlias = "int | Iterable[int]"
 class DeviceArray(Memory):
     """A view of a buffer. `strides` and `offset` are in bytes; the default is C order."""
 
-    __slots__ = ("_dtype", "_is_contiguous", "_readonly", "_shape", "_strides")
+    __slots__ = ("_dtype", "_is_contiguous", "_shape", "_strides")
 
     def __init__(
         self,
@@ -56,7 +56,6 @@ class DeviceArray(Memory):
         self._is_contiguous = (
             strides is None or not nbytes or all(n == 1 or a == b for n, a, b in axes)
         )
-        self._readonly = False
         low, high = (
             (0, nbytes)
             if self._is_contiguous
@@ -132,8 +131,9 @@ class DeviceArray(Memory):
         other = source if isinstance(source, DeviceArray) else host_array(source)
         if other.shape != self._shape or other.dtype != self._dtype:
             self._refuse_other_layout("source", other)
-        if self._readonly or not self._is_contiguous:
-            raise ValueError("only a writable array in C order can be filled")
+        self._require_writable()
+        if not self._is_contiguous:
+            raise ValueError("only an array in C order can be filled")
         if not isinstance(other, DeviceArray):
             transfer.upload(self, other, other.nbytes, stream)
         elif other._is_contiguous:
@@ -151,7 +151,7 @@ class DeviceArray(Memory):
             "typestr": self._dtype.str,
             "descr": self._dtype.descr,
             "strides": None if self._is_contiguous else self._strides,
-            "data": (self._word if self.size else 0, self._readonly),
+            "data": (self._word if self.size else 0, self._live().readonly),
             "stream": int(LEGACY),
         }
 
@@ -177,7 +177,7 @@ class DeviceArray(Memory):
             self._shape,
             self._strides,
             self._dtype,
-            self._readonly,
+            self._live().readonly,
             device[1],
             self._live(),
         )
@@ -248,19 +248,18 @@ def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
         view.owner,
         origin="another package's",
         marks=marks,
+        readonly=view.readonly,
     )
     low, high = _extent(
         view.shape, view.strides or _c_strides(view.shape, view.dtype.itemsize), view.dtype.itemsize
     )
-    result = DeviceArray(
+    return DeviceArray(
         Buffer(allocation, view.address + low, high - low),
         view.shape,
         view.dtype,
         strides=view.strides,
         offset=-low,
     )
-    result._readonly = view.readonly
-    return result
 
 
 def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any], int]:

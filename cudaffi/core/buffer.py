@@ -40,7 +40,7 @@ class Buffer(Memory):
 
     def fill(self, byte: int, *, stream: StreamLike = None) -> None:
         byte = checks.whole_number("byte", byte, 0, 255)
-        queue = queue_for(stream, self._live().context)
+        queue = queue_for(stream, self._require_writable().context)
         with queue.context.current():
             if self._nbytes:
                 cu.cuMemsetD8Async(self._use_on(queue), byte, self._nbytes, queue.handle)
@@ -50,6 +50,7 @@ class Buffer(Memory):
 
         A copy from a `Buffer` is only queued. One from the host returns once that may be changed.
         """
+        self._require_writable()
         if isinstance(source, Buffer):
             self._same_size(source.nbytes)
             transfer.between(self, source, self._nbytes, stream)

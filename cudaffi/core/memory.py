@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Allocation(Resource[cu.CUdeviceptr]):
     """`marks` notes the streams that used it. `origin` says where it came from, if that matters."""
 
-    __slots__ = ("kind", "marks", "origin")
+    __slots__ = ("kind", "marks", "origin", "readonly")
 
     def __init__(
         self,
@@ -29,10 +29,12 @@ class Allocation(Resource[cu.CUdeviceptr]):
         kind: str = "device",
         origin: str | None = None,
         marks: set[Mark | Context] | None = None,
+        readonly: bool = False,
     ) -> None:
         super().__init__(context, pointer, release, *parents)
         self.kind = kind
         self.origin = origin
+        self.readonly = readonly
         self.marks = set() if marks is None else marks
 
 
@@ -67,6 +69,12 @@ class Memory(Token, Owner[cu.CUdeviceptr]):
     if TYPE_CHECKING:
 
         def _live(self) -> Allocation: ...
+
+    def _require_writable(self) -> Allocation:
+        allocation = self._live()
+        if allocation.readonly:
+            raise ValueError("the package that owns this memory has shared it as read-only")
+        return allocation
 
     def _use_on(self, queue: Queue) -> int:
         """The address, for work that is about to be queued."""

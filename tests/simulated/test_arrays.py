@@ -126,6 +126,23 @@ def test_imports_share_memory(wrap, array):
     np.testing.assert_array_equal(imported.to_host(), array)
 
 
+def test_a_read_only_import_stays_so_in_every_view(dev):
+    host = GRID.copy()
+    array = cudaffi.asarray(Interface(host, data=(host.ctypes.data, True)))
+    view, zeros = cudaffi.DeviceArray(array.buffer, 24, "f4"), dev.zeros(24, "f4")
+    for write in [
+        lambda: array.copy_from(np.zeros_like(GRID)),
+        lambda: array.buffer.fill(0),
+        lambda: array.buffer.copy_from(bytes(96)),
+        lambda: zeros.buffer.copy_to(array.buffer),
+        lambda: view.copy_from(zeros),
+    ]:
+        with pytest.raises(ValueError, match="read-only"):
+            write()
+    assert view.__cuda_array_interface__["data"] == (host.ctypes.data, True)
+    np.testing.assert_array_equal(view.to_host(), GRID.ravel())
+
+
 def test_dlpack_with_a_byte_offset_and_null_strides():
     imported = cudaffi.asarray(
         Producer(GRID, data=GRID.ctypes.data - 16, byte_offset=16, strides=None)
