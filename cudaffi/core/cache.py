@@ -23,8 +23,16 @@ _DEFAULT_MEGABYTES = 512
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def fetch(compiler: LibraryInfo, key: object, build: Callable[[], ObjectCode]) -> ObjectCode:
-    """The code stored for a key, or else what `build` gives. A key of None stores nothing."""
+def fetch(
+    compiler: LibraryInfo,
+    key: object,
+    build: Callable[[], ObjectCode],
+    key_still_holds: Callable[[], bool] = lambda: True,
+) -> ObjectCode:
+    """The code stored for a key, or else what `build` gives. A key of None stores nothing.
+
+    Nor is anything stored if the files behind the key changed while `build` read them.
+    """
     limit = _limit()
     folder = folders.cache_folder("code") if limit and key is not None else None
     if folder is None:
@@ -42,6 +50,8 @@ def fetch(compiler: LibraryInfo, key: object, build: Callable[[], ObjectCode]) -
                     os.utime(path)
                 return ObjectCode._from_parts(*marshal.loads(payload))
     code = build()
+    if not key_still_holds():
+        return code
     payload = marshal.dumps(code._parts(), 4)
     with suppress(OSError):
         folders.write_atomically(str(path), hashlib.sha256(payload).digest() + payload)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -83,9 +84,9 @@ class Program:
             *options,
             *(f"-I{folder}" for folder in (*self._folders, *toolkit)),
         )
-        included = includes.Included(
-            [(self._name, self._source), *self._headers.items()], options, toolkit
-        )
+        sources = [(self._name, self._source), *self._headers.items()]
+        read_includes = partial(includes.Included, sources, options, toolkit)
+        included = read_includes()
         marked = included.with_byte_order_mark()
         headers = {name: _read(name, path) for name, path in marked.items()} | self._headers
         options += tuple(f"-I{path.parent}" for path in marked.values())
@@ -95,7 +96,12 @@ class Program:
             if files is None
             else (self._source, self._name, headers, files, target, options, names)
         )
-        return cache.fetch(nvrtc.info, key, lambda: self._compile(target, headers, options, names))
+        return cache.fetch(
+            nvrtc.info,
+            key,
+            build=lambda: self._compile(target, headers, options, names),
+            key_still_holds=lambda: read_includes().fingerprint() == files,
+        )
 
     def _compile(
         self, target: str, headers: dict[str, str], options: tuple[str, ...], names: tuple[str, ...]

@@ -183,6 +183,23 @@ def test_the_cache_is_keyed_by_source_headers_and_options(tmp_path, compilations
     assert [compiled(33333, by_macro), compiled(44444, by_macro)] == [(True, 5), (True, 6)]
 
 
+def test_a_header_saved_during_a_compile_does_not_spoil_the_cache(tmp_path, monkeypatch):
+    header, real = tmp_path / "value.h", cudaffi.Program._compile
+
+    def compiled():
+        header.write_text("#define VALUE 11111")
+        return cudaffi.Program(VALUE).compile("ptx", arch=ARCH, options=[f"-I{tmp_path}"]).code
+
+    def save_and_compile(*given):
+        header.write_text("#define VALUE 22222")
+        return real(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cudaffi.Program, "_compile", save_and_compile)
+        assert b"22222" in compiled()
+    assert b"11111" in compiled()
+
+
 @pytest.mark.parametrize(
     "damage", ["corrupt", "empty", "writable by others", "folder writable by others"]
 )
