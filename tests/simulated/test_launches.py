@@ -207,3 +207,20 @@ def test_threads_launch_on_their_own_streams(sim, dev, kernel_of):
     for thread in threads:
         thread.join()
     assert sim.launches - before == 16 * 200
+
+
+def test_launches_by_vectorcall(sim, kernel_of, mode):
+    """From 3.12 on Python calls kernels this way. 3.11, where the sanitizers run, must be asked."""
+    if mode == "abi":
+        pytest.skip("only the C engine has two calling conventions")
+    vectorcall = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(("PyVectorcall_Call", ctypes.pythonapi))
+    kernel = kernel_of("u32", "f32")
+    launcher = kernel.configure(**ONE)
+    for target, keywords in [(kernel, ONE | {"shared": 8}), (launcher, {})]:
+        target(0, 0, **keywords)
+        vectorcall(target, (3, 0.5), keywords)
+        assert arrived(sim, 8) == struct.pack("If", 3, 0.5)
+        with pytest.raises(TypeError, match="argument 1 of k"):
+            vectorcall(target, (0.5, 3), keywords)
+        with pytest.raises(TypeError, match="bogus"):
+            vectorcall(target, (3, 0.5), keywords | {"bogus": 1})

@@ -1,0 +1,109 @@
+"""Another package's tensor as a kernel's argument, through DLPack's C exchange interface."""
+
+import ctypes
+from functools import partial
+
+import numpy as np
+import pytest
+from support.leaks import FEWER, drift
+
+from cudaffi.core import dlpack
+
+CAPSULE_NAME = b"dlpack_exchange_api"
+OFFSET = 16
+
+Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(dlpack._Tensor))
+CurrentStream = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_uint64)
+)
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+
+
+class Exchange(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("unused", ctypes.c_void_p * 4),
+        ("describe", Describe),
+        ("current_stream", CurrentStream),
+    )
+
+
+def make_tensor(
+    stream, *, major=1, name=CAPSULE_NAME, device=(2, 0), statuses=(0, 0), describes=True
+):
+    """It has `__dlpack__` too, and counts the uses of that."""
+    array = np.zeros(8)
+
+    def describe(_, view):
+        view[0].data, view[0].byte_offset = array.ctypes.data - OFFSET, OFFSET
+        view[0].device_type, view[0].device_id = device
+        return statuses[0]
+
+    def current_stream(_kind, _device, answer):
+        answer[0] = stream
+        return statuses[1]
+
+    class Tensor:
+        address, exports = array.ctypes.data, 0
+        table = Exchange(major, current_stream=CurrentStream(current_stream))
+        if describes:
+            table.describe = Describe(describe)
+        __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(table), name, None)
+
+        def __dlpack_device__(self):
+            return dlpack.CUDA, 0
+
+        def __dlpack__(self, stream=None):
+            self.exports += 1
+            return array.__dlpack__()
+
+    return Tensor()
+
+
+def warm_launcher(dev, kernel_of):
+    """It has launched once, since only later launches can run in C. With its stream's handle."""
+    stream = dev.create_stream()
+    launcher = kernel_of("u64").configure(grid=1, block=1, stream=stream)
+    launcher(None)
+    return launcher, int(stream.handle)
+
+
+def test_a_tensor_on_the_launchs_stream_needs_no_export(sim, mode, dev, kernel_of):
+    launch, stream = warm_launcher(dev, kernel_of)
+    tensor = make_tensor(stream)
+    launch(tensor)
+    assert sim.read(ctypes.c_uint64, "arguments").value == tensor.address
+    assert tensor.exports == (mode == "abi")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"stream": 0},
+        {"major": 2},
+        {"name": b"another"},
+        {"describes": False},
+        {"device": (1, 0)},
+        {"device": (2, 1)},
+        {"statuses": (-1, 0)},
+        {"statuses": (0, -1)},
+    ],
+    ids=str,
+)
+def test_any_other_is_exported(sim, dev, kernel_of, change):
+    launch, stream = warm_launcher(dev, kernel_of)
+    tensor = make_tensor(**{"stream": stream} | change)
+    launch(tensor)
+    assert sim.read(ctypes.c_uint64, "arguments").value == tensor.address
+    assert tensor.exports == 1
+
+
+@pytest.mark.slow
+def test_tensors_leave_nothing_behind(sim, dev, kernel_of):
+    launch, stream = warm_launcher(dev, kernel_of)
+    tensor = make_tensor(stream)
+    watch = [tensor.__dlpack_c_exchange_api__]
+    assert drift(partial(launch, tensor), FEWER, watch, sim.take_trace) == {}
