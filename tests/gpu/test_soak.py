@@ -15,6 +15,7 @@ import cudaffi
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 THREADS = 16
+WARM_UP_SECONDS = 8
 M_MMAP_THRESHOLD = -3
 
 
@@ -100,11 +101,10 @@ def test_mixed_work_on_many_threads(pytestconfig):
 
     with ThreadPoolExecutor(THREADS) as threads:
         # The driver and the stager take their own memory on first need.
-        warm_up = max(seconds / 10, 2)
-        first_rounds, device_before, host_before = run(threads, warm_up)
-        rounds, device_after, host_after = run(threads, seconds - warm_up)
+        _, device_before, host_before = run(threads, WARM_UP_SECONDS)
+        rounds, device_after, host_after = run(threads, seconds)
     print(
-        f"{first_rounds + rounds} rounds; device {device_after - device_before:+} bytes, host "
+        f"{rounds} rounds; device {device_after - device_before:+} bytes, host "
         f"{host_after - host_before:+} bytes"
     )
     assert device_after - device_before <= 4 << 20
