@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,15 @@ from .stream import Stream, StreamLike, queue_for
 class Graph(Owner[cu.CUgraph]):
     """Work on one device, by default the current one. It keeps alive all that it captured."""
 
-    __slots__ = ("__weakref__", "_context", "_executable", "_launches", "_resource", "_used")
+    __slots__ = (
+        "__weakref__",
+        "_context",
+        "_executable",
+        "_launches",
+        "_lock",
+        "_resource",
+        "_used",
+    )
 
     def __init__(self, device: Device | None = None) -> None:
         self._context = context_for(device)
@@ -30,6 +39,9 @@ class Graph(Owner[cu.CUgraph]):
         # The marks of the memory that it uses, and of the streams that it was launched on.
         self._used: list[set[Mark | Context]] = []
         self._launches: set[Mark | Context] = set()
+        # A postponed release runs on any thread, and the driver crashes if one destroys a graph
+        # while another is at work on its executable.
+        self._lock = threading.RLock()
 
     @contextmanager
     def capture(self) -> Iterator[Stream]:
@@ -60,7 +72,7 @@ class Graph(Owner[cu.CUgraph]):
         if queue.mark is not None and queue.mark not in self._launches:
             for marks in (*self._used, self._launches):
                 add_mark(marks, queue.mark)
-        with self._context.current():
+        with self._context.current(), self._lock:
             cu.cuGraphLaunch(executable.handle, queue.handle)
 
     def write_dot(self, path: str | os.PathLike[str]) -> None:
@@ -78,12 +90,17 @@ class Graph(Owner[cu.CUgraph]):
         super().close()
 
     def _adopt(self, handle: cu.CUgraph, recording: list[Any]) -> None:
-        context = self._context
+        context, lock = self._context, self._lock
         launches: set[Mark | Context] = set()
 
         def release(handle: cu.CUgraph) -> None:
             wait_for_uses(context, launches)
-            cu.cuGraphDestroy(handle)
+            with lock:
+                cu.cuGraphDestroy(handle)
+
+        def release_executable(executable: cu.CUgraphExec) -> None:
+            with lock:
+                cu.cuGraphExecDestroy(executable)
 
         resource = Resource(context, handle, release, recording)
         self._live()
@@ -94,7 +111,7 @@ class Graph(Owner[cu.CUgraph]):
                 )
             if not self._update(handle):
                 self._executable = Resource(
-                    context, cu.cuGraphInstantiate(handle, 0), cu.cuGraphExecDestroy
+                    context, cu.cuGraphInstantiate(handle, 0), release_executable
                 )
         self._used, self._launches = (
             [marks for _, marks in recording if marks is not None],
@@ -103,10 +120,11 @@ class Graph(Owner[cu.CUgraph]):
         self._resource = resource
 
     def _update(self, handle: cu.CUgraph) -> bool:
+        if self._executable is None:
+            return False
         try:
-            return self._executable is not None and bool(
-                cu.cuGraphExecUpdate(self._executable.handle, handle)
-            )
+            with self._lock:
+                return bool(cu.cuGraphExecUpdate(self._executable.handle, handle))
         except CudaError as error:
             if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
                 raise

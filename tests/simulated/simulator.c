@@ -3,6 +3,7 @@
  * Like the real driver from 13.4 on, it does not align the SM counts that it discovers. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,6 +14,7 @@ enum { MAX_OBJECTS = 4096, GRANULE = 1 << 16, SMS = 148, ALIGNMENT = 8 };
 
 /* The tests read and write these. */
 int alive, misuses, fail_in, busy, launches, free_stream, parameter_sizes[64], parameter_count;
+_Atomic int stall, stalled; /* While `stall` is set, an executable's destruction stops half way. */
 char trace[1 << 16], arguments[4096];
 unsigned geometry[7];
 void *launch_stream, *launch_context;
@@ -266,10 +268,16 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *out)
     GIVE(&OBJECT(*out).nodes, OBJECT(stream).nodes);
 }
 CREATE(cuGraphCreate, CUgraph *out, unsigned flags)
-DESTROY(cuGraphDestroy, CUgraph)
+CUresult cuGraphDestroy(CUgraph graph) { ALLOWED; misuses += stalled; return destroy((uintptr_t)graph); }
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, OBJECT(graph).nodes); }
 CREATE(cuGraphInstantiate, CUgraphExec *out, CUgraph graph, unsigned long long flags)
-DESTROY(cuGraphExecDestroy, CUgraphExec)
+CUresult cuGraphExecDestroy(CUgraphExec executable)
+{
+    ALLOWED;
+    while ((stalled = stall))
+        sched_yield();
+    return destroy((uintptr_t)executable);
+}
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info) { FALLIBLE; return use(executable); }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) { IN_CONTEXT; return use(executable); }
 

@@ -170,6 +170,24 @@ def test_a_capture_waits_for_the_frees_that_another_has_put_off(sim, dev):
     assert alive[0] < before + 50
 
 
+def test_two_threads_never_destroy_a_graph_and_its_executable_at_once(sim, dev):
+    graph, buffer, stream = cudaffi.Graph(dev), dev.allocate(8), dev.create_stream()
+    with graph.capture() as captured:
+        buffer.fill(0, stream=captured)
+    stream.add_callback(graph.close)  # Puts off both releases.
+    first, second = (threading.Thread(target=stream.synchronize) for _ in range(2))
+    sim.stall = True
+    first.start()
+    while first.is_alive() and not sim.stalled:
+        first.join(0.001)
+    second.start()
+    second.join(0.2)
+    overlapped, sim.stall = sim.stalled, False
+    first.join()
+    second.join()
+    assert (overlapped, sim.misuses) == (True, 0)
+
+
 def test_what_dies_in_a_callback_is_freed_later(sim, dev):
     stream, before = dev.create_stream(), sim.alive
     holder = held_by_no_thread(lambda: dev.allocate(8))
