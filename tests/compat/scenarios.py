@@ -14,6 +14,8 @@ import tempfile
 import numpy as np
 from compat.likeness import alike
 
+from cudaffi import driver, runtime
+
 SOURCE = b"""
 __device__ int counter = 5;
 extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
@@ -503,9 +505,11 @@ def runtime_graphs(run, _cu, rt):
     rt.cudaGraphExecDestroy(rt.cudaGraphInstantiateWithFlags(graph, 0))
     executable = rt.cudaGraphInstantiate(graph, 0)
     run.note(rt.cudaGraphExecUpdate(executable, graph).result)
-    rt.may_fail.cudaGraphGetId(graph)
-    rt.may_fail.cudaGraphExecGetId(executable)
-    rt.may_fail.cudaGraphNodeGetToolsId(host)
+    # The peer carries a runtime of its own, so with a new driver it would succeed alone.
+    if runtime.available("cudaGraphGetId") or not driver.available("cuGraphGetId"):
+        rt.may_fail.cudaGraphGetId(graph)
+        rt.may_fail.cudaGraphExecGetId(executable)
+        rt.may_fail.cudaGraphNodeGetToolsId(host)
     rt.cudaGraphUpload(executable, stream)
     rt.cudaGraphLaunch(executable, stream)
     run.expect_memory("graph", cell, np.ones(4, np.uint8))
