@@ -19,7 +19,8 @@ char trace[1 << 16], arguments[4096];
 unsigned geometry[7];
 void *launch_stream, *launch_context;
 
-static struct { uintptr_t handle; CUcontext context; int capturing, nodes; } objects[MAX_OBJECTS];
+struct CUuserObject_st { CUhostFn destroy; void *data; };
+static struct { uintptr_t handle; CUcontext context; int capturing, nodes; CUuserObject owned; } objects[MAX_OBJECTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread CUcontext stack[16];
 static __thread int depth, in_callback;
@@ -218,6 +219,8 @@ static void *run_callback(void *job)
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
 {
     FALLIBLE;
+    if (is_capturing(stream))
+        return queue(stream);
     pthread_t thread;
     pthread_create(&thread, NULL, run_callback, (void *[]){function, data});
     return pthread_join(thread, NULL);
@@ -257,6 +260,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
                                 const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count)
 {
     *id = (uintptr_t)stream;
+    *graph = (CUgraph)stream; /* It stands for its graph until the capture ends. */
     GIVE(status, is_capturing(stream));
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *out)
@@ -265,10 +269,28 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *out)
     OBJECT(stream).capturing = 0;
     FALLIBLE;
     add(out, malloc(1));
+    OBJECT(*out).owned = OBJECT(stream).owned;
     GIVE(&OBJECT(*out).nodes, OBJECT(stream).nodes);
 }
 CREATE(cuGraphCreate, CUgraph *out, unsigned flags)
-CUresult cuGraphDestroy(CUgraph graph) { ALLOWED; misuses += stalled; return destroy((uintptr_t)graph); }
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    ALLOWED;
+    misuses += stalled;
+    CUuserObject owned = find((uintptr_t)graph) < 0 ? NULL : OBJECT(graph).owned;
+    if (owned)
+        owned->destroy(owned->data);
+    free(owned);
+    return destroy((uintptr_t)graph);
+}
+/* A user object belongs to one graph, and a graph has at most one. */
+CUresult cuUserObjectCreate(CUuserObject *out, void *data, CUhostFn destroy, unsigned count, unsigned flags)
+{
+    *out = malloc(sizeof **out);
+    GIVE(*out, ((struct CUuserObject_st){destroy, data}));
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) { GIVE(&OBJECT(graph).owned, object); }
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count) { return CUDA_SUCCESS; }
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, OBJECT(graph).nodes); }
 CREATE(cuGraphInstantiate, CUgraphExec *out, CUgraph graph, unsigned long long flags)
 CUresult cuGraphExecDestroy(CUgraphExec executable)

@@ -32,6 +32,7 @@ def through_a_graph(dev, kernel, stream):
     with cudaffi.Graph(dev) as graph:
         with graph.capture() as captured:
             kernel(x, grid=1, block=1, stream=captured)
+            captured.add_callback(int)
         graph.launch(stream=stream)
         return x.to_host(stream=stream)
 

@@ -2,6 +2,7 @@ import copy
 import gc
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -132,6 +133,21 @@ def test_a_graph_keeps_a_temporary_argument(sim, dev, kernel_of):
     graph.launch()
     graph.close()
     assert {"cuMemFree", "cuModuleUnload"} <= set(sim.take_trace())
+
+
+def test_a_captured_callback_lives_as_long_as_its_graph(dev):
+    def graph_with_a_callback():
+        graph, argument = cudaffi.Graph(dev), threading.Event()
+        with graph.capture() as stream:
+            stream.add_callback(print, argument)
+        return graph, weakref.ref(argument)
+
+    graph, argument = graph_with_a_callback()
+    graph_with_a_callback()  # Each one sweeps up after the graphs that are gone.
+    assert argument() is not None
+    graph.close()
+    graph_with_a_callback()
+    assert argument() is None
 
 
 def test_a_failed_capture_leaves_the_graph_as_it_was(sim, dev):
