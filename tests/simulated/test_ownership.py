@@ -187,10 +187,15 @@ def test_a_capture_waits_for_the_frees_that_another_has_put_off(sim, dev):
 
 
 def test_two_threads_never_destroy_a_graph_and_its_executable_at_once(sim, dev):
-    graph, buffer, stream = cudaffi.Graph(dev), dev.allocate(8), dev.create_stream()
-    with graph.capture() as captured:
-        buffer.fill(0, stream=captured)
-    stream.add_callback(graph.close)  # Puts off both releases.
+    buffer, stream = dev.allocate(8), dev.create_stream()
+
+    def captured_graph():
+        graph = cudaffi.Graph(dev)
+        with graph.capture() as captured:
+            buffer.fill(0, stream=captured)
+        return graph
+
+    stream.add_callback(held_by_no_thread(captured_graph)[0].close)  # Puts off both releases.
     first, second = (threading.Thread(target=stream.synchronize) for _ in range(2))
     sim.stall = True
     first.start()
