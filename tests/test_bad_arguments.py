@@ -7,7 +7,7 @@ import itertools
 
 import pytest
 from support.cases import Case, covering_versions, plans
-from support.spoilers import NOT_ANYTHING, REFUSALS, spoiled_calls
+from support.spoilers import NOT_ANYTHING, REFUSALS, outcome_of, spoiled_calls
 
 from cudaffi._dispatch.catalog import LIBRARIES, catalog
 from cudaffi._engine.backend import HAS_C_ENGINE
@@ -22,10 +22,7 @@ def refusals(fake, binding, name, plan):
     fake.script("")
     seen, faults = [], []
     for arguments, keywords, names in spoiled_calls(case, catalog(fake.library)[name]["inputs"]):
-        try:
-            outcome = function(*arguments, **keywords)
-        except Exception as error:
-            outcome = error.with_traceback(None)
+        outcome = outcome_of(function, *arguments, **keywords)
         text, called = str(outcome), fake.trace
         seen.append((type(outcome), text))
         is_named = text.startswith(f"{name}()") and any(n in text for n in names)
@@ -74,10 +71,7 @@ def test_bridges_refuse_by_name_before_the_call(standin, library, version):
         getattr(binding, name)(**good)
         for parameter, value in itertools.product(good, [*NOT_ANYTHING, "\0", 1j, 1 << 20000]):
             fake.script("")
-            try:
-                outcome = getattr(binding, name)(**good | {parameter: value})
-            except Exception as error:
-                outcome = error
+            outcome = outcome_of(getattr(binding, name), **good | {parameter: value})
             is_named = str(outcome).startswith(name) and f"'{parameter}'" in str(outcome)
             if type(outcome) in REFUSALS and is_named and not fake.trace:
                 refused += 1

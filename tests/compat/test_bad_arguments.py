@@ -2,7 +2,7 @@
 
 import pytest
 from support.cases import FORMATS
-from support.spoilers import BAD_INDEX, REFUSALS, exploding
+from support.spoilers import BAD_INDEX, REFUSALS, exploding, outcome_of
 
 from cudaffi._dispatch.catalog import catalog
 from cudaffi._engine.convert import MAX_ITEMS
@@ -51,10 +51,7 @@ def test_every_parameter_refuses_by_name_before_the_call(standin, compat_over, l
         for parameter in good:
             for value in WRONG:
                 fake.script("")
-                try:
-                    outcome = function(*(good | {parameter: value}).values())
-                except Exception as error:
-                    outcome = error
+                outcome = outcome_of(function, *(good | {parameter: value}).values())
                 is_named = f"() argument '{parameter}'" in str(outcome)
                 if type(outcome) in REFUSALS and is_named and plan["symbol"] not in fake.trace:
                     refused += 1

@@ -16,6 +16,14 @@ from .standin import DEFAULT_COUNT
 REFUSALS = (TypeError, ValueError, OverflowError)
 
 
+def outcome_of(function, /, *arguments, **keywords):
+    """What a call returns, or else what it raises."""
+    try:
+        return function(*arguments, **keywords)
+    except Exception as error:
+        return error.with_traceback(None)
+
+
 def explode(*_):
     raise RuntimeError("exploded")
 
