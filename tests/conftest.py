@@ -1,5 +1,6 @@
 import functools
 import os
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -113,3 +114,18 @@ def real_driver():
         return path
 
     return find
+
+
+@pytest.fixture
+def cu(fake):
+    return fake.load()
+
+
+@pytest.fixture(scope="session")
+def c_library(tmp_path_factory):
+    def c_library(name, code):
+        folder = tmp_path_factory.mktemp("library")
+        (folder / "source.c").write_text(textwrap.dedent(code))
+        return standins.compile_library(folder / name, [folder / "source.c"])
+
+    return c_library

@@ -8,7 +8,7 @@ import threading
 import weakref
 
 import pytest
-from support.standin import compile_library
+from support.threads import run_together
 
 import cudaffi
 
@@ -97,9 +97,8 @@ def test_a_callback_in_a_struct_outlives_the_struct(fake, order):
     assert calls == [("data",)] * 5
 
 
-def test_threads_register_and_remove_callbacks_without_a_leak(tmp_path):
-    source = tmp_path / "logs.c"
-    source.write_text("""
+def test_threads_register_and_remove_callbacks_without_a_leak(c_library):
+    source = """
         #include <stdlib.h>
         typedef void (*callback)(void *, int, char *, size_t);
         int cuLogsRegisterCallback(callback function, void *data, void **handle) {
@@ -108,8 +107,8 @@ def test_threads_register_and_remove_callbacks_without_a_leak(tmp_path):
             return 0;
         }
         int cuLogsUnregisterCallback(void *handle) { free(handle); return 0; }
-    """)
-    cu = cudaffi.load("driver", path=compile_library(tmp_path / "libcuda.so", [source]))
+    """
+    cu = cudaffi.load("driver", path=c_library("libcuda.so", source))
     calls, alive = [], []
 
     def churn():
@@ -118,11 +117,7 @@ def test_threads_register_and_remove_callbacks_without_a_leak(tmp_path):
             alive.append(weakref.ref(callback))
             cu.cuLogsUnregisterCallback(cu.cuLogsRegisterCallback(callback, None))
 
-    threads = [threading.Thread(target=churn) for _ in range(16)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_together([churn] * 16)
     gc.collect()
     assert len(calls) == 16 * 500
     assert not any(reference() for reference in alive)

@@ -10,14 +10,8 @@ import time
 
 import numpy as np
 import pytest
-from support.standin import compile_library
 
 import cudaffi
-
-
-@pytest.fixture
-def cu(fake):
-    return fake.load()
 
 
 def twice(call):
@@ -292,9 +286,8 @@ def test_cufile_statuses_and_counts(standin):
     refused(fake, lambda: cufile.cuFileRead(1, buffer, 8, 0, 9), ValueError, "needs 17")
 
 
-def test_calls_release_the_gil(tmp_path):
-    source = tmp_path / "waiting.c"
-    source.write_text("""
+def test_calls_release_the_gil(c_library):
+    source = """
         #include <unistd.h>
         static volatile int released;
         int cuInit(int flags) { released = flags; return 0; }
@@ -302,8 +295,8 @@ def test_calls_release_the_gil(tmp_path):
             for (int i = 0; i < 20000 && !released; i++) usleep(1000);
             return !released;
         }
-    """)
-    cu = cudaffi.load("driver", path=compile_library(tmp_path / "libcuda.so", [source]))
+    """
+    cu = cudaffi.load("driver", path=c_library("libcuda.so", source))
     for _ in range(2):
         cu.cuInit(0)
         other = threading.Thread(target=lambda: (time.sleep(0.05), cu.cuInit(1)))

@@ -10,6 +10,7 @@ import pytest
 from packaging.version import Version
 from support import process
 from support.standin import compile_library
+from support.threads import run_together
 
 import cudaffi
 from cudaffi._dispatch import artifacts
@@ -307,16 +308,15 @@ def test_without_a_current_compiled_module_the_abi_one_serves(fake, mode, tmp_pa
     ] in refusal
 
 
-def test_threads_race_into_the_first_call_against_a_slow_loader(tmp_path):
-    source = tmp_path / "slow.c"
-    source.write_text("""
+def test_threads_race_into_the_first_call_against_a_slow_loader(c_library):
+    source = """
         #include <unistd.h>
         static int asked;
         __attribute__((constructor)) static void start(void) { usleep(200000); }
         int cuDriverGetVersion(int *version) { asked++; usleep(50000); *version = 13000; return 0; }
         int cuDeviceGetCount(int *count) { *count = asked; return 0; }
-    """)
-    path = compile_library(tmp_path / "libcuda.so.1", [source])
+    """
+    path = c_library("libcuda.so.1", source)
     barrier, results = threading.Barrier(16), []
 
     def race():
@@ -330,11 +330,7 @@ def test_threads_race_into_the_first_call_against_a_slow_loader(tmp_path):
             )
         )
 
-    threads = [threading.Thread(target=race) for _ in range(16)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_together([race] * 16)
     assert len(results) == 16
     assert [count for count, *_ in set(results)] == [1]
 

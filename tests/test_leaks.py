@@ -82,11 +82,6 @@ IN_PYTHON = {
 
 
 @pytest.fixture
-def cu(fake):
-    return fake.load()
-
-
-@pytest.fixture
 def compat(cu):
     return CompatScope(cu._scope)
 

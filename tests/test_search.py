@@ -5,7 +5,7 @@ import shutil
 import pytest
 from packaging.version import Version
 from support import process
-from support.standin import DEFAULT_COUNT, compile_library
+from support.standin import DEFAULT_COUNT
 
 import cudaffi
 
@@ -161,10 +161,9 @@ def test_cufile_13_3_beside_13_4(standin):
     assert len(new.cuFileGetStatsL3().detailed.read_size_kb_hist) == 32
 
 
-def test_a_cufile_newer_than_the_table_is_reported_as_such(tmp_path):
-    source = tmp_path / "new.c"
-    source.write_text("int cuFileGetVersion(int *version) { *version = 1230; return 0; }")
-    info = cudaffi.load("cufile", path=compile_library(tmp_path / "libcufile.so.0", [source])).info
+def test_a_cufile_newer_than_the_table_is_reported_as_such(c_library):
+    source = "int cuFileGetVersion(int *version) { *version = 1230; return 0; }"
+    info = cudaffi.load("cufile", path=c_library("libcufile.so.0", source)).info
     assert (info.snapshot, info.newer_than_snapshots) == (Version("13.5"), True)
 
 

@@ -10,11 +10,6 @@ from support import process
 import cudaffi
 
 
-@pytest.fixture
-def cu(fake):
-    return fake.load()
-
-
 def test_structs_are_zeroed_and_take_fields(cu):
     assert not any(bytes(cu.CUlaunchConfig()))
     config = cu.CUlaunchConfig(1, 2, blockDimX=np.int64(3), hStream=5)

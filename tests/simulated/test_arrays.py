@@ -3,11 +3,12 @@
 import ctypes
 import gc
 import pickle
-import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
+from support.threads import run_together
 
 import cudaffi
 from cudaffi.core import dlpack, staging
@@ -243,13 +244,7 @@ def test_staged_copies_from_several_threads_at_once(dev, stager):
             all(np.array_equal(dev.to_device(source).to_host(), source) for _ in range(2))
         )
 
-    threads = [
-        threading.Thread(target=work, args=[staging.WORTHWHILE + 99_991 * n]) for n in range(6)
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_together(partial(work, staging.WORTHWHILE + 99_991 * n) for n in range(6))
     assert results == [True] * 6
 
 

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 from support import process
+from support.threads import run_together
 
 import cudaffi
 from cudaffi import driver as cu
@@ -201,11 +202,7 @@ def test_threads_launch_on_their_own_streams(sim, dev, kernel_of):
             for turn in range(200):
                 kernel(own, shared, turn, **ONE, stream=stream)
 
-    threads = [threading.Thread(target=work) for _ in range(16)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_together([work] * 16)
     assert sim.launches - before == 16 * 200
 
 

@@ -1,11 +1,9 @@
 import json
 import shutil
-import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support.standin import compile_library
 
 import cudaffi
 from cudaffi._dispatch.artifacts import HEADERS
@@ -34,16 +32,6 @@ def cli(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return cli
-
-
-@pytest.fixture(scope="session")
-def c_library(tmp_path_factory):
-    def c_library(name, code):
-        folder = tmp_path_factory.mktemp("library")
-        (folder / "source.c").write_text(textwrap.dedent(code))
-        return compile_library(folder / name, [folder / "source.c"])
-
-    return c_library
 
 
 @pytest.fixture(scope="session")
