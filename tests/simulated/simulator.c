@@ -326,3 +326,15 @@ CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *out, CUdevResource *resour
 CREATE(cuGreenCtxCreate, CUgreenCtx *out, CUdevResourceDesc description, CUdevice device, unsigned flags)
 DESTROY(cuGreenCtxDestroy, CUgreenCtx)
 CUresult cuCtxFromGreenCtx(CUcontext *out, CUgreenCtx green) { FALLIBLE; use(green); GIVE(out, (CUcontext)0x1100); }
+
+/* A handle holds only a mark, and opens as new memory full of that mark. */
+enum { IPC_MARK = 0x5a, IPC_BYTES = 64 };
+CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr pointer) { IN_CONTEXT; GIVE(out, (CUipcMemHandle){{IPC_MARK}}); }
+CUresult cuIpcGetEventHandle(CUipcEventHandle *out, CUevent event) { IN_CONTEXT; GIVE(out, (CUipcEventHandle){{1}}); }
+CUresult cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsigned flags)
+{
+    IN_CONTEXT;
+    return add(out, memset(malloc(IPC_BYTES), handle.reserved[0], IPC_BYTES));
+}
+CREATE(cuIpcOpenEventHandle, CUevent *out, CUipcEventHandle handle)
+DESTROY(cuIpcCloseMemHandle, CUdeviceptr)
