@@ -51,22 +51,22 @@ __all__ = [
 
 # Imported on first access, so that a binding does not pay for them.
 _LATE = {
-    "Buffer": "core.buffer",
-    "Device": "core.device",
-    "DeviceArray": "core.array",
-    "Event": "core.event",
-    "Graph": "core.graph",
-    "GrowableBuffer": "core.growable",
-    "Kernel": "core.kernel",
-    "Launcher": "core.kernel",
-    "Linker": "core.linker",
-    "MemoryPool": "core.pool",
-    "ObjectCode": "core.object_code",
-    "Partition": "core.partition",
-    "Program": "core.program",
-    "Stream": "core.stream",
-    "asarray": "core.array",
-    "is_available": "core.device",
+    "Buffer": "core",
+    "Device": "core",
+    "DeviceArray": "core",
+    "Event": "core",
+    "Graph": "core",
+    "GrowableBuffer": "core",
+    "Kernel": "core",
+    "Launcher": "core",
+    "Linker": "core",
+    "MemoryPool": "core",
+    "ObjectCode": "core",
+    "Partition": "core",
+    "Program": "core",
+    "Stream": "core",
+    "asarray": "core",
+    "is_available": "core",
     "require": "_require",
     "prototype": "_prototype",
 }
@@ -75,19 +75,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._prototype import prototype
     from ._require import require
-    from .core.array import DeviceArray, asarray
-    from .core.buffer import Buffer
-    from .core.device import Device, is_available
-    from .core.event import Event
-    from .core.graph import Graph
-    from .core.growable import GrowableBuffer
-    from .core.kernel import Kernel, Launcher
-    from .core.linker import Linker
-    from .core.object_code import ObjectCode
-    from .core.partition import Partition
-    from .core.pool import MemoryPool
-    from .core.program import Program
-    from .core.stream import Stream
+    from .core import (
+        Buffer,
+        Device,
+        DeviceArray,
+        Event,
+        Graph,
+        GrowableBuffer,
+        Kernel,
+        Launcher,
+        Linker,
+        MemoryPool,
+        ObjectCode,
+        Partition,
+        Program,
+        Stream,
+        asarray,
+        is_available,
+    )
 else:
 
     def __dir__() -> list[str]:

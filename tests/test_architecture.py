@@ -1,6 +1,7 @@
 """Imports point down the layers, never up."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,47 @@ def imported_parts(path):
 def test_no_import_points_up(part):
     for path in (path for path in SOURCES if path.parts[0].removesuffix(".py") == part):
         assert {name for name in imported_parts(path) if LEVELS[name] > LEVELS[part]} == set(), path
+
+
+# Lowest first, as above.
+CORE_LAYERS = (
+    "checks pickles context releases resource streams memory arrays device kernels compiling "
+    "graphs __init__"
+).split()
+
+
+def run_time_nodes(node):
+    """Those inside functions too, but not what only a type checker reads."""
+    yield node
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from run_time_nodes(child)
+
+
+def core_imports():
+    """For each file of core/, the files of core/ that it imports."""
+    files = {path for path in SOURCES if path.parts[0] == "core"}
+
+    def imported(path):
+        for node in run_time_nodes(ast.parse((PACKAGE / path).read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                for alias in node.names:
+                    choices = (f"{base}/{alias.name}.py", f"{base}.py", f"{base}/__init__.py")
+                    yield from [file for file in map(Path, choices) if file in files][:1]
+
+    return {path: set(imported(path)) for path in files}
+
+
+def test_core_has_no_circle_of_imports():
+    imports = core_imports()
+    assert Path("core/context.py") in imports[Path("core/streams/stream.py")]
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def test_no_import_points_up_within_core():
+    def level(path):
+        return CORE_LAYERS.index(path.parts[1].removesuffix(".py"))
+
+    for path, imported in core_imports().items():
+        assert [other for other in imported if level(other) > level(path)] == [], path

@@ -1,1 +1,42 @@
 """The objects: devices, streams, memory, kernels and graphs. Import them from `cudaffi`."""
+
+import sys
+
+from .arrays.array import DeviceArray, asarray
+from .compiling.linker import Linker
+from .compiling.object_code import ObjectCode
+from .compiling.program import Program
+from .device import Device, is_available
+from .graphs.graph import Graph
+from .kernels.kernel import Kernel, Launcher
+from .memory.buffer import Buffer
+from .memory.growable import GrowableBuffer
+from .memory.pool import MemoryPool
+from .streams.event import Event
+from .streams.partition import Partition
+from .streams.stream import Stream
+
+__all__ = [
+    "Buffer",
+    "Device",
+    "DeviceArray",
+    "Event",
+    "Graph",
+    "GrowableBuffer",
+    "Kernel",
+    "Launcher",
+    "Linker",
+    "MemoryPool",
+    "ObjectCode",
+    "Partition",
+    "Program",
+    "Stream",
+    "asarray",
+    "is_available",
+]
+
+# Stored pickles look for the classes in modules of these names.
+for _name in (
+    "array buffer event graph growable kernel linker object_code partition pool program stream"
+).split():
+    sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]

@@ -10,22 +10,22 @@ import numpy as np
 
 from .. import driver as cu
 from ..errors import CudaError, Error
-from . import checks
-from .array import DeviceArray, host_array, layout_of
-from .buffer import Buffer, allocate
-from .context import Context, context_of, current_ordinal
-from .event import Event
-from .growable import GrowableBuffer
-from .ordering import tidy
-from .partition import Partition, split
-from .pool import MemoryPool
+from . import checks, pickles
+from .arrays.array import DeviceArray, host_array, layout_of
+from .context import Context, context_of, current_ordinal, device_count, stored_ordinal, uuid_of
+from .memory.buffer import Buffer, allocate
+from .memory.growable import GrowableBuffer
+from .memory.pool import MemoryPool
 from .resource import Resource
-from .stream import Stream, StreamLike, create_stream
+from .streams.event import Event
+from .streams.partition import Partition, split
+from .streams.queue import StreamLike, tidy
+from .streams.stream import Stream, create_stream
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-    from .array import Shape
+    from .arrays.array import Shape
 
 
 class MemoryInfo(NamedTuple):
@@ -67,13 +67,7 @@ class Device:
     @staticmethod
     def count() -> int:
         """The number of GPUs. It raises only if the driver is missing or broken."""
-        try:
-            cu.cuInit(0)
-        except CudaError as error:
-            if error.code != cu.CUDA_ERROR_NO_DEVICE:
-                raise
-            return 0
-        return cu.cuDeviceGetCount()
+        return device_count()
 
     @property
     def ordinal(self) -> int:
@@ -90,7 +84,7 @@ class Device:
 
     @property
     def uuid(self) -> UUID:
-        return UUID(bytes=cu.cuDeviceGetUuid(self.handle).bytes)
+        return UUID(bytes=uuid_of(self._ordinal))
 
     @property
     def arch(self) -> str:
@@ -201,9 +195,7 @@ class Device:
         return context_of(self._ordinal)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce_device
-
-        return reduce_device(self._ordinal)
+        return pickles.reduce("device", uuid_of(self._ordinal))
 
     def __repr__(self) -> str:
         return f"<Device {self._ordinal}: {self.name}>"
@@ -214,3 +206,7 @@ def context_for(device: Device | None) -> Context:
     if device is None:
         return context_of(current_ordinal())
     return checks.instance("device", device, Device)._context
+
+
+Context.device_class = Device
+pickles.restorers["device"] = lambda uuid: Device(stored_ordinal(uuid))

@@ -11,7 +11,8 @@ import pytest
 from support.threads import run_together
 
 import cudaffi
-from cudaffi.core import dlpack, staging
+from cudaffi.core.arrays import dlpack
+from cudaffi.core.memory import staging
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.leaks import FEWER, drift
 
-from cudaffi.core import dlpack
+from cudaffi.core.arrays import dlpack
 
 CAPSULE_NAME = b"dlpack_exchange_api"
 OFFSET = 16

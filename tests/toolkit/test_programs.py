@@ -15,7 +15,7 @@ from support import kernels
 
 import cudaffi
 from cudaffi._engine.launcher import BYTES, INTEGER, REAL
-from cudaffi.core import includes, ptx
+from cudaffi.core.compiling import includes, ptx
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
 ARCH = "sm_80"

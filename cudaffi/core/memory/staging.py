@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import driver as cu
-from ..errors import OutOfMemoryError
-from .context import Context
-from .ordering import Queue
-from .resource import Resource
+from ... import driver as cu
+from ...errors import OutOfMemoryError
+from ..context import Context
+from ..resource import Resource
+from ..streams.queue import Queue
 
 # Below this, waking the threads costs more than they gain.
 WORTHWHILE = 32 << 20

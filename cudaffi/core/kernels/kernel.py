@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import driver as cu
-from .._engine.launcher import BYTES, LauncherBase, Parameter, accelerate
-from ..errors import CudaError
-from . import checks, launch
-from .context import Context
-from .device import Device, context_for
+from ... import driver as cu
+from ..._engine.launcher import BYTES, LauncherBase, Parameter, accelerate
+from ...errors import CudaError
+from .. import checks, pickles
+from ..context import Context
+from ..device import Device, context_for
+from ..resource import Resource
+from ..streams.queue import StreamLike
+from . import launch
+from .image import Image
 from .launch import Dimensions, Geometry
-from .object_code import Image, ObjectCode
-from .resource import Resource
-from .stream import StreamLike
 
 
 class _Function(NamedTuple):
@@ -68,11 +69,12 @@ class Kernel(_Launchable):
     `cluster=` gives blocks per cluster, and `cooperative=True` allows grid-wide synchronisation.
     """
 
-    __slots__ = ()
+    __slots__ = ("_stored_code",)
 
     @checks.made_by("ObjectCode.kernel", Image)
-    def __init__(self, image: Image, name: str) -> None:
+    def __init__(self, image: Image, name: str, stored_code: object) -> None:
         super().__init__(image, name, {})
+        self._stored_code = stored_code
 
     if TYPE_CHECKING:
 
@@ -156,14 +158,7 @@ class Kernel(_Launchable):
             return cu.cuOccupancyMaxPotentialBlockSize(function, None, shared, 0)[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce
-
-        image = self._image
-        return reduce(
-            "kernel",
-            ObjectCode._from_parts(image.code, image.kind, image.names, image.signatures),
-            self._name,
-        )
+        return pickles.reduce("kernel", self._stored_code, self._name)
 
     def __repr__(self) -> str:
         return f"<Kernel {self._name}>"

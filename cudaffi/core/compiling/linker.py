@@ -6,11 +6,13 @@ import hashlib
 from collections.abc import Iterable
 from typing import Literal
 
-from .. import driver as cu
-from .. import nvjitlink
-from ..errors import CudaError, LibraryNotFoundError
-from . import architecture, cache, checks, ptx
-from .context import context_of, current_ordinal
+from ... import driver as cu
+from ... import nvjitlink
+from ...errors import CudaError, LibraryNotFoundError
+from .. import checks
+from ..context import context_of, current_ordinal
+from ..kernels.image import Signatures
+from . import architecture, cache, ptx
 from .object_code import ObjectCode
 
 # CUDA 12 knows no higher number, and after an LTO link its nvJitLink 12.9 crashes on one.
@@ -116,7 +118,7 @@ class Linker:
             finally:
                 cu.cuLinkDestroy(state)
 
-    def _result(self, code: bytes, kind: str, signatures: ptx.Signatures | None) -> ObjectCode:
+    def _result(self, code: bytes, kind: str, signatures: Signatures | None) -> ObjectCode:
         names = {name: symbol for image in self._images for name, symbol in image.names.items()}
         known = [image.signatures for image in self._images if image.signatures is not None]
         if signatures is None and len(known) == len(self._images):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .._engine.launcher import BYTES, INTEGER, REAL, Parameter
-
-# For each kernel its parameters, or None where they could not be read.
-Signatures = dict[str, tuple[Parameter, ...] | None]
+from ..._engine.launcher import BYTES, INTEGER, REAL, Parameter
+from ..kernels.image import Signatures
 
 _NOISE = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*+(?:\(([^(){}]*+)\)|(?=[{.]))")

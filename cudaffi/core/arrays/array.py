@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .. import driver as cu
-from . import checks, dlpack, foreign, transfer
-from .buffer import Buffer
-from .memory import Allocation, Memory, nothing_to_free
-from .ordering import LEGACY, add_mark, order_after_uses, wait_for_uses
-from .stream import StreamLike, queue_for
+from ... import driver as cu
+from .. import checks
+from ..memory import transfer
+from ..memory.allocation import Allocation, Memory, nothing_to_free
+from ..memory.buffer import Buffer
+from ..streams.queue import LEGACY, StreamLike, add_mark, order_after_uses, queue_for, wait_for_uses
+from . import dlpack, foreign
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING
 
-from .. import driver as cu
-from .._engine.launcher import Token
-from . import checks
-from .context import Context, context_of, current_ordinal
+from ... import driver as cu
+from .. import checks
+from ..context import Context
+from ..resource import Resource, this_thread
 from .event import Event
-from .ordering import Mark, Queue, order, tidy
-from .resource import Owner, Resource, this_thread
+from .queue import Mark, StreamLike, StreamOwner, order, queue_for, tidy
 
 if TYPE_CHECKING:
-    from .device import Device
+    from ..device import Device
 
 
-class _SpeaksStreamProtocol(Protocol):
-    @property
-    def __cuda_stream__(self) -> Any: ...
-
-
-StreamLike: TypeAlias = "Stream | cu.CUstream | _SpeaksStreamProtocol | int | None"
-
-
-class Stream(Token, Owner[cu.CUstream]):
+class Stream(StreamOwner):
     """A queue of work on one device. `Device.create_stream` makes one."""
 
     __slots__ = ("__weakref__", "_resource")
@@ -41,9 +32,7 @@ class Stream(Token, Owner[cu.CUstream]):
 
     @property
     def device(self) -> Device:
-        from .device import Device
-
-        return Device(self._live().context.ordinal)
+        return self._live().context.device
 
     @property
     def priority(self) -> int:
@@ -112,32 +101,6 @@ def create_stream(context: Context, priority: int, nonblocking: bool, *parents: 
         cu.cuStreamDestroy(handle)
 
     return Stream(Resource(context, handle, release, *parents), mark)
-
-
-def queue_for(stream: StreamLike, context: Context | None) -> Queue:
-    """`context` is where the work has to happen, or None if the stream is to say."""
-    if isinstance(stream, Stream):
-        resource = stream._live()
-        if context is not None and resource.context is not context:
-            raise ValueError(
-                f"the stream is of device {resource.context.ordinal}, but this is work for "
-                f"device {context.ordinal}"
-            )
-        return Queue(resource.context, resource.handle, stream._mark, resource)
-    context = context or context_of(current_ordinal())
-    if stream is None:
-        return Queue(context, _DEFAULT)
-    try:
-        handle = cu.CUstream(stream)
-    except TypeError as error:
-        raise TypeError(
-            "stream must be a Stream, an object with __cuda_stream__, or None, not "
-            f"{type(stream).__name__}"
-        ) from error
-    return Queue(context, handle, context if handle else None, stream)
-
-
-_DEFAULT = cu.CUstream()
 
 
 def _run_callback(job: tuple[Callable[..., object], tuple[object, ...]]) -> None:

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._dispatch import folders
-from ..errors import ConfigurationError
+from ..._dispatch import folders
+from ...errors import ConfigurationError
 from .object_code import ObjectCode
 
 if TYPE_CHECKING:
-    from .._dispatch.info import LibraryInfo
+    from ..._dispatch.info import LibraryInfo
 
 # Part of every key, so that entries of another layout are merely never found.
 _FORMAT = 1

@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from contextlib import ExitStack
 
-from .. import driver as cu
-from . import checks
+from ... import driver as cu
+from .. import checks
+from ..context import Context
+from .allocation import Allocation
 from .buffer import Buffer, device_location
-from .context import Context
-from .memory import Allocation
 
 
 class GrowableBuffer(Buffer):

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from .. import driver as cu
-from . import checks, ptx
-from .context import Context, context_of, current_ordinal
-from .resource import Resource
-
-if TYPE_CHECKING:
-    from .kernel import Kernel
+from ... import driver as cu
+from .. import checks, pickles
+from ..context import context_of, current_ordinal
+from ..kernels.image import Image, Signatures
+from ..kernels.kernel import Kernel
+from . import ptx
 
 _MAGIC = {
     b"\x7fELF": "cubin",
@@ -21,36 +19,6 @@ _MAGIC = {
     b"\xed\x43\x4e\x7f": "ltoir",
     b"BC\xc0\xde": "ltoir",
 }
-
-
-class Image:
-    """The code, and the module that it is in each context. Kernels share it with their object."""
-
-    def __init__(
-        self, code: bytes, kind: str, names: dict[str, str], signatures: ptx.Signatures | None
-    ) -> None:
-        self.code = code
-        self.kind = kind
-        self.names = names
-        self.signatures = signatures
-        self._modules: dict[Context, Resource[cu.CUmodule]] = {}
-        self._lock = threading.RLock()
-
-    def module(self, context: Context) -> Resource[cu.CUmodule]:
-        if self.kind == "ltoir":
-            raise ValueError("LTO-IR cannot be loaded; link it first, with cudaffi.Linker")
-        with self._lock, context.current():
-            if context not in self._modules:
-                # With options, even none, a failure carries the JIT's log.
-                self._modules[context] = Resource(
-                    context, cu.cuModuleLoadDataEx(self.code, [], []), _unload
-                )
-            return self._modules[context]
-
-
-def _unload(module: cu.CUmodule) -> None:
-    cu.cuCtxSynchronize()
-    cu.cuModuleUnload(module)
 
 
 class ObjectCode:
@@ -77,7 +45,7 @@ class ObjectCode:
 
     @classmethod
     def _from_parts(
-        cls, code: bytes, kind: str, names: dict[str, str], signatures: ptx.Signatures | None
+        cls, code: bytes, kind: str, names: dict[str, str], signatures: Signatures | None
     ) -> Self:
         self = cls.__new__(cls)
         self._image = Image(code, kind, names, signatures)
@@ -99,8 +67,6 @@ class ObjectCode:
 
     def kernel(self, name: str) -> Kernel:
         """A kernel by its `extern "C"` name, or by an expression that was compiled in `names=`."""
-        from .kernel import Kernel
-
         image = self._live()
         checks.instance("name", name, str)
         if image.signatures is not None and image.names.get(name, name) not in image.signatures:
@@ -113,7 +79,7 @@ class ObjectCode:
                 "kernel needs "
                 f'extern "C", or compile(names=[{name!r}]).'
             )
-        return Kernel(image, name)
+        return Kernel(image, name, ObjectCode._from_parts(*self._parts()))
 
     def close(self) -> None:
         """Let go. The code is unloaded once no kernel, graph or queued work needs it."""
@@ -127,14 +93,12 @@ class ObjectCode:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce
-
-        return reduce("object code", *self._parts())
+        return pickles.reduce("object code", *self._parts())
 
     def __repr__(self) -> str:
         return f"<ObjectCode {f'{self.kind}, {len(self.code)} bytes' if self._image else 'closed'}>"
 
-    def _parts(self) -> tuple[bytes, str, dict[str, str], ptx.Signatures | None]:
+    def _parts(self) -> tuple[bytes, str, dict[str, str], Signatures | None]:
         image = self._live()
         return image.code, image.kind, image.names, image.signatures
 
@@ -142,3 +106,7 @@ class ObjectCode:
         if self._image is None:
             raise ValueError("this ObjectCode is closed")
         return self._image
+
+
+pickles.restorers["object code"] = ObjectCode._from_parts
+pickles.restorers["kernel"] = ObjectCode.kernel

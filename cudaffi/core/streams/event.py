@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import driver as cu
-from ..errors import CudaError
-from . import checks
-from .ordering import tidy
-from .resource import Owner, Resource
-
-if TYPE_CHECKING:
-    from .stream import StreamLike
+from ... import driver as cu
+from ...errors import CudaError
+from .. import checks, pickles
+from ..context import context_of, stored_ordinal, uuid_of
+from ..resource import Owner, Resource
+from .queue import StreamLike, queue_for, tidy
 
 
 class Event(Owner[cu.CUevent]):
@@ -26,8 +24,6 @@ class Event(Owner[cu.CUevent]):
         self._shareable = shareable
 
     def record(self, *, stream: StreamLike = None) -> None:
-        from .stream import queue_for
-
         resource = self._live()
         queue = queue_for(stream, resource.context)
         with resource.context.current():
@@ -55,14 +51,27 @@ class Event(Owner[cu.CUevent]):
             raise ValueError("both events must have been recorded, on the same device") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce_event
-
         resource = self._live()
         if not self._shareable:
             raise TypeError(
                 "only an event from create_event(ipc=True) can be sent to another process"
             )
-        return reduce_event(resource)
+        with resource.context.current():
+            handle = bytes(cu.cuIpcGetEventHandle(resource.handle))
+        pickles.exported[handle] = resource
+        return pickles.reduce("event", uuid_of(resource.context.ordinal), handle)
 
     def __repr__(self) -> str:
         return f"<Event {f'{self._resource.handle:#x}' if self._resource else 'closed'}>"
+
+
+def _restore(uuid: bytes, handle: bytes) -> Event:
+    context, resource = context_of(stored_ordinal(uuid)), pickles.exported.get(handle)
+    if resource is not None:
+        return Event(resource, timing=False, shareable=True)
+    with context.current():
+        opened = cu.cuIpcOpenEventHandle(cu.CUipcEventHandle(handle))
+    return Event(Resource(context, opened, cu.cuEventDestroy), timing=False, shareable=False)
+
+
+pickles.restorers["event"] = _restore

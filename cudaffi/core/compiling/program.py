@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from .. import nvrtc
-from . import architecture, cache, checks, includes, ptx
+from ... import nvrtc
+from .. import checks
+from . import architecture, cache, includes, ptx
 from .linker import Linker
 from .object_code import ObjectCode
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ..errors import CudaError, LibraryNotFoundError
-from .context import current_ordinal
+from ...errors import CudaError, LibraryNotFoundError
+from ..context import current_ordinal
+from ..device import Device
 
 # Only real generations: for a number such as sm_1, nvJitLink ends the process.
 _NAME = re.compile(r"(?:sm|compute)_((?:3[57]|5[023]|6[012]|7[025]|8[0-9]|90|1\d\d)[af]?)")
@@ -16,8 +17,6 @@ def choose(arch: str | None, options: tuple[str, ...]) -> str:
     if any(re.match(r"(-arch|--gpu-architecture)\b", option) for option in options):
         raise ValueError("give the architecture as arch=, not among the options")
     if arch is None:
-        from .device import Device
-
         try:
             arch = Device(current_ordinal()).arch
         except (LibraryNotFoundError, CudaError) as error:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from .. import driver as cu
-from . import checks, transfer
-from .context import Context
-from .memory import Allocation, Memory, nothing_to_free
-from .ordering import tidy
-from .stream import StreamLike, queue_for
+from ... import driver as cu
+from .. import checks, pickles
+from ..context import Context, context_of, stored_ordinal, uuid_of
+from ..streams.queue import StreamLike, queue_for, tidy, wait_for_uses
+from . import transfer
+from .allocation import Allocation, Memory, nothing_to_free
 
 if TYPE_CHECKING:
-    from .device import Device
+    from ..device import Device
 
 _ADVICE = ("read_mostly", "preferred_location", "accessed_by")
 
@@ -99,8 +99,6 @@ class Buffer(Memory):
                 cu.cuMemAdvise(self._word, self._nbytes, member, _location(location))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce_buffer
-
         allocation = self._live()
         if allocation.kind != "device" or allocation.origin:
             raise TypeError(
@@ -108,7 +106,15 @@ class Buffer(Memory):
                 f"{allocation.origin or allocation.kind} memory; copy it into a buffer from "
                 "Device.allocate"
             )
-        return reduce_buffer(allocation, self._word, self._nbytes)
+        context, handle = allocation.context, b""
+        if self._nbytes:
+            with context.current():
+                # The other process knows nothing of our streams.
+                wait_for_uses(context, allocation.marks)
+                handle = bytes(cu.cuIpcGetMemHandle(allocation.handle))
+            pickles.exported[handle] = allocation
+        offset = self._word - int(allocation.handle)
+        return pickles.reduce("buffer", uuid_of(context.ordinal), handle, offset, self._nbytes)
 
     def __deepcopy__(self, _memo: object) -> NoReturn:
         # By way of pickling it would be the same memory.
@@ -173,3 +179,25 @@ def _location(location: Device | str) -> cu.CUmemLocation:
     if not hasattr(location, "ordinal"):
         raise TypeError(f'location must be a Device or "host", not {location!r}')
     return device_location(location.ordinal)
+
+
+def _restore(uuid: bytes, handle: bytes, offset: int, nbytes: int) -> Buffer:
+    context = context_of(stored_ordinal(uuid))
+    if not nbytes:
+        return allocate(context, 0, "device")
+    allocation = pickles.exported.get(handle)
+    if allocation is None:
+        with context.current():
+            pointer = cu.cuIpcOpenMemHandle(
+                cu.CUipcMemHandle(handle), cu.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+            )
+        allocation = Allocation(context, pointer, _close_mapping, origin="another process's")
+    return Buffer(allocation, int(allocation.handle) + offset, nbytes)
+
+
+def _close_mapping(pointer: cu.CUdeviceptr) -> None:
+    cu.cuCtxSynchronize()
+    cu.cuIpcCloseMemHandle(pointer)
+
+
+pickles.restorers["buffer"] = _restore

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import driver as cu
-from .._engine.launcher import Token
-from .context import Context
-from .ordering import Mark, Queue, add_mark
-from .resource import Owner, Resource
+from ... import driver as cu
+from ..._engine.launcher import Token
+from ..context import Context
+from ..resource import Owner, Resource
+from ..streams.queue import Mark, Queue, add_mark
 
 if TYPE_CHECKING:
-    from .device import Device
+    from ..device import Device
 
 
 class Allocation(Resource[cu.CUdeviceptr]):
@@ -57,9 +57,7 @@ class Memory(Token, Owner[cu.CUdeviceptr]):
 
     @property
     def device(self) -> Device:
-        from .device import Device
-
-        return Device(self._live().context.ordinal)
+        return self._live().context.device
 
     def close(self) -> None:
         """Let go. The memory is freed once no view, graph or queued work needs it."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import driver as cu
-from .._engine.launcher import captures
+from ... import driver as cu
+from ..._engine.launcher import captures
+from ..streams.queue import Queue, StreamLike, order, queue_for
+from ..streams.stream import Stream
 from . import staging
-from .memory import Memory
-from .ordering import Queue, order
-from .stream import Stream, StreamLike, queue_for
+from .allocation import Memory
 
 
 def host_size(host: Any, writable: bool) -> int:

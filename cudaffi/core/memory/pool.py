@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from .. import driver as cu
-from . import checks
+from ... import driver as cu
+from .. import checks
+from ..context import Context
+from ..resource import Owner, Resource
+from ..streams.queue import LEGACY, Mark, StreamLike, order_after_uses, queue_for, tidy
+from .allocation import Allocation
 from .buffer import Buffer, allocate, device_location
-from .context import Context
-from .memory import Allocation
-from .ordering import LEGACY, Mark, order_after_uses, tidy
-from .resource import Owner, Resource
-from .stream import StreamLike, queue_for
 
 
 class MemoryPool(Owner[cu.CUmemoryPool]):

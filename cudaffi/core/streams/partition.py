@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import driver as cu
-from ..errors import CudaError, SymbolUnavailableError
-from . import checks
-from .context import Context
-from .resource import Owner, Resource
+from ... import driver as cu
+from ...errors import CudaError, SymbolUnavailableError
+from .. import checks
+from ..context import Context
+from ..resource import Owner, Resource
 from .stream import Stream, create_stream
 
 # SMs come in pairs, which is the finest split that there is.

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .. import driver as cu
-from .._engine.launcher import captures
-from ..errors import CudaError
-from .context import Context
-from .device import Device, context_for
-from .ordering import Mark, add_mark, tidy, wait_for_uses
-from .resource import Owner, Resource, make_way_for_releases, wait_for_releases
-from .stream import Stream, StreamLike, queue_for
+from ... import driver as cu
+from ..._engine.launcher import captures
+from ...errors import CudaError
+from ..context import Context
+from ..device import Device, context_for
+from ..resource import Owner, Resource, make_way_for_releases, wait_for_releases
+from ..streams.queue import Mark, StreamLike, add_mark, queue_for, tidy, wait_for_uses
+from ..streams.stream import Stream
 
 
 class Graph(Owner[cu.CUgraph]):

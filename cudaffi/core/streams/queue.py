@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
-from .. import driver as cu
-from .._engine.launcher import captures
-from .context import Context
-from .resource import Resource, release_postponed
+from ... import driver as cu
+from ..._engine.launcher import Token, captures
+from ..context import Context, context_of, current_ordinal
+from ..resource import Owner, Resource, release_postponed
 
 _MAX_MARKS = 16
 # Unlike stream 0 in per-thread mode, it comes after the default streams of all threads.
@@ -140,3 +140,43 @@ def wait_for_uses(context: Context, marks: set[Mark | Context]) -> None:
     """Block until all queued work that used some memory is done."""
     order_after_uses(context, marks, LEGACY)
     cu.cuStreamSynchronize(LEGACY)
+
+
+class StreamOwner(Token, Owner[cu.CUstream]):
+    """What `queue_for` needs of a `Stream`."""
+
+    __slots__ = ()
+
+
+class _SpeaksStreamProtocol(Protocol):
+    @property
+    def __cuda_stream__(self) -> Any: ...
+
+
+StreamLike: TypeAlias = "StreamOwner | cu.CUstream | _SpeaksStreamProtocol | int | None"
+
+
+def queue_for(stream: StreamLike, context: Context | None) -> Queue:
+    """`context` is where the work has to happen, or None if the stream is to say."""
+    if isinstance(stream, StreamOwner):
+        resource = stream._live()
+        if context is not None and resource.context is not context:
+            raise ValueError(
+                f"the stream is of device {resource.context.ordinal}, but this is work for "
+                f"device {context.ordinal}"
+            )
+        return Queue(resource.context, resource.handle, stream._mark, resource)
+    context = context or context_of(current_ordinal())
+    if stream is None:
+        return Queue(context, _DEFAULT)
+    try:
+        handle = cu.CUstream(stream)
+    except TypeError as error:
+        raise TypeError(
+            "stream must be a Stream, an object with __cuda_stream__, or None, not "
+            f"{type(stream).__name__}"
+        ) from error
+    return Queue(context, handle, context if handle else None, stream)
+
+
+_DEFAULT = cu.CUstream()

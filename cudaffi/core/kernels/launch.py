@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import driver as cu
-from .._engine.launcher import (
+from ... import driver as cu
+from ..._engine.launcher import (
     ARGUMENT_ERRORS,
     REAL,
     Parameter,
@@ -14,11 +14,12 @@ from .._engine.launcher import (
     reworded,
     sized_argument,
 )
-from . import checks, foreign
-from .context import context_of
-from .memory import Memory
-from .ordering import Queue
-from .stream import Stream, StreamLike, queue_for
+from .. import checks
+from ..arrays import foreign
+from ..context import context_of
+from ..memory.allocation import Memory
+from ..streams.queue import Queue, StreamLike, queue_for
+from ..streams.stream import Stream
 
 Dimensions: TypeAlias = "int | Sequence[int]"
 _Triple = tuple[int, int, int]

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import driver as cu
+from ... import driver as cu
+from ..context import context_of, current_ordinal
+from ..streams.queue import LEGACY, Queue, StreamLike, order, queue_for
 from . import dlpack
-from .context import context_of, current_ordinal
 from .dlpack import View
-from .ordering import LEGACY, Queue, order
-from .stream import StreamLike, queue_for
 
 _NO_ORDERING = -1
 

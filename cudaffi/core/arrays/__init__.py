@@ -1,0 +1,1 @@
+"""Arrays, and their exchange with other packages."""

@@ -1,0 +1,1 @@
+"""Loaded code, its arguments, and launches."""

@@ -1,0 +1,1 @@
+"""Buffers, and the ways to allocate and copy them."""
