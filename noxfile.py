@@ -137,7 +137,14 @@ def free_threaded(session: nox.Session) -> None:
         packages = ["python-freethreading=3.14", "pip"]
         session.run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
     pip = [python, "-m", "pip", "install", "-qq"]
-    session.run(*pip, "pytest", "pytest-xdist", *PROJECT["project"]["dependencies"])
+    session.run(
+        *pip,
+        "pytest",
+        "pytest-xdist",
+        "hypothesis",
+        "ml_dtypes",
+        *PROJECT["project"]["dependencies"],
+    )
     build = {"CUDAFFI_BUILD": "13.5,13.4,13.0", "CFLAGS": "-Werror"}
     session.run(*pip, "--force-reinstall", "--no-deps", ROOT, env=build)
     # That one test acts as CUDA 12.0, which is not compiled here.

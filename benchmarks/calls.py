@@ -157,20 +157,12 @@ def launch_cases() -> Cases:
     return {
         **{f"{count} arguments": _launch(count) for count in ARGUMENT_COUNTS},
         "a 2 kB struct": _launch("blob"),
-        # CuPy launches on its own arrays here, on the default stream as we do.
-        "4, PyTorch tensors": {
-            "Kernel": "k4(2.0, tensor, tensor, 1, grid=1, block=1)",
-            "configured": "cktorch(2.0, tensor, tensor, 1)",
-            "CuPy": "k4((1,), (1,), a4)",
-        },
     }
 
 
 def measure(bench: Workbench, cases: Cases, rounds: int) -> Results:
     results: Results = {}
     for case, statements in cases.items():
-        if "PyTorch" in case and not bench.torch:
-            continue
         runs = {
             name: _runner(bench, name, text)
             for name, text in statements.items()

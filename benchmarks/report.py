@@ -6,7 +6,10 @@ from sampling import Figure, Results
 
 TITLES = {
     "calls": "Calls, in ns",
-    "launches": "Launches, in ns",
+    "launches": "Launches by their arguments, in ns",
+    "forms": "Forms of a launch, in ns",
+    "operations": "Other operations, in ns",
+    "jobs": "Whole jobs, in ms",
     "transfers": "Transfers, in GB/s",
     "import": "Import to first call",
 }

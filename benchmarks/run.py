@@ -14,7 +14,8 @@ from pathlib import Path
 import native
 import report
 
-GROUPS = ("calls", "launches", "transfers", "import")
+GROUPS = ("calls", "launches", "forms", "operations", "jobs", "transfers", "import")
+NEED_A_GPU = ("jobs", "transfers")
 
 
 def main() -> None:
@@ -27,11 +28,14 @@ def main() -> None:
     parser.add_argument(
         "--out", type=Path, help="a folder for results.md, results.json and chart.svg"
     )
+    parser.add_argument(
+        "--baseline", type=Path, help="a folder with another build of cudaffi, for its objects"
+    )
     options = parser.parse_args()
     if options.rounds < 3:
         parser.error("--rounds must be at least 3, to give a spread")
     groups = [
-        group for group in options.only or GROUPS if not (options.stand_in and group == "transfers")
+        group for group in options.only or GROUPS if not (options.stand_in and group in NEED_A_GPU)
     ]
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,13 +43,18 @@ def main() -> None:
         # Only now, so that every binding finds the stand-in already in the process.
         import calls
         import importing
+        import jobs
+        import objects
         import transfers
         from workbench import Workbench
 
-        bench = Workbench(native.build_loops(Path(scratch)), with_gpu=stand_in is None)
+        bench = Workbench(native.build_loops(Path(scratch)), stand_in is None, options.baseline)
         measure = {
             "calls": lambda: calls.measure(bench, calls.binding_cases(), options.rounds),
             "launches": lambda: calls.measure(bench, calls.launch_cases(), options.rounds),
+            "forms": lambda: objects.measure(bench, objects.LAUNCHES, options.rounds),
+            "operations": lambda: objects.measure(bench, objects.OPERATIONS, options.rounds),
+            "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
             "import": lambda: importing.measure(stand_in),
         }

@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 # A median, and half the interquartile range.
 Figure = tuple[float, float]
@@ -17,9 +18,15 @@ def summarise(samples: list[float]) -> Figure:
 
 
 def interleave(
-    contenders: dict[str, Callable[[], object]], rounds: int, settle: Callable[[], object]
+    contenders: dict[str, Callable[[], object]],
+    rounds: int,
+    settle: Callable[[], object],
+    settings: dict[str, Callable[[], AbstractContextManager[object]]] | None = None,
 ) -> dict[str, list[float]]:
-    """The seconds that each took in each round. The first two rounds only warm up."""
+    """The seconds that each took in each round. The first two rounds only warm up.
+
+    A contender runs within its setting, which is not timed.
+    """
     order, samples = list(contenders), {name: [] for name in contenders}
     shuffle = random.Random(0).shuffle
     gc.disable()
@@ -27,9 +34,10 @@ def interleave(
         shuffle(order)
         for name in order:
             settle()
-            start = time.perf_counter()
-            result = contenders[name]()
-            samples[name].append(time.perf_counter() - start)
+            with settings[name]() if settings else nullcontext():
+                start = time.perf_counter()
+                result = contenders[name]()
+                samples[name].append(time.perf_counter() - start)
             del result
     gc.enable()
     return {name: taken[2:] for name, taken in samples.items()}

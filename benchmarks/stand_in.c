@@ -12,6 +12,10 @@ int cuCtxGetCurrent(void **context) { *context = CONTEXT; return 0; }
 int cuMemAlloc_v2(void **pointer, size_t size) { *pointer = (void *)0x7f0000000000; return 0; }
 int cuStreamCreate(void **stream, unsigned flags) { *stream = (void *)0x2000; return 0; }
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return cuStreamCreate(stream, flags); }
+int cuStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
+int cuStreamGetId(void *stream, void **id) { *id = stream; return 0; }
+int cuEventCreate(void **event, unsigned flags) { *event = (void *)0x3000; return 0; }
+int cuDeviceTotalMem_v2(size_t *size, int device) { *size = (size_t)80 << 30; return 0; }
 int cuPointerGetAttribute(int *value, int attribute, void *pointer) { *value = 2; return 0; }
 
 /* NVRTC asks for a private table, and would call through it. */

@@ -5,8 +5,10 @@ import importlib
 import importlib.metadata
 import os
 import platform
+from pathlib import Path
 from typing import Any
 
+import copies
 import numpy as np
 
 import cudaffi
@@ -49,7 +51,7 @@ def _arguments(scale: Any, pointer: Any, length: Any, blob: Any) -> dict[str, An
 class Workbench:
     """All contenders share one context, stream, event, allocation and cubin, as far as they can."""
 
-    def __init__(self, loops: ctypes.CDLL, with_gpu: bool) -> None:
+    def __init__(self, loops: ctypes.CDLL, with_gpu: bool, baseline: Path | None) -> None:
         self.loops, self.with_gpu = loops, with_gpu
         self.device = cudaffi.Device(0)
         self.device.make_current()
@@ -64,6 +66,9 @@ class Workbench:
         )
         self.torch = _optional("torch") if with_gpu else None
         self.cupy = _optional("cupy") if with_gpu else None
+        self.copies = {"cudaffi": cudaffi, "cudaffi ABI": copies.without_a_compiler()}
+        if baseline:
+            self.copies["baseline"] = copies.baseline(baseline)
         spaces = {
             "cudaffi": self._native(cudaffi.driver),
             "cudaffi ABI": self._native(cudaffi.load("driver", mode="abi")),
@@ -79,6 +84,11 @@ class Workbench:
         self.namespaces = {
             name: space | {"host": bytearray(8)} for name, space in spaces.items() if space
         }
+
+    def synchronize(self) -> None:
+        """Through each copy, so that none leaves its frees to run in another's time."""
+        for copy in self.copies.values():
+            copy.Device(0).synchronize()
 
     def describe(self) -> str:
         versions = []
@@ -173,11 +183,6 @@ class Workbench:
             f"c{name}": kernel.configure(grid=1, block=1, stream=self.stream)
             for name, kernel in self.kernels.items()
         }
-        if self.torch:
-            names |= {
-                "tensor": self.torch.zeros(256, device="cuda"),
-                "cktorch": self.kernels["k4"].configure(grid=1, block=1),
-            }
         return names
 
     def _core(self, core: Any) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from .errors import (
     LibraryNotFoundError,
     OutOfMemoryError,
     SymbolUnavailableError,
+    UsageWarning,
 )
 
 __version__ = "0.1.0"
@@ -42,7 +43,9 @@ __all__ = [
     "Program",
     "Stream",
     "SymbolUnavailableError",
+    "UsageWarning",
     "asarray",
+    "asstream",
     "is_available",
     "load",
     "prototype",
@@ -66,6 +69,7 @@ _LATE = {
     "Program": "core",
     "Stream": "core",
     "asarray": "core",
+    "asstream": "core",
     "is_available": "core",
     "require": "_require",
     "prototype": "_prototype",
@@ -91,6 +95,7 @@ if TYPE_CHECKING:
         Program,
         Stream,
         asarray,
+        asstream,
         is_available,
     )
 else:

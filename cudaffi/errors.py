@@ -1,4 +1,4 @@
-"""Every exception that cudaffi raises, apart from Python's own for a wrong argument."""
+"""Every exception and warning of cudaffi's, apart from Python's own for a wrong argument."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ __all__ = [
     "LibraryNotFoundError",
     "OutOfMemoryError",
     "SymbolUnavailableError",
+    "UsageWarning",
 ]
 
 
@@ -73,3 +74,7 @@ class CompileError(CudaError):
     """Compiling or linking failed, and `log` says why."""
 
     log: str
+
+
+class UsageWarning(UserWarning):
+    """The call is accepted, but is probably a mistake. It comes before any work is queued."""

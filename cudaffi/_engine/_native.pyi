@@ -3,11 +3,9 @@ from typing import Any
 
 from .pure import Block as Block
 from .pure import Handle as Handle
-from .pure import LauncherBase as LauncherBase
-from .pure import Token as Token
+from .pure_bases import *  # noqa: F403
 
 foreign_types: dict[type, int]
-captures: dict[int, Any]
 
 class Field:
     def __init__(
@@ -30,3 +28,9 @@ def install_plan(
     steps: tuple[tuple[Any, ...], ...],
     result_style: tuple[tuple[Any, ...], tuple[int]] | None,
 ) -> None: ...
+def make_quick_method(qualified_name: str, doc: str, general: Callable[..., Any]) -> Any: ...
+def install_driver(
+    addresses: tuple[int, ...], default_stream: int, fail: Callable[[str, int], Any]
+) -> None: ...
+
+DRIVER_FUNCTIONS: tuple[str, ...]

@@ -32,7 +32,7 @@ _tokens = itertools.count(1)
 _registry: dict[int, tuple[Callable[..., Any], Any, bool]] = {}
 _queued: set[int] = set()
 _trampolines: dict[tuple[Scope, str], Any] = {}
-_graph_semaphores: dict[int, Any] = {}
+_graph_lifetimes: dict[int, GraphLifetime] = {}
 
 _calloc = dl.libc("calloc", "void *(*)(size_t, size_t)")
 _free = dl.libc("free", "void (*)(void *)")
@@ -112,27 +112,40 @@ def _argument(codec: Codec, word: Any) -> Any:
     return codec.from_c(word)
 
 
-def tie_to_graph(token: int, driver: Scope, graph: Any) -> None:
-    """Forget a token once a graph, its clones and its executables are all gone.
+class GraphLifetime:
+    """Knows when a graph, its clones, its executables and their launches are all gone.
 
     CUDA announces that from a thread of its own, perhaps after Python has ended. So it only posts a
-    semaphore, and later registrations sweep up.
+    semaphore, which is freed by the question that finds it posted.
     """
+
+    def __init__(self, driver: Scope, graph: Any) -> None:
+        self._semaphore = _calloc(1, _SEMAPHORE_BYTES)
+        _sem_init(self._semaphore, 0, 0)
+        flags = driver["CU_USER_OBJECT_NO_DESTRUCTOR_SYNC"]
+        user_object = driver["cuUserObjectCreate"](
+            memory.address_of(self._semaphore), memory.address_of(_sem_post), 1, flags
+        )
+        try:
+            driver["cuGraphRetainUserObject"](graph, user_object, 1, 0)
+        finally:
+            driver["cuUserObjectRelease"](user_object, 1)
+
+    def is_over(self) -> bool:
+        if self._semaphore and _sem_trywait(self._semaphore) == 0:
+            semaphore, self._semaphore = self._semaphore, None
+            _free(semaphore)
+        return self._semaphore is None
+
+
+def tie_to_graph(token: int, driver: Scope, graph: Any) -> None:
+    """Forget a token once a graph is gone. Later registrations sweep up."""
     with lock:
-        for old, semaphore in list(_graph_semaphores.items()):
-            if _sem_trywait(semaphore) == 0:
+        for old, lifetime in list(_graph_lifetimes.items()):
+            if lifetime.is_over():
                 forget(old)
-                _free(_graph_semaphores.pop(old))
-        semaphore = _graph_semaphores[token] = _calloc(1, _SEMAPHORE_BYTES)
-        _sem_init(semaphore, 0, 0)
-    flags = driver["CU_USER_OBJECT_NO_DESTRUCTOR_SYNC"]
-    user_object = driver["cuUserObjectCreate"](
-        memory.address_of(semaphore), memory.address_of(_sem_post), 1, flags
-    )
-    try:
-        driver["cuGraphRetainUserObject"](graph, user_object, 1, 0)
-    finally:
-        driver["cuUserObjectRelease"](user_object, 1)
+                del _graph_lifetimes[old]
+    _graph_lifetimes[token] = GraphLifetime(driver, graph)
 
 
 @atexit.register

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from typing import Any, ClassVar, Self
 
 foreign_types: dict[type, int] = {}
-captures: dict[int, Any] = {}
 
 
 def _comparison(name: str) -> Callable[[Handle, Any], Any]:
@@ -98,22 +97,3 @@ class Block:
 
     def _fill(self, values: tuple[object, ...], fields: dict[str, object] | None) -> None:
         raise NotImplementedError
-
-
-class Token:
-    __slots__ = ("_context_word", "_mark", "_marks", "_word")
-    _word: int
-    _context_word: int
-    _marks: Any
-    _mark: Any
-
-
-class LauncherBase:
-    __slots__ = ()
-    _launch: Callable[..., None]
-
-    def __call__(self, *arguments: Any, **geometry: Any) -> None:
-        self._launch(*arguments, **geometry)
-
-    def _add_plan(self, *_description: Any) -> None:
-        """Without the C engine, every launch is made in Python."""

@@ -2,7 +2,8 @@
 
 import sys
 
-from .arrays.array import DeviceArray, asarray
+from .arrays.array import DeviceArray
+from .arrays.importing import asarray
 from .compiling.linker import Linker
 from .compiling.object_code import ObjectCode
 from .compiling.program import Program
@@ -14,7 +15,7 @@ from .memory.growable import GrowableBuffer
 from .memory.pool import MemoryPool
 from .streams.event import Event
 from .streams.partition import Partition
-from .streams.stream import Stream
+from .streams.stream import Stream, asstream
 
 __all__ = [
     "Buffer",
@@ -32,6 +33,7 @@ __all__ = [
     "Program",
     "Stream",
     "asarray",
+    "asstream",
     "is_available",
 ]
 

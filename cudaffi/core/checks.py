@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from ..errors import UsageWarning
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., None])
@@ -74,7 +78,15 @@ def member(enum: Any, prefix: str, name: Any) -> Any:
         known = [member.removeprefix(prefix).lower() for member in enum.__members__]
         close = get_close_matches(name.lower(), known)
         raise ValueError(
-            f"{name!r} is no {enum.__name__}"
+            f"{name!r} is not a {enum.__name__}"
             + (f"; did you mean {' or '.join(close)}?" if close else "")
         )
     return enum[prefix + name.upper()]
+
+
+def warn(message: str) -> None:
+    """A `UsageWarning` that points at the line which called into cudaffi."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UsageWarning, stacklevel=level)

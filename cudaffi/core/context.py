@@ -4,66 +4,116 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, ClassVar
 
 from .. import driver as cu
+from .._dispatch.dl import ffi
+from .._engine.bare import fail, functions
+from .._engine.bases import enable_quick_paths
 from ..errors import CudaError
 
 if TYPE_CHECKING:
     from .device import Device
+    from .streams.queue import DefaultQueue
 
-_ALREADY_CURRENT = nullcontext()
+_WORD, _INT = ffi.typeof("uint64_t *"), ffi.typeof("int *")
+_RELAXED = 2
+
 _lock = threading.RLock()
-_contexts: dict[int, Context] = {}
+contexts: dict[int, Context] = {}
 
 
 class Context:
     """Retained for as long as the process lives."""
 
-    # `Device` makes all the objects that refer back to it, so it puts itself here.
+    # Both make use of contexts, so they put themselves here.
     device_class: ClassVar[Callable[[int], Device]]
+    default_queue_class: ClassVar[Callable[[Context], DefaultQueue]]
 
     def __init__(self, ordinal: int) -> None:
+        device = cu.cuDeviceGet(ordinal)
         self.ordinal = ordinal
         # The devices whose memory its kernels may use.
         self.peers = {ordinal}
-        self.handle = cu.cuDevicePrimaryCtxRetain(cu.cuDeviceGet(ordinal))
+        self.total_memory = cu.cuDeviceTotalMem(device)
+        self.handle = cu.cuDevicePrimaryCtxRetain(device)
+        self.word = int(self.handle)
+        self.default_queue = Context.default_queue_class(self)
+        self._pinned_bytes: list[int] = []
 
     @property
     def device(self) -> Device:
         return Context.device_class(self.ordinal)
 
-    def current(self) -> AbstractContextManager[None]:
+    def current(self) -> _Current:
         """Makes it current for a `with` block. A thread that had no context keeps this one."""
-        current = cu.cuCtxGetCurrent()
-        if current == self.handle:
-            return _ALREADY_CURRENT
-        if current:
-            return self
-        cu.cuCtxSetCurrent(self.handle)
-        return _ALREADY_CURRENT
+        return _Current(self)
+
+    def is_current(self) -> bool:
+        return _current_word() == self.word
+
+    def drain(self) -> None:
+        """Block until all work that is queued in it has run, without spoiling anyone's capture.
+
+        Every call that is named for this spoils the captures of all threads. A free waits for the
+        same work and spoils none, but holds up other threads' calls meanwhile.
+        """
+        with self.current():
+            # One byte stays, so that the driver need not map and unmap a page each time.
+            for _ in range(1 if self._pinned_bytes else 2):
+                self._pinned_bytes.append(cu.cuMemHostAlloc(1, 0))
+            cu.cuMemFreeHost(self._pinned_bytes.pop())
+
+    def free_pinned_bytes(self) -> None:
+        while self._pinned_bytes:
+            with self.current():
+                cu.cuMemFreeHost(self._pinned_bytes.pop())
+
+
+class _Current:
+    """It also relaxes the thread's capture mode, or an allocation or a query would spoil another
+    package's capture on any thread."""
+
+    __slots__ = ("_context", "_is_pushed", "_mode")
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def __enter__(self) -> None:
-        cu.cuCtxPushCurrent(self.handle)
+        current = _current_word()
+        self._is_pushed = current not in (0, self._context.word)
+        if current != self._context.word:
+            (cu.cuCtxPushCurrent if current else cu.cuCtxSetCurrent)(self._context.handle)
+        self._mode = ffi.new(_INT, _RELAXED)
+        functions.cuThreadExchangeStreamCaptureMode(self._mode)
 
-    def __exit__(self, *_error: object) -> None:
-        cu.cuCtxPopCurrent()
+    def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
+        functions.cuThreadExchangeStreamCaptureMode(self._mode)
+        if self._is_pushed:
+            cu.cuCtxPopCurrent()
+
+
+def _current_word() -> int:
+    word = ffi.new(_WORD)
+    if status := functions.cuCtxGetCurrent(word):
+        fail("cuCtxGetCurrent", status)
+    return word[0]  # type: ignore[no-any-return]
 
 
 def context_of(ordinal: int) -> Context:
-    if ordinal not in _contexts:
+    if ordinal not in contexts:
         with _lock:
-            if ordinal not in _contexts:
+            if ordinal not in contexts:
                 cu.cuInit(0)
-                _contexts[ordinal] = Context(ordinal)
-    return _contexts[ordinal]
+                enable_quick_paths()
+                contexts[ordinal] = Context(ordinal)
+    return contexts[ordinal]
 
 
 def current_ordinal() -> int:
     """The device of this thread's context, or else the first."""
-    if not _contexts:
+    if not contexts:
         cu.cuInit(0)
     return cu.cuCtxGetDevice() if cu.cuCtxGetCurrent() else 0
 

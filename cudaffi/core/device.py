@@ -10,22 +10,24 @@ import numpy as np
 
 from .. import driver as cu
 from ..errors import CudaError, Error
-from . import checks, pickles
-from .arrays.array import DeviceArray, host_array, layout_of
+from . import checks, pickles, releases
+from .arrays.array import DeviceArray, host_array
+from .arrays.layout import layout_of
 from .context import Context, context_of, current_ordinal, device_count, stored_ordinal, uuid_of
 from .memory.buffer import Buffer, allocate
 from .memory.growable import GrowableBuffer
 from .memory.pool import MemoryPool
 from .resource import Resource
+from .streams import captures
 from .streams.event import Event
 from .streams.partition import Partition, split
-from .streams.queue import StreamLike, tidy
 from .streams.stream import Stream, create_stream
+from .streams.work import StreamLike
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-    from .arrays.array import Shape
+    from .arrays.layout import Shape
 
 
 class MemoryInfo(NamedTuple):
@@ -99,7 +101,7 @@ class Device:
         )
 
     def memory_info(self) -> MemoryInfo:
-        tidy()
+        releases.run_stalling(releases.is_idle)
         with self._context.current():
             free, total = cu.cuMemGetInfo()
         return MemoryInfo(total - free, free, total)
@@ -127,12 +129,12 @@ class Device:
 
     def synchronize(self) -> None:
         """Block until all work on the device has run."""
-        with self._context.current():
-            cu.cuCtxSynchronize()
-        tidy()
+        captures.synchronize(self._context)
+        releases.run_stalling(lambda context: context is self._context)
 
     def create_stream(self, *, priority: int = 0, nonblocking: bool = False) -> Stream:
         """Unless it is `nonblocking`, its work and the default stream's wait for each other."""
+        releases.make_room(self._context)
         with self._context.current():
             return create_stream(self._context, priority, nonblocking)
 

@@ -129,10 +129,16 @@ def test_memory_is_not_freed_under_queued_work(dev, code, kind, where):
         if where == "stream"
         else since("12.4", lambda: dev.split([16])[0].create_stream())
     )
+    late = code.kernel("late")
+    late(dev.empty(1), 1, **ONE)
+    dev.synchronize()
     buffer = dev.allocate_growable(4) if kind == "growable" else dev.allocate(4, kind)
-    code.kernel("late")(buffer, 1, **ONE, stream=stream)
+    late(buffer, 1, **ONE, stream=stream)
+    address = buffer.handle
     buffer.close()
-    assert stream.is_done()
+    again = dev.allocate_growable(4) if kind == "growable" else dev.allocate(4, kind)
+    assert (again.handle != address, stream.is_done()) == (True, False)
+    dev.synchronize()
 
 
 def test_pool_memory_is_not_reused_under_another_streams_work(dev, code):

@@ -13,10 +13,16 @@ from support import kernels
 
 import cudaffi
 
+try:
+    import torch
+except ImportError:
+    torch = None
+
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 THREADS = 16
 WARM_UP_SECONDS = 8
 M_MMAP_THRESHOLD = -3
+ONE_CAPTURE = threading.Lock()
 
 
 def through_arrays(dev, saxpy, stream, host):
@@ -63,17 +69,50 @@ def through_pinned_memory(dev, saxpy, stream, host):
     return view.copy()
 
 
+def through_a_side_stream(dev, saxpy, stream, host):
+    shape = {"grid": -(-host.size // 256), "block": 256}
+    # PyTorch hands out the same 32 streams in turn, so threads would meet on them.
+    with torch.cuda.stream(torch.cuda.ExternalStream(int(stream.handle))):
+        x = torch.from_dlpack(dev.to_device(host))
+        y = x.clone()
+        saxpy(1, x, y, host.size, **shape)
+        with dev.create_stream(nonblocking=True) as other:
+            saxpy(1, x + 0, y, host.size, **shape, stream=other)
+            cudaffi.asstream(torch.cuda.current_stream()).wait(other)
+        return cudaffi.asarray(y).to_host()
+
+
+def through_pytorchs_capture(dev, saxpy, stream, host):
+    with torch.cuda.stream(torch.cuda.ExternalStream(int(stream.handle))):
+        x, y = dev.to_device(host), torch.zeros(host.size, device="cuda")
+        # It allows one capture at a time, and its own calls on other threads need this mode.
+        with ONE_CAPTURE:
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(capture_error_mode="thread_local")
+            saxpy(1, x, y, host.size, grid=-(-host.size // 256), block=256)
+            del x
+            dev.empty(host.size)
+            graph.capture_end()
+            for _ in range(3):
+                graph.replay()
+            result = y.cpu().numpy()
+            del graph
+        return result
+
+
+WAYS = [through_arrays, through_a_pool, through_a_graph, through_pinned_memory]
+if torch:
+    WAYS += [through_a_side_stream, through_pytorchs_capture]
+
+
 def work(dev, saxpy, seed, deadline):
-    random, ways = (
-        np.random.default_rng(seed),
-        [through_arrays, through_a_pool, through_a_graph, through_pinned_memory],
-    )
+    random = np.random.default_rng(seed)
     with dev.create_stream(nonblocking=True) as stream:
         turn = 0
-        while time.monotonic() < deadline or turn < len(ways):
+        while time.monotonic() < deadline or turn < len(WAYS):
             size = 25_000_000 if turn % 256 == 0 and seed % 4 == 0 else random.integers(1, 50_000)
             host = random.integers(0, 1000, size, np.int32).astype(np.float32)
-            assert np.array_equal(ways[turn % len(ways)](dev, saxpy, stream, host), 3 * host)
+            assert np.array_equal(WAYS[turn % len(WAYS)](dev, saxpy, stream, host), 3 * host)
             turn += 1
     return turn
 
@@ -91,6 +130,8 @@ def test_mixed_work_on_many_threads(pytestconfig):
         rounds = sum(threads.map(lambda seed: work(dev, saxpy, seed, deadline), range(THREADS)))
         gc.collect()
         dev.synchronize()
+        if torch:
+            torch.cuda.empty_cache()
         ctypes.CDLL(None).malloc_trim(0)
         with open("/proc/self/statm") as status:
             return (

@@ -3,13 +3,18 @@
 import ctypes
 import gc
 import os
+import threading
+import time
 from pathlib import Path
 
 import pytest
+from support import packages
 from support.standin import compile_library
 
 import cudaffi
+from cudaffi import driver as cu
 from cudaffi._dispatch.artifacts import HEADERS
+from cudaffi.core import releases
 
 
 class Simulator:
@@ -17,15 +22,26 @@ class Simulator:
         vars(self).update(path=path, library=ctypes.CDLL(str(path)))
 
     def __getattr__(self, name):
-        return ctypes.c_int.in_dll(self.library, name).value
+        return self._variable(name).value
 
     def __setattr__(self, name, value):
-        ctypes.c_int.in_dll(self.library, name).value = value
+        self._variable(name).value = value
+
+    def _variable(self, name):
+        is_wide = name in ("allocated", "capacity", "free_stream", "launch_stream")
+        return (ctypes.c_long if is_wide else ctypes.c_int).in_dll(self.library, name)
 
     def take_trace(self):
         text = (ctypes.c_char * (1 << 16)).in_dll(self.library, "trace")
         calls, text.value = text.value.decode().split(), b""
         return [call.removesuffix("_v2") for call in calls]
+
+    def take_faults(self):
+        """The first misuse or race since the last call, and the number of spoilt captures."""
+        first = self.read(ctypes.c_char * 256, "first_misuse").value.decode()
+        faults = [first] * bool(self.misuses) + ["a spoilt capture"] * self.spoilt
+        self.misuses = self.spoilt = 0
+        return faults
 
     def expect_parameters(self, sizes):
         (ctypes.c_int * 64).in_dll(self.library, "parameter_sizes")[: len(sizes)] = sizes
@@ -34,27 +50,146 @@ class Simulator:
     def read(self, ctype, name):
         return ctype.in_dll(self.library, name)
 
+    def run_stream(self, stream):
+        """The GPU gets through what is on a stream, and the host is not told."""
+        self.library.run_stream(ctypes.c_void_p(int(getattr(stream, "handle", stream))))
+
+    @property
+    def own_waits(self):
+        """How often this thread has had to wait for work."""
+        return self.library.waits_of_this_thread()
+
+    def settle(self):
+        """Release all that has died. Gives the number of things that are still alive."""
+        gc.collect()
+        for ordinal in (0, 1, 0):
+            cudaffi.Device(ordinal).synchronize()
+        return self.alive
+
+
+class ReleaseThread:
+    """It is held back, so that tests repeat exactly, unless one asks for `release_thread`."""
+
+    def __init__(self):
+        self.may_run, self.is_parked = threading.Event(), threading.Event()
+        self._listen, releases._listen = releases._listen, self._gate
+
+    def _gate(self, bell, seconds):
+        self._listen(bell, seconds)
+        if not self.may_run.is_set():
+            self.is_parked.set()
+            self.may_run.wait()
+            self.is_parked.clear()
+
+    def park(self):
+        self.may_run.clear()
+        releases._state.bell.put(None)
+        assert self.is_parked.wait(60)
+
+    @staticmethod
+    def until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
 
 @pytest.fixture(scope="session")
 def simulator(tmp_path_factory):
     target = tmp_path_factory.mktemp("simulator") / "libcuda.so"
-    compile_library(target, [Path(__file__).with_name("simulator.c")], f"-I{HEADERS}/13.4")
+    sources = sorted(Path(__file__).with_name("driver").glob("*.c"))
+    compile_library(target, sources, "-O1", "-Wl,-Bsymbolic", f"-I{HEADERS}/13.4")
     os.environ["CUDAFFI_DRIVER_PATH"] = str(target)
     assert cudaffi.driver.info.path == str(target), "run tests/simulated on its own"
     return Simulator(target)
 
 
+@pytest.fixture(scope="session")
+def gate(simulator):
+    """It also has the objects take what they keep for good, so that tests can count the rest."""
+    gate = ReleaseThread()
+    for device in map(cudaffi.Device, (1, 0)):
+        device.make_current()
+        device.create_event()
+        device._context.drain()
+        default = device._context.default_queue
+        for flags in (cu.CU_STREAM_DEFAULT, cu.CU_STREAM_NON_BLOCKING):
+            default.helper(flags)
+        for slot in range(len(default.events)):
+            default.fence(slot)
+    simulator.settle()
+    yield gate
+    gate.may_run.set()
+
+
+@pytest.fixture
+def release_thread(sim, gate):
+    gate.may_run.set()
+    yield gate
+    gate.park()
+
+
+@pytest.fixture(scope="session")
+def other_packages():
+    return packages.install("torch"), packages.install("cupy")
+
+
+@pytest.fixture
+def torch(other_packages):
+    return other_packages[0]
+
+
+@pytest.fixture
+def cupy(other_packages):
+    return other_packages[1]
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def package(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(autouse=True)
-def sim(simulator):
-    """Every test must leave nothing alive, and misuse nothing."""
+def sim(request, simulator, gate, other_packages):
+    """Every test must leave nothing alive, misuse nothing and spoil no capture."""
     cudaffi.Device(0).make_current()
-    before = simulator.alive
+    before, capacity = (simulator.alive, simulator.untimed_events), simulator.capacity
     simulator.take_trace()
     yield simulator
+    request.node.funcargs.clear()  # It would keep what the other fixtures gave.
     simulator.fail_in = simulator.busy = simulator.parameter_count = 0
-    gc.collect()
-    cudaffi.Device(0).synchronize()
-    assert (simulator.alive - before, simulator.misuses) == (0, 0)
+    simulator.capacity = capacity
+    simulator.settle()
+    for package in other_packages:
+        package.reset()
+    for ordinal in (0, 1):
+        cudaffi.Device(ordinal)._context.default_queue.borrowed.clear()
+    after = simulator.settle(), simulator.untimed_events
+    simulator.checks_races = 0
+    simulator.library.forget_ranges()
+    assert (simulator.take_faults(), after) == ([], before)
+
+
+@pytest.fixture
+def racing(sim):
+    """No work ends until it is waited for, and each use of memory is checked against the last."""
+    sim.busy = sim.checks_races = 1
+
+
+@pytest.fixture
+def their_stream(sim, other_packages):
+    """Makes streams that are not ours, and gives their handles."""
+    made = []
+
+    def their_stream(nonblocking=True):
+        made.append(cu.cuStreamCreate(int(nonblocking)))
+        return int(made[-1])
+
+    yield their_stream
+    for package in other_packages:
+        package.use(0)
+    for stream in made:
+        cu.cuStreamDestroy(stream)
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.packages import tensor_in
 from support.threads import run_together
 
 import cudaffi
-from cudaffi.core.arrays import dlpack
 from cudaffi.core.memory import staging
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -29,7 +29,7 @@ class Producer:
     def __dlpack__(self, stream=None):
         self.streams.append(stream)
         capsule = self.array.__dlpack__()
-        tensor, _ = dlpack._open(capsule)
+        tensor = tensor_in(capsule)
         for name, value in self.changes.items():
             setattr(tensor, name, value)
         return capsule
@@ -48,7 +48,7 @@ class OnHost:
 
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__(max_version=options.get("max_version"))
-        tensor, _ = dlpack._open(capsule)
+        tensor = tensor_in(capsule)
         assert (tensor.device_type, tensor.device_id) == (2, 0)
         tensor.device_type = 1
         return capsule
@@ -108,7 +108,7 @@ def test_wrong_arrays_and_copies_are_refused(dev):
         (lambda: np.asarray(array), TypeError, "to_host"),
         (lambda: pickle.dumps(array), TypeError, "does not pickle"),
         (lambda: pickle.dumps(dev.allocate(8, "pinned")), TypeError, "this is pinned memory"),
-        (lambda: cudaffi.asarray(GRID), TypeError, "no array on a GPU"),
+        (lambda: cudaffi.asarray(GRID), TypeError, "not an array on a GPU"),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -188,21 +188,22 @@ def test_an_export_keeps_the_memory_until_its_consumer_is_done(sim, dev):
     before = sim.alive
     with dev.to_device(GRID) as array:
         consumer, address = np.from_dlpack(OnHost(array)), array.handle
-    assert (consumer.ctypes.data, sim.alive) == (address, before + 1)
+    assert (consumer.ctypes.data, sim.settle()) == (address, before + 1)
     np.testing.assert_array_equal(consumer, GRID)
     del consumer
-    assert sim.alive == before
+    assert sim.settle() == before
 
 
-def test_exports_are_ordered_after_every_stream_that_used_the_array(sim, dev, kernel_of):
-    array, kernel = dev.empty(4), kernel_of("u64")
+def test_an_export_waits_for_no_more_than_it_must(sim, dev, kernel_of):
+    array, kernel, sim.busy = dev.empty(4), kernel_of("u64"), 1
     consumer, *streams = (dev.create_stream() for _ in range(3))
     for stream in streams:
         kernel(array, grid=1, block=1, stream=stream)
     for export, waits in [
-        (lambda: array.__dlpack__(stream=int(consumer.handle)), 3),
+        (lambda: array.__dlpack__(stream=int(consumer.handle)), 2),
         (lambda: array.__dlpack__(stream=-1), 0),
         (lambda: array.__cuda_array_interface__, 2),
+        (lambda: [dev.synchronize(), array.__dlpack__()], 0),
     ]:
         sim.take_trace()
         export()
@@ -270,17 +271,18 @@ def test_byte_order_is_corrected_inside_array_fields(dev):
         dev.empty(2, source.dtype)
 
 
-def test_a_copy_between_devices_is_ordered_on_both_default_streams(sim, dev):
+def test_a_copy_between_devices_is_ordered_on_both_default_streams(sim, dev, kernel_of, racing):
     source, target = dev.to_device(GRID), cudaffi.Device(1).empty(GRID.shape, GRID.dtype)
-    sim.take_trace()
+    kernel = kernel_of("u64")
+    kernel(source, grid=1, block=1)
     target.copy_from(source)
-    steps = [call for call in sim.take_trace() if "Event" not in call or "Wait" in call]
-    assert steps == ["cuStreamWaitEvent", "cuMemcpyAsync", "cuStreamWaitEvent"]
+    kernel(source, grid=1, block=1)
+    assert sim.take_faults() == []
 
 
-def test_our_own_array_is_made_ready_for_the_stream_too(sim, dev):
-    first, second = dev.create_stream(), dev.create_stream()
+def test_our_own_array_is_made_ready_for_the_stream_too(sim, dev, racing):
+    first, second = dev.create_stream(nonblocking=True), dev.create_stream(nonblocking=True)
     array = dev.zeros(4, stream=first)
-    sim.take_trace()
     assert cudaffi.asarray(array, stream=second) is array
-    assert sim.take_trace().count("cuStreamWaitEvent") == 2
+    array.buffer.fill(1, stream=second)
+    assert sim.take_faults() == []

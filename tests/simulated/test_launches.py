@@ -221,3 +221,19 @@ def test_launches_by_vectorcall(sim, kernel_of, mode):
             vectorcall(target, (0.5, 3), keywords)
         with pytest.raises(TypeError, match="bogus"):
             vectorcall(target, (3, 0.5), keywords | {"bogus": 1})
+
+
+def test_clusters_and_cooperation_arrive(sim, kernel_of):
+    kernel = kernel_of()
+    for options, cluster, cooperative in [
+        ({"cluster": (2, 3)}, [2, 3, 1], 0),
+        ({"cooperative": True}, [0, 0, 0], 1),
+        ({"cluster": 2, "cooperative": True}, [2, 1, 1], 1),
+        ({"cluster": None, "cooperative": False}, [0, 0, 0], 0),
+    ] * 2:
+        kernel(grid=(4, 6), block=5, shared=7, **options)
+        assert list(sim.read(ctypes.c_uint * 7, "geometry")) == [4, 6, 1, 5, 1, 1, 7]
+        assert (list(sim.read(ctypes.c_uint * 3, "cluster")), sim.cooperative) == (
+            cluster,
+            cooperative,
+        )

@@ -38,7 +38,7 @@ def through_a_graph(dev, kernel, stream):
 
 
 @pytest.mark.slow
-def test_nothing_stays_alive_and_no_free_meets_a_capture(dev, sim, kernel_of):
+def test_nothing_stays_alive_and_no_capture_is_spoilt(dev, sim, kernel_of, release_thread):
     kernel, ways = kernel_of("u64"), [through_arrays, through_a_pool, through_a_graph]
 
     def work(first):
@@ -47,8 +47,7 @@ def test_nothing_stays_alive_and_no_free_meets_a_capture(dev, sim, kernel_of):
                 assert np.array_equal(ways[turn % len(ways)](dev, kernel, stream), HOST)
 
     work(0)
-    before = sim.alive
+    before = sim.settle()
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(work, range(THREADS)))
-    dev.synchronize()
-    assert (sim.alive - before, sim.misuses) == (0, 0)
+    assert (sim.settle(), sim.take_faults()) == (before, [])

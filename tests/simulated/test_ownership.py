@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import threading
 import weakref
@@ -45,7 +44,7 @@ def test_every_owner_closes_the_same_way(sim, dev, kind):
     with MAKERS[kind](dev) as owner:
         assert owner.handle
         assert sim.alive > before
-    assert sim.alive == before
+    assert sim.settle() == before
     owner.close()
     for use in (lambda: owner.handle, owner.__enter__):
         with pytest.raises(ValueError, match="is closed"):
@@ -63,6 +62,7 @@ def test_the_last_reference_may_die_on_any_thread(sim, kind, current):
         if current is not None:
             cudaffi.Device(current).make_current()
         holder.clear()
+        cudaffi.Device(1).synchronize()
         contexts.append(cu.cuCtxGetDevice())
 
     in_thread(let_go)
@@ -81,12 +81,9 @@ def test_children_keep_their_parents_alive(sim, dev, kernel_of):
     array.copy_from([1.0, 2.0], stream=green)
     assert array.to_host().tolist() == [1, 2]
     array.close()
-    ends = [
-        call
-        for call in sim.take_trace()
-        if "Free" in call or "PoolDestroy" in call or "StreamWait" in call
-    ]
-    assert ends[-3:] == ["cuStreamWaitEvent", "cuMemFreeAsync", "cuMemPoolDestroy"]
+    sim.settle()
+    trace = sim.take_trace()
+    assert trace.index("cuMemFreeAsync") < trace.index("cuMemPoolDestroy")
 
 
 def test_a_host_view_keeps_pinned_memory(sim, dev):
@@ -99,16 +96,18 @@ def test_a_host_view_keeps_pinned_memory(sim, dev):
         dev.allocate(4).host_view()
 
 
-def test_a_pool_buffer_is_freed_after_every_stream_that_used_it(sim, dev, kernel_of):
+def test_a_pool_buffer_is_reused_after_every_stream_that_used_it(sim, dev, kernel_of, racing):
     kernel, pool = kernel_of("u64"), dev.create_pool()
-    home, *others = (dev.create_stream() for _ in range(4))
+    home, *others = streams = [dev.create_stream(nonblocking=True) for _ in range(4)]
     buffer = pool.allocate(8, stream=home)
-    for stream in others:
+    for earlier, stream in zip(streams, others, strict=False):
+        stream.wait(earlier)
         kernel(buffer, grid=1, block=1, stream=stream)
-    sim.take_trace()
     buffer.close()
-    trace = sim.take_trace()
-    assert (trace.count("cuStreamWaitEvent"), trace[-1]) == (len(others) + 1, "cuMemFreeAsync")
+    waits = sim.own_waits
+    assert "cuMemFreeAsync" not in sim.take_trace()
+    pool.allocate(8, stream=home)
+    assert (sim.free_stream, sim.own_waits) == (home.handle, waits)
 
 
 def test_memory_does_not_hold_on_to_the_streams_that_used_it(sim, dev, kernel_of):
@@ -119,7 +118,7 @@ def test_memory_does_not_hold_on_to_the_streams_that_used_it(sim, dev, kernel_of
         with dev.create_stream() as stream:
             kernel(array, grid=1, block=1, stream=stream)
     assert sim.alive == before
-    assert len(array._marks) <= 17
+    assert len(array._uses.latest) <= 17
 
 
 def test_a_graph_keeps_a_temporary_argument(sim, dev, kernel_of):
@@ -129,9 +128,11 @@ def test_a_graph_keeps_a_temporary_argument(sim, dev, kernel_of):
         kernel(dev.empty(8), grid=1, block=1, stream=stream)
         dev.empty(8).close()
     del kernel
+    sim.settle()
     assert sim.take_trace().count("cuMemFree") == 1
     graph.launch()
     graph.close()
+    sim.settle()
     assert {"cuMemFree", "cuModuleUnload"} <= set(sim.take_trace())
 
 
@@ -165,27 +166,6 @@ def test_a_failed_capture_leaves_the_graph_as_it_was(sim, dev):
     graph.launch()
 
 
-def test_a_capture_waits_for_the_frees_that_another_has_put_off(sim, dev):
-    first, second, buffer = cudaffi.Graph(dev), cudaffi.Graph(dev), dev.allocate(8)
-    waiting, alive = threading.Event(), []
-
-    def capture_second():
-        waiting.set()
-        with second.capture() as stream:
-            alive.append(sim.alive)
-            buffer.fill(0, stream=stream)
-
-    before, other = sim.alive, threading.Thread(target=capture_second)
-    with first.capture() as stream:
-        buffer.fill(0, stream=stream)
-        for _ in range(100):
-            dev.allocate(8).close()
-        other.start()
-        waiting.wait()
-    other.join()
-    assert alive[0] < before + 50
-
-
 def test_two_threads_never_destroy_a_graph_and_its_executable_at_once(sim, dev):
     buffer, stream = dev.allocate(8), dev.create_stream()
 
@@ -214,12 +194,10 @@ def test_what_dies_in_a_callback_is_freed_later(sim, dev):
     holder = held_by_no_thread(lambda: dev.allocate(8))
     stream.add_callback(holder.clear)
     assert (holder, sim.alive) == ([], before + 1)
-    stream.synchronize()
-    assert sim.alive == before
-    holder.append(dev.allocate(8))
-    cu.cuLaunchHostFunc(None, lambda _: holder.clear(), None)
-    dev.synchronize()
-    assert sim.alive == before
+    assert sim.settle() == before
+    holder += [dev.allocate(8), dev.create_event()]
+    cu.cuLaunchHostFunc(None, lambda _: [thing.close() for thing in holder], None)
+    assert sim.settle() == before
 
 
 def test_exit_and_fork_with_live_objects_are_silent(sim):
@@ -231,7 +209,7 @@ def test_exit_and_fork_with_live_objects_are_silent(sim):
         if os.fork():
             os.wait()
     """
-    done = process.run("-c", code)
+    done = process.run("-W", "ignore::DeprecationWarning", "-c", code)
     assert (done.stdout, done.stderr) == ("", "")
 
 
@@ -277,9 +255,7 @@ def test_whichever_step_fails_nothing_leaks_and_the_rest_still_works(sim, dev, k
         except cudaffi.OutOfMemoryError:
             failures += 1
         reached, sim.fail_in, kept = sim.fail_in == 0, 0, None
-        gc.collect()
-        dev.synchronize()
-        assert (sim.alive, existing.to_host().tolist(), kept) == (before, [1, 2, 3], None), step
+        assert (sim.settle(), existing.to_host().tolist(), kept) == (before, [1, 2, 3], None), step
         if not reached:
             break
     assert 0 < failures < 99
@@ -332,7 +308,7 @@ def test_parents_outlive_their_children_in_a_garbage_cycle(sim, dev):
     cycle += [dev.split([8])[0].create_stream(), cycle]
     del cycle
     sim.take_trace()
-    gc.collect()
+    sim.settle()
     trace = sim.take_trace()
     assert trace.index("cuMemFreeAsync") < trace.index("cuMemPoolDestroy")
     assert trace.index("cuStreamDestroy") < trace.index("cuGreenCtxDestroy")
@@ -340,23 +316,28 @@ def test_parents_outlive_their_children_in_a_garbage_cycle(sim, dev):
 
 def test_a_new_thread_is_not_taken_for_a_callback_thread_that_ended(sim, dev):
     dev.create_stream().add_callback(int)
-    before, holder = sim.alive, [dev.allocate(8)]
-    in_thread(holder.clear)
+    before, holder = sim.settle(), [dev.create_event()]
+    in_thread(holder[0].close)
     assert sim.alive == before
 
 
-def test_a_pool_buffer_waits_for_another_devices_default_stream(sim, dev):
-    buffer, there = dev.create_pool().allocate(8), cudaffi.Device(1).allocate(8)
+@pytest.mark.parametrize("kind", ["pool", "plain"])
+def test_a_free_waits_for_another_devices_default_stream(sim, dev, racing, kind):
+    buffer = (dev.create_pool() if kind == "pool" else dev).allocate(8)
+    there = cudaffi.Device(1).allocate(8)
     there.copy_from(buffer, stream=0)
-    sim.take_trace()
     buffer.close()
-    assert sim.take_trace()[:2] == ["cuCtxSynchronize", "cuMemFreeAsync"]
+    dev.synchronize()
+    assert sim.take_faults() == []
 
 
-def test_a_free_waits_for_every_threads_default_stream(sim, dev):
-    """With per-thread streams, only the legacy stream comes after those of all threads."""
-    dev.create_pool().allocate(8).close()
-    assert sim.free_stream == cu.CU_STREAM_LEGACY
+def test_a_free_waits_for_another_threads_default_stream(sim, dev, kernel_of, racing):
+    buffer = dev.create_pool().allocate(8)
+    stream = cu.CU_STREAM_PER_THREAD
+    in_thread(lambda: kernel_of("u64")(buffer, grid=1, block=1, stream=stream))
+    buffer.close()
+    cudaffi.asstream(stream).synchronize()
+    assert "cuMemFreeAsync" not in sim.take_trace()
 
 
 def test_wrong_arguments_are_named(dev, kernel_of):

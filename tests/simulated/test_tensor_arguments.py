@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support import packages
 from support.leaks import FEWER, drift
-
-from cudaffi.core.arrays import dlpack
 
 CAPSULE_NAME = b"dlpack_exchange_api"
 OFFSET = 16
 
-Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(dlpack._Tensor))
+Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(packages.Tensor))
 CurrentStream = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_uint64)
 )
@@ -54,7 +53,7 @@ def make_tensor(
         __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(table), name, None)
 
         def __dlpack_device__(self):
-            return dlpack.CUDA, 0
+            return 2, 0
 
         def __dlpack__(self, stream=None):
             self.exports += 1
@@ -71,34 +70,43 @@ def warm_launcher(dev, kernel_of):
     return launcher, int(stream.handle)
 
 
-def test_a_tensor_on_the_launchs_stream_needs_no_export(sim, mode, dev, kernel_of):
+def test_only_a_first_tensor_needs_an_export(sim, mode, dev, kernel_of):
     launch, stream = warm_launcher(dev, kernel_of)
     tensor = make_tensor(stream)
-    launch(tensor)
+    for _ in range(3):
+        launch(tensor)
     assert sim.read(ctypes.c_uint64, "arguments").value == tensor.address
-    assert tensor.exports == (mode == "abi")
+    assert tensor.exports == (3 if mode == "abi" else 1)
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        {"stream": 0},
         {"major": 2},
         {"name": b"another"},
         {"describes": False},
         {"device": (1, 0)},
         {"device": (2, 1)},
         {"statuses": (-1, 0)},
-        {"statuses": (0, -1)},
     ],
     ids=str,
 )
 def test_any_other_is_exported(sim, dev, kernel_of, change):
     launch, stream = warm_launcher(dev, kernel_of)
     tensor = make_tensor(**{"stream": stream} | change)
-    launch(tensor)
+    launch(tensor), launch(tensor)
     assert sim.read(ctypes.c_uint64, "arguments").value == tensor.address
-    assert tensor.exports == 1
+    assert tensor.exports == 2
+
+
+def test_the_table_tells_the_stream_for_a_launch_without_one(sim, kernel_of, their_stream):
+    kernel, stream = kernel_of("u64"), their_stream()
+    tensor = make_tensor(stream)
+    for _ in range(3):
+        kernel(tensor, grid=1, block=1)
+        assert sim.launch_stream == stream
+    with pytest.raises(BufferError, match="which stream is current"):
+        kernel(make_tensor(stream, statuses=(0, -1)), grid=1, block=1)
 
 
 @pytest.mark.slow

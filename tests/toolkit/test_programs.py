@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import kernels
 
 import cudaffi
-from cudaffi._engine.launcher import BYTES, INTEGER, REAL
+from cudaffi._engine.kernel_values import BYTES, INTEGER, REAL
 from cudaffi.core.compiling import includes, ptx
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]

@@ -1,7 +1,7 @@
 /* One call: convert the arguments, run the thunk, build the result. */
 #include "engine.h"
 
-static PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count)
+PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count)
 {
     PyObject *tuple = PyTuple_New(count);
     for (Py_ssize_t i = 0; tuple != NULL && i < count; i++)
@@ -9,12 +9,12 @@ static PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count)
     return tuple;
 }
 
-static PyObject *dict_from_keywords(PyObject *names, PyObject *const *values)
+PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values)
 {
     PyObject *dict = PyDict_New();
-    Py_ssize_t count = names == NULL ? 0 : PyTuple_Size(names);
+    Py_ssize_t count = keywords == NULL ? 0 : PyTuple_Size(keywords);
     for (Py_ssize_t i = 0; dict != NULL && i < count; i++) {
-        if (PyDict_SetItem(dict, PyTuple_GetItem(names, i), values[i]) < 0)
+        if (PyDict_SetItem(dict, PyTuple_GetItem(keywords, i), values[i]) < 0)
             Py_CLEAR(dict);
     }
     return dict;

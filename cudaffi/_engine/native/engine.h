@@ -35,7 +35,8 @@ typedef struct {
 } Handle;
 
 extern PyTypeObject *HandleType;
-extern PyTypeObject *device_pointer_type; /* the commonest kernel argument; NULL until it is made */
+/* The commonest kernel argument, and CUstream. Each is NULL until it is made. */
+extern PyTypeObject *device_pointer_type, *stream_handle_type;
 extern PyType_Spec handle_spec;
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value);
 bool handle_is_kin(PyObject *value, PyTypeObject *type);
@@ -160,6 +161,8 @@ void frame_release(Frame *frame);
 /* call.c */
 
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count);
+PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values);
 PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 
 #endif

@@ -1,17 +1,7 @@
 /* What a launch needs to know: the kernel's parameters, and the grid, block and stream. */
-#include "launcher.h"
+#include "objects.h"
 
 static const Scalar UNSIGNED = {.kind = SCALAR_INTEGER, .size = 4};
-static PyObject *grid_name, *block_name, *shared_name, *stream_name;
-
-int geometry_setup(void)
-{
-    bool complete = (grid_name = PyUnicode_InternFromString("grid"))
-                    && (block_name = PyUnicode_InternFromString("block"))
-                    && (shared_name = PyUnicode_InternFromString("shared"))
-                    && (stream_name = PyUnicode_InternFromString("stream"));
-    return complete ? 0 : -1;
-}
 
 static bool parse_unsigned(PyObject *value, unsigned *number)
 {
@@ -24,7 +14,7 @@ static bool parse_unsigned(PyObject *value, unsigned *number)
 static bool parse_dimensions(PyObject *value, unsigned dimensions[3])
 {
     dimensions[1] = dimensions[2] = 1;
-    if (!PyTuple_CheckExact(value))
+    if (!PyTuple_Check(value))
         return parse_unsigned(value, &dimensions[0]);
     Py_ssize_t count = PyTuple_Size(value);
     bool parsed = 1 <= count && count <= 3;
@@ -33,32 +23,56 @@ static bool parse_dimensions(PyObject *value, unsigned dimensions[3])
     return parsed;
 }
 
+static bool has_no_zero(const unsigned dimensions[3])
+{
+    return dimensions[0] && dimensions[1] && dimensions[2];
+}
+
 /* Keywords written in a call are interned, so they can be told by identity. */
 static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
 {
-    if (name == grid_name)
+    if (name == names.grid)
         return parse_dimensions(value, geometry->grid);
-    if (name == block_name)
+    if (name == names.block)
         return parse_dimensions(value, geometry->block);
-    if (name == shared_name)
+    if (name == names.stream)
+        return (geometry->stream = value) != NULL;
+    if (name == names.shared)
         return parse_unsigned(value, &geometry->shared);
-    if (name != stream_name || value == Py_None)
-        return name == stream_name;
-    geometry->stream = (Token *)value;
-    return PyObject_TypeCheck(value, TokenType) && geometry->stream->marks == NULL && geometry->stream->mark != NULL;
+    if (name == names.cluster)
+        return value == Py_None || (parse_dimensions(value, geometry->cluster) && has_no_zero(geometry->cluster));
+    geometry->is_cooperative = value == Py_True;
+    return name == names.cooperative && PyBool_Check(value);
 }
 
 static bool is_complete(const Geometry *geometry)
 {
-    const unsigned *grid = geometry->grid, *block = geometry->block;
-    return grid[0] && grid[1] && grid[2] && block[0] && block[1] && block[2];
+    const unsigned *grid = geometry->grid, *cluster = geometry->cluster;
+    return has_no_zero(grid) && has_no_zero(geometry->block)
+           && (cluster[0] == 0
+               || (driver.cuLaunchKernelEx != NULL && !(grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2])))
+           && (!geometry->is_cooperative || driver.cuLaunchKernelEx != NULL);
 }
 
-bool geometry_parse_names(PyObject *names, PyObject *const *values, Geometry *geometry)
+static double volume(const unsigned dimensions[3])
 {
-    *geometry = (Geometry){0};
-    for (Py_ssize_t i = PyTuple_Size(names) - 1; i >= 0; i--) {
-        if (!parse_keyword(PyTuple_GetItem(names, i), values[i], geometry))
+    return (double)dimensions[0] * dimensions[1] * dimensions[2];
+}
+
+/* The driver's own refusal would spoil a capture. core/kernels/geometry.py has the exact limits. */
+bool geometry_surely_fits(const LaunchPlan *plan, const Geometry *geometry)
+{
+    const unsigned *grid = geometry->grid;
+    return volume(geometry->block) <= plan->max_threads && geometry->block[2] <= 64 && grid[0] <= INT32_MAX
+           && grid[1] <= UINT16_MAX && grid[2] <= UINT16_MAX && geometry->shared <= plan->max_shared
+           && volume(geometry->cluster) <= 8 && (!geometry->is_cooperative || volume(grid) <= plan->max_cooperating);
+}
+
+bool geometry_parse_names(PyObject *keywords, PyObject *const *values, Geometry *geometry)
+{
+    *geometry = (Geometry){.stream = Py_None};
+    for (Py_ssize_t i = PyTuple_Size(keywords) - 1; i >= 0; i--) {
+        if (!parse_keyword(PyTuple_GetItem(keywords, i), values[i], geometry))
             return false;
     }
     return is_complete(geometry);
@@ -66,7 +80,7 @@ bool geometry_parse_names(PyObject *names, PyObject *const *values, Geometry *ge
 
 bool geometry_parse(PyObject *keywords, Geometry *geometry)
 {
-    *geometry = (Geometry){0};
+    *geometry = (Geometry){.stream = Py_None};
     PyObject *name, *value;
     Py_ssize_t position = 0;
     while (PyDict_Next(keywords, &position, &name, &value)) {
@@ -91,19 +105,16 @@ static bool parse_parameters(PyObject *parameters, LaunchPlan *plan)
 LaunchPlan *launch_plan_parse(PyObject *description)
 {
     LaunchPlan head = {0};
-    unsigned long long context, function, launch, current_context;
+    unsigned long long function;
     PyObject *parameters;
-    if (!PyArg_ParseTuple(description, "KiKKKOO!O", &context, &head.device, &function, &launch,
-                          &current_context, &head.fail, &PyTuple_Type, &parameters, &head.defaults))
+    if (!PyArg_ParseTuple(description, "O!KO(III)O!O", QueueType, &head.home, &function, &head.module, &head.max_threads,
+                          &head.max_shared, &head.max_cooperating, &PyTuple_Type, &parameters, &head.fixed))
         return NULL;
+    head.function = function;
     head.count = PyTuple_Size(parameters);
-    if (head.count > MAX_KERNEL_PARAMETERS
-        || (PyDict_Check(head.defaults) && !geometry_parse(head.defaults, &head.geometry)))
+    if (!driver.is_ready || head.count > MAX_KERNEL_PARAMETERS
+        || (PyDict_Check(head.fixed) && !geometry_parse(head.fixed, &head.geometry)))
         return NULL;
-    head.context = context;
-    head.function = (void *)(uintptr_t)function;
-    head.launch = (LaunchKernel)(uintptr_t)launch;
-    head.current_context = (int (*)(uint64_t *))(uintptr_t)current_context;
 
     LaunchPlan *plan = PyMem_Malloc(sizeof head + (size_t)head.count * sizeof(Parameter));
     if (plan == NULL)

@@ -1,11 +1,9 @@
 /* The base of kernels: calling one checks its arguments and launches it. */
-#include "launcher.h"
+#include "objects.h"
 
-#include <stddef.h>
-#include <structmember.h>
+#include <string.h>
 
-/* Beyond this many, Python first drops the marks of streams that are gone. */
-enum { MAX_MARKS = 16 };
+enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER_DIMENSION = 4 };
 
 typedef struct {
     PyObject_HEAD
@@ -13,40 +11,22 @@ typedef struct {
     _Atomic(LaunchPlan *) plans; /* one for each context; only ever added to */
 } Launcher;
 
-/* The captures in progress. While there is one, Python notes what each launch uses. */
-PyObject *captures;
-static PyObject *size_name, *launch_name;
+/* One launch's Python arguments, in either of CPython's calling conventions. */
+typedef struct {
+    PyObject *const *array;
+    PyObject *tuple;
+    Py_ssize_t count;
+    PyObject *names; /* the keywords whose values follow the array */
+    PyObject *keywords;
+} Arguments;
 
-int launcher_setup(void)
-{
-    /* Py_TPFLAGS_HAVE_VECTORCALL, which is in the stable ABI from 3.12 on. */
-    if (Py_Version >= 0x030C0000)
-        launcher_spec.flags |= 1U << 11;
-    bool complete = (captures = PyDict_New()) && (size_name = PyUnicode_InternFromString("_size"))
-                    && (launch_name = PyUnicode_InternFromString("_launch"));
-    return complete && geometry_setup() == 0 ? dlpack_setup() : -1;
-}
-
-static bool note_use(Token *memory, PyObject *mark)
-{
-    if (PySet_Size(memory->marks) >= MAX_MARKS || PySet_Add(memory->marks, mark) < 0) {
-        PyErr_Clear();
-        return false;
-    }
-#ifndef Py_GIL_DISABLED
-    PyObject *previous = memory->mark;
-    memory->mark = Py_NewRef(mark);
-    Py_XDECREF(previous);
-#endif
-    return true;
-}
-
-static bool pack_token(const LaunchPlan *plan, const Token *stream, Token *memory, Word *word)
-{
-    word->integer = memory->value;
-    return memory->context == plan->context && memory->marks != NULL
-           && (stream == NULL || memory->mark == stream->mark || note_use(memory, stream->mark));
-}
+/* The same, as the driver and the Work take them. `memory` is what has each of `uses`. */
+typedef struct {
+    Word words[MAX_KERNEL_PARAMETERS];
+    void *pointers[MAX_KERNEL_PARAMETERS];
+    Uses *uses[MAX_KERNEL_PARAMETERS];
+    PyObject *memory[MAX_KERNEL_PARAMETERS], *arrays[MAX_KERNEL_PARAMETERS];
+} Packed;
 
 /* PTX does not say whether an integer is signed, so either range will do. */
 static bool pack_number(const Parameter *parameter, PyObject *value, Word *word)
@@ -60,7 +40,7 @@ static bool pack_number(const Parameter *parameter, PyObject *value, Word *word)
 
 static bool has_size(PyObject *block, Py_ssize_t size)
 {
-    PyObject *own = PyObject_GetAttr((PyObject *)Py_TYPE(block), size_name);
+    PyObject *own = PyObject_GetAttr((PyObject *)Py_TYPE(block), names._size);
     bool equal = own != NULL && PyLong_AsSsize_t(own) == size;
     Py_XDECREF(own);
     PyErr_Clear();
@@ -81,86 +61,141 @@ static bool point_to_sized(const Parameter *parameter, PyObject *value, void **p
     return parameter->kind == KIND_BYTES || foreign_is(value, FOREIGN_INTEGER) || PyObject_TypeCheck(value, HandleType);
 }
 
-static bool pack_argument(const LaunchPlan *plan, const Parameter *parameter, const Token *stream,
-                          PyObject *value, Word *word, void **pointer)
+static bool accept_memory(Work *work, Packed *packed, Memory *memory, Word *word)
 {
-    *pointer = word;
+    word->integer = memory->address;
+    packed->memory[work->use_count] = (PyObject *)memory;
+    work->uses[work->use_count++] = memory->uses;
+    return memory->context == work->home->context;
+}
+
+static bool accept_foreign(Work *work, PyObject *array, Word *word)
+{
+    /* The dict never loses an entry. */
+    PyObject *package = PyDict_GetItem(array_types, (PyObject *)Py_TYPE(array));
+    work->arrays[work->array_count++] = array;
+    return package != NULL && accept_array(package, array, work->home->ordinal, &word->integer)
+           && accept_producer(work, package);
+}
+
+static bool accept_argument(Work *work, Packed *packed, const Parameter *parameter, PyObject *value, Py_ssize_t i)
+{
+    Word *word = packed->pointers[i] = &packed->words[i];
     if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value))
         return pack_number(parameter, value, word);
     bool may_be_pointer = parameter->size == 8 && parameter->kind != KIND_REAL;
-    if (PyType_IsSubtype(Py_TYPE(value), TokenType))
-        return may_be_pointer && pack_token(plan, stream, (Token *)value, word);
-    if (point_to_sized(parameter, value, pointer))
+    if (PyType_IsSubtype(Py_TYPE(value), MemoryType))
+        return may_be_pointer && accept_memory(work, packed, (Memory *)value, word);
+    if (point_to_sized(parameter, value, &packed->pointers[i]))
         return true;
-    *pointer = word;
-    return may_be_pointer && dlpack_address(value, plan->device, stream ? (void *)stream->value : NULL, word);
+    packed->pointers[i] = word;
+    word->integer = 0;
+    return may_be_pointer && (value == Py_None || accept_foreign(work, value, word));
+}
+
+static bool accept_arguments(Work *work, Packed *packed, const LaunchPlan *plan, const Arguments *given)
+{
+    work->uses = packed->uses;
+    work->arrays = packed->arrays;
+    for (Py_ssize_t i = 0; i < plan->count; i++) {
+        PyObject *value = given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i];
+        if (!accept_argument(work, packed, &plan->parameters[i], value, i))
+            return false;
+    }
+    return true;
 }
 
 static const LaunchPlan *plan_for_current_context(Launcher *self)
 {
     const LaunchPlan *plan = atomic_load_explicit(&self->plans, memory_order_acquire);
-    uint64_t current;
-    if (plan == NULL || PyDict_Size(captures) != 0 || plan->current_context(&current) != 0)
-        return NULL;
-    while (plan != NULL && plan->context != current)
+    uint64_t current = plan == NULL ? 0 : current_context();
+    while (plan != NULL && plan->home->context != current)
         plan = plan->next;
     return plan;
 }
 
-/* One launch's Python arguments, in either of CPython's calling conventions. */
-typedef struct {
-    PyObject *const *array;
-    PyObject *tuple;
-    Py_ssize_t count;
-    PyObject *names; /* the keywords whose values follow the array */
-    PyObject *keywords;
-} Arguments;
-
-static bool choose_geometry(const LaunchPlan *plan, const Arguments *given, Geometry *geometry)
+static bool accept_geometry(const LaunchPlan *plan, const Arguments *given, Geometry *geometry)
 {
-    if (plan->defaults != Py_None) {
+    if (plan->fixed != Py_None) {
         *geometry = plan->geometry;
-        if (given->names != NULL || (given->keywords != NULL && PyDict_Size(given->keywords) != 0))
-            return false;
-    } else if (given->names != NULL ? !geometry_parse_names(given->names, given->array + given->count, geometry)
-                                    : given->keywords == NULL || !geometry_parse(given->keywords, geometry)) {
-        return false;
+        return given->names == NULL && (given->keywords == NULL || PyDict_Size(given->keywords) == 0);
     }
-    return geometry->stream == NULL || geometry->stream->context == plan->context;
+    return given->names != NULL ? geometry_parse_names(given->names, given->array + given->count, geometry)
+                                : given->keywords != NULL && geometry_parse(given->keywords, geometry);
+}
+
+static bool keep_for_graph(Work *work, const Packed *packed, const LaunchPlan *plan)
+{
+    bool is_kept = work_keep(work, plan->module);
+    for (Py_ssize_t i = 0; is_kept && i < work->use_count; i++) {
+        PyObject *allocation = PyObject_GetAttr(packed->memory[i], names._resource);
+        is_kept = allocation != NULL && work_keep(work, allocation);
+        Py_XDECREF(allocation);
+    }
+    return is_kept;
+}
+
+static int launch_with_attributes(const LaunchPlan *plan, const Geometry *g, uint64_t stream, void **pointers)
+{
+    LaunchAttribute attributes[2];
+    LaunchConfig config = {.shared = g->shared, .stream = stream, .attributes = attributes};
+    memcpy(config.grid, g->grid, sizeof config.grid);
+    memcpy(config.block, g->block, sizeof config.block);
+    if (g->cluster[0] != 0) {
+        attributes[config.attribute_count++] =
+            (LaunchAttribute){ATTRIBUTE_CLUSTER_DIMENSION, .value = {g->cluster[0], g->cluster[1], g->cluster[2]}};
+    }
+    if (g->is_cooperative)
+        attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_COOPERATIVE, .value = {1}};
+    return driver.cuLaunchKernelEx(&config, plan->function, pointers, NULL);
+}
+
+static bool queue_kernel(const LaunchPlan *plan, const Geometry *g, uint64_t stream, void **pointers)
+{
+    bool is_plain = g->cluster[0] == 0 && !g->is_cooperative;
+    int status;
+    Py_BEGIN_ALLOW_THREADS
+    status = is_plain ? driver.cuLaunchKernel(plan->function, g->grid[0], g->grid[1], g->grid[2], g->block[0],
+                                              g->block[1], g->block[2], g->shared, stream, pointers, NULL)
+                      : launch_with_attributes(plan, g, stream, pointers);
+    Py_END_ALLOW_THREADS
+    return succeeded(is_plain ? "cuLaunchKernel" : "cuLaunchKernelEx", status);
+}
+
+/* False without an exception if it declines. */
+static bool launch_in_c(const LaunchPlan *plan, const Geometry *geometry, const Arguments *given)
+{
+    Work work;
+    Packed packed;
+    bool is_done = accept_stream(&work, plan->home, geometry->stream) && accept_arguments(&work, &packed, plan, given)
+                   && accept_launch(&work)
+                   && (work.recording == NULL || (geometry_surely_fits(plan, geometry) && keep_for_graph(&work, &packed, plan)))
+                   && work_begin(&work) && queue_kernel(plan, geometry, work.handle, plan->count ? packed.pointers : NULL)
+                   && work_end(&work);
+    work_release(&work);
+    return is_done;
 }
 
 static PyObject *launch_in_python(PyObject *self, const Arguments *given)
 {
-    PyObject *method = PyObject_GetAttr(self, launch_name);
-    if (method == NULL)
-        return NULL;
-    PyObject *result = given->tuple != NULL ? PyObject_Call(method, given->tuple, given->keywords)
-                                            : call_python(method, given->array, given->count, given->names);
-    Py_DECREF(method);
+    PyObject *values = given->tuple != NULL ? Py_NewRef(given->tuple) : tuple_from_array(given->array, given->count);
+    PyObject *keywords = values == NULL            ? NULL
+                         : given->keywords != NULL ? Py_NewRef(given->keywords)
+                                                   : dict_from_keywords(given->names, given->names ? given->array + given->count : NULL);
+    PyObject *result = keywords == NULL ? NULL : PyObject_CallMethodObjArgs(self, names._launch, values, keywords, NULL);
+    Py_XDECREF(values);
+    Py_XDECREF(keywords);
     return result;
 }
 
 static PyObject *launch(PyObject *self, const Arguments *given)
 {
     const LaunchPlan *plan = plan_for_current_context((Launcher *)self);
-    Geometry g;
-    if (plan == NULL || given->count != plan->count || !choose_geometry(plan, given, &g))
-        return launch_in_python(self, given);
-
-    Word words[MAX_KERNEL_PARAMETERS];
-    void *pointers[MAX_KERNEL_PARAMETERS];
-    for (Py_ssize_t i = 0; i < plan->count; i++) {
-        PyObject *value = given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i];
-        if (!pack_argument(plan, &plan->parameters[i], g.stream, value, &words[i], &pointers[i]))
-            return launch_in_python(self, given);
-    }
-    void *stream = g.stream ? (void *)g.stream->value : NULL;
-    int status;
-    Py_BEGIN_ALLOW_THREADS
-    status = plan->launch(plan->function, g.grid[0], g.grid[1], g.grid[2], g.block[0], g.block[1], g.block[2],
-                          g.shared, stream, plan->count ? pointers : NULL, NULL);
-    Py_END_ALLOW_THREADS
-    return status == 0 ? Py_NewRef(Py_None) : PyObject_CallFunction(plan->fail, "i", status);
+    Geometry geometry;
+    if (plan != NULL && given->count == plan->count && accept_geometry(plan, given, &geometry)
+        && launch_in_c(plan, &geometry, given))
+        return Py_NewRef(Py_None);
+    return PyErr_Occurred() ? NULL : launch_in_python(self, given);
 }
 
 static PyObject *launcher_call(PyObject *self, PyObject *args, PyObject *keywords)
@@ -168,10 +203,10 @@ static PyObject *launcher_call(PyObject *self, PyObject *args, PyObject *keyword
     return launch(self, &(Arguments){.tuple = args, .count = PyTuple_Size(args), .keywords = keywords});
 }
 
-static PyObject *launcher_vectorcall(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+static PyObject *launcher_vectorcall(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords)
 {
     /* The top bit of the count is a flag. */
-    return launch(self, &(Arguments){.array = args, .count = (Py_ssize_t)(count << 1 >> 1), .names = names});
+    return launch(self, &(Arguments){.array = args, .count = (Py_ssize_t)(count << 1 >> 1), .names = keywords});
 }
 
 static PyObject *launcher_add_plan(PyObject *self, PyObject *description)

@@ -1,10 +1,12 @@
 /* The extension module. _native.pyi describes what it exports. */
-#include "launcher.h"
+#include "objects.h"
 
 static PyMethodDef functions[] = {
     {"make_handle_type", make_handle_type, METH_VARARGS, NULL},
     {"make_function", make_function, METH_VARARGS, NULL},
     {"install_plan", install_plan, METH_VARARGS, NULL},
+    {"make_quick_method", make_quick_method, METH_VARARGS, NULL},
+    {"install_driver", install_driver, METH_VARARGS, NULL},
     {0},
 };
 
@@ -22,14 +24,23 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
     return type == NULL || PyModule_AddType(module, type) < 0 ? NULL : type;
 }
 
+static bool add_objects(PyObject *module)
+{
+    /* Py_TPFLAGS_HAVE_VECTORCALL, which is in the stable ABI from 3.12 on. */
+    if (Py_Version >= 0x030C0000)
+        launcher_spec.flags |= 1U << 11;
+    return state_setup(module) && driver_setup(module) && add_type(module, &packages_spec)
+           && (QueueType = add_type(module, &queue_spec)) && add_type(module, &uses_spec)
+           && (MemoryType = add_type(module, &memory_spec)) && (StreamType = add_type(module, &stream_spec))
+           && (EventType = add_type(module, &event_spec)) && add_type(module, &launcher_spec);
+}
+
 static bool populate(PyObject *module)
 {
     return add_type(module, &member_spec)
            && (HandleType = add_type(module, &handle_spec)) && (BlockType = add_type(module, &block_spec))
            && add_type(module, &field_spec) && block_setup() == 0 && (foreign_types = PyDict_New())
-           && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0
-           && (TokenType = add_type(module, &token_spec)) && launcher_setup() == 0
-           && add_type(module, &launcher_spec) && PyModule_AddObjectRef(module, "captures", captures) == 0;
+           && PyModule_AddObjectRef(module, "foreign_types", foreign_types) == 0 && add_objects(module);
 }
 
 PyMODINIT_FUNC PyInit__native(void)

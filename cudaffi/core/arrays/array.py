@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from ... import driver as cu
+from ..._engine.bases import quick
 from .. import checks
 from ..memory import transfer
-from ..memory.allocation import Allocation, Memory, nothing_to_free
+from ..memory.allocation import Allocation, Memory
 from ..memory.buffer import Buffer
-from ..streams.queue import LEGACY, StreamLike, add_mark, order_after_uses, queue_for, wait_for_uses
+from ..streams import sharing
+from ..streams.ordering import LEGACY
+from ..streams.work import StreamLike, handle_of
 from . import dlpack, foreign
+from .layout import Shape, c_strides, extent, is_native, is_packed, layout_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
-
-Shape: TypeAlias = "int | Iterable[int]"
 
 
 class DeviceArray(Memory):
@@ -42,7 +43,7 @@ class DeviceArray(Memory):
                 "other packages' arrays"
             )
         self._shape, self._dtype, nbytes = layout_of(shape, dtype)
-        packed = _c_strides(self._shape, self._dtype.itemsize)
+        packed = c_strides(self._shape, self._dtype.itemsize)
         self._strides = (
             packed
             if strides is None
@@ -53,14 +54,11 @@ class DeviceArray(Memory):
         )
         if len(self._strides) != len(self._shape):
             raise ValueError(f"strides {self._strides} do not fit the shape {self._shape}")
-        axes = zip(self._shape, self._strides, packed, strict=True)
-        self._is_contiguous = (
-            strides is None or not nbytes or all(n == 1 or a == b for n, a, b in axes)
-        )
+        self._is_contiguous = is_packed(self._shape, self._strides, packed)
         low, high = (
             (0, nbytes)
             if self._is_contiguous
-            else _extent(self._shape, self._strides, self._dtype.itemsize)
+            else extent(self._shape, self._strides, self._dtype.itemsize)
         )
         offset = checks.whole_number("offset", offset)
         if offset + low < 0 or offset + high > buffer.nbytes:
@@ -69,6 +67,18 @@ class DeviceArray(Memory):
                 f"{buffer.nbytes}"
             )
         self._attach(buffer._live(), buffer._word + offset)
+
+    @classmethod
+    def _over(cls, allocation: Allocation, view: dlpack.View) -> Self:
+        """For a layout that is known to be right."""
+        assert view.dtype is not None
+        self = cls.__new__(cls)
+        self._shape, self._dtype = view.shape, view.dtype
+        packed = c_strides(view.shape, view.dtype.itemsize)
+        self._strides = packed if view.strides is None else view.strides
+        self._is_contiguous = is_packed(view.shape, self._strides, packed)
+        self._attach(allocation, view.address)
+        return self
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,7 +110,7 @@ class DeviceArray(Memory):
     @property
     def buffer(self) -> Buffer:
         """The bytes that the array spans."""
-        low, high = _extent(self.shape, self._strides, self._dtype.itemsize)
+        low, high = extent(self.shape, self._strides, self._dtype.itemsize)
         return Buffer(self._live(), self._word + low, high - low)
 
     def to_host(
@@ -145,7 +155,7 @@ class DeviceArray(Memory):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # A consumer waits for the stream that is named here, and that waits for all others.
-        self._share_with(LEGACY)
+        stream = sharing.export_to_anyone(self._live())
         return {
             "version": 3,
             "shape": self._shape,
@@ -153,12 +163,13 @@ class DeviceArray(Memory):
             "descr": self._dtype.descr,
             "strides": None if self._is_contiguous else self._strides,
             "data": (self._word if self.size else 0, self._live().readonly),
-            "stream": int(LEGACY),
+            "stream": stream,
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self._live().context.ordinal
 
+    @quick
     def __dlpack__(
         self,
         *,
@@ -172,17 +183,15 @@ class DeviceArray(Memory):
             raise BufferError(
                 "a DeviceArray is only shared in place; to_host() copies it to the host"
             )
-        self._share_with(None if stream == -1 else cu.CUstream(stream or LEGACY))
+        allocation = self._live()
         view = dlpack.View(
-            self._word,
-            self._shape,
-            self._strides,
-            self._dtype,
-            self._live().readonly,
-            device[1],
-            self._live(),
+            self._word, self._shape, self._strides, self._dtype, allocation.readonly, allocation
         )
-        return dlpack.export(view, max_version)
+        capsule = dlpack.export(view, device[1], max_version)
+        if stream != dlpack.NO_ORDERING:
+            sharing.make_ready(allocation, handle_of(stream) or LEGACY)
+        allocation.uses.is_shared = True
+        return capsule
 
     def __array__(self, *_arguments: object, **_options: object) -> NoReturn:
         raise TypeError("a DeviceArray is on the GPU; call to_host() for a NumPy copy")
@@ -211,92 +220,10 @@ class DeviceArray(Memory):
             f"{name} is {other.shape} {other.dtype}, but the array is {self.shape} {self._dtype}"
         )
 
-    def _share_with(self, stream: cu.CUstream | None) -> None:
-        allocation = self._live()
-        context = allocation.context
-        if stream is not None and self.size:
-            with context.current():
-                order_after_uses(context, allocation.marks, stream)
-        # The consumer may use it on any stream, which a pool's free has to know.
-        if allocation.origin == "pool":
-            add_mark(allocation.marks, context)
-
-
-def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
-    """Another package's GPU array without a copy, ready for work that is queued on `stream`.
-
-    It comes through DLPack or `__cuda_array_interface__`, and stays alive while it is in use.
-    """
-    if isinstance(array, DeviceArray):
-        own = array._live()
-        queue = queue_for(stream, own.context)
-        # A capture cannot wait for earlier work, and the graph's launch comes later anyway.
-        if queue.recording() is None:
-            with own.context.current():
-                order_after_uses(own.context, own.marks, queue.handle or LEGACY)
-        return array
-    view, queue = foreign.borrow(array, stream)
-    if view.dtype is None:
-        raise TypeError(
-            "NumPy has no such dtype; install ml_dtypes for bfloat16, or view the array as integers"
-        )
-    context, marks = queue.context, {queue.mark} if queue.mark else set()
-    release = (lambda _: wait_for_uses(context, marks)) if view.address else nothing_to_free
-    allocation = Allocation(
-        context,
-        cu.CUdeviceptr(view.address),
-        release,
-        view.owner,
-        origin="another package's",
-        marks=marks,
-        readonly=view.readonly,
-    )
-    low, high = _extent(
-        view.shape, view.strides or _c_strides(view.shape, view.dtype.itemsize), view.dtype.itemsize
-    )
-    return DeviceArray(
-        Buffer(allocation, view.address + low, high - low),
-        view.shape,
-        view.dtype,
-        strides=view.strides,
-        offset=-low,
-    )
-
-
-def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-    """The checked shape and dtype, and the size in bytes."""
-    lengths = tuple(
-        checks.whole_number("shape", n)
-        for n in (shape if isinstance(shape, Iterable) else (shape,))
-    )
-    checked = np.dtype(dtype)
-    if checked.hasobject or not _is_native(checked) or not checked.itemsize or checked.subdtype:
-        raise TypeError(f"a GPU cannot hold the dtype {checked}")
-    return lengths, checked, math.prod(lengths) * checked.itemsize
-
 
 def host_array(array: Any) -> NDArray[Any]:
     """In C order and in this machine's byte order."""
     if type(array) is not np.ndarray and foreign.is_on_gpu(array):
         raise TypeError("this array is already on a GPU; cudaffi.asarray shares it without a copy")
     host = np.asarray(array, order="C")
-    return host if _is_native(host.dtype) else host.astype(host.dtype.newbyteorder("="))
-
-
-def _is_native(dtype: np.dtype[Any]) -> bool:
-    # `isnative` overlooks fields that are arrays.
-    return dtype.isnative if dtype.names is None else dtype == dtype.newbyteorder("=")
-
-
-def _c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
-    """The first and the end of the bytes that an array spans, counted from its first element."""
-    if 0 in shape:
-        return 0, 0
-    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(
-        max(reach, 0) for reach in reaches
-    ) + itemsize
+    return host if is_native(host.dtype) else host.astype(host.dtype.newbyteorder("="))

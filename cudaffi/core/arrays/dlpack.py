@@ -3,17 +3,62 @@
 from __future__ import annotations
 
 import ctypes
+import struct
+import sys
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-CUDA, CUDA_MANAGED = 2, 13
+from ..._dispatch.dl import ffi
+from ..._engine.bases import dlpack_types
+from ..streams.packages import capsule_pointer
 
-_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_BFLOAT = 4
-_READ_ONLY = 1
+CUDA, CUDA_MANAGED = 2, 13
+NO_ORDERING = -1
+
+# DLPack's code and number of bits for each dtype, by name.
+_NUMPY_TYPES = {
+    "bool": (6, 8),
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    **{f"complex{bits}": (5, bits) for bits in (64, 128)},
+}
+_FLOAT8_FORMS = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split()
+_ML_TYPES = {
+    **{f"int{bits}": (0, bits) for bits in (1, 2, 4)},
+    **{f"uint{bits}": (1, bits) for bits in (1, 2, 4)},
+    "bfloat16": (4, 16),
+    "complex32": (5, 32),
+    **{f"float8_{form}": (code, 8) for code, form in enumerate(_FLOAT8_FORMS, 7)},
+    "float6_e2m3fn": (15, 6),
+    "float6_e3m2fn": (16, 6),
+    "float4_e2m1fn": (17, 4),
+}
+_CODES = _NUMPY_TYPES | _ML_TYPES
+_NAMES = {code: name for name, code in _CODES.items()}
+_dtypes: dict[tuple[int, int], np.dtype[Any]] = {
+    code: np.dtype(name) for name, code in _NUMPY_TYPES.items()
+}
+# Those that the C engine exports: it does not pad.
+dlpack_types.update({dtype: code for code, dtype in _dtypes.items()})
+
+# A type of fewer than 8 bits is packed, unless it has the second flag. ml_dtypes never packs.
+_READ_ONLY, _PADDED = 1, 4
 _NUMPY_KNOWS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+# A versioned capsule starts with its major and minor version and its flags, and then has a tensor:
+# data, device type and id, ndim, code, bits, lanes, shape, strides, byte offset.
+_HEAD = struct.Struct("II16xQ")
+_TENSOR = struct.Struct("QiiiBBHQQQ")
+_BYTES = ffi.typeof("char *")
+_NUMBERS = ffi.typeof("int64_t *")
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 
 
 class View(NamedTuple):
@@ -24,102 +69,50 @@ class View(NamedTuple):
     strides: tuple[int, ...] | None
     dtype: np.dtype[Any] | None
     readonly: bool
-    device: int
     owner: object
-
-
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class _VersionedTensor(ctypes.Structure):
-    _fields_ = (
-        ("major", ctypes.c_uint32),
-        ("minor", ctypes.c_uint32),
-        ("manager", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
-    )
-
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _open(capsule: Any) -> tuple[_Tensor, int]:
-    """The tensor in a capsule, and its flags."""
-    name = _capsule_name(capsule)
-    if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
-    managed = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
-    if managed.major != 1:
-        raise BufferError(f"the array speaks DLPack {managed.major}, and only 1 is known")
-    return managed.tensor, managed.flags
 
 
 def read(capsule: Any) -> View:
     """The capsule is left unconsumed, so it keeps the array alive and calls the deleter itself."""
-    tensor, flags = _open(capsule)
-    itemsize = tensor.bits * tensor.lanes // 8
-    strides = (
-        tuple(stride * itemsize for stride in tensor.strides[: tensor.ndim])
-        if tensor.strides
-        else None
-    )
-    shape = tuple(tensor.shape[: tensor.ndim])
-    return View(
-        tensor.data + tensor.byte_offset,
-        shape,
-        strides,
-        _dtype(tensor),
-        bool(flags & _READ_ONLY),
-        tensor.device_id,
-        capsule,
-    )
+    head, tensor = _open(capsule)
+    major, _, flags = _HEAD.unpack(head) if head else (1, 0, 0)
+    if major != 1:
+        raise BufferError(f"the array speaks DLPack {major}, and only 1 is known")
+    data, _, _, ndim, code, bits, lanes, lengths, steps, offset = _TENSOR.unpack(tensor)
+    is_plain = lanes == 1 and (bits >= 8 or flags & _PADDED)
+    dtype = _dtype_of(code, bits) if is_plain else None
+    shape = tuple(ffi.unpack(ffi.cast(_NUMBERS, lengths), ndim)) if ndim else ()
+    strides = None
+    if steps and dtype is not None:
+        # CuPy divides a negative stride as if it were unsigned, which wrapping around undoes.
+        strides = tuple(
+            [
+                (step * dtype.itemsize + (1 << 63)) % (1 << 64) - (1 << 63)
+                for step in ffi.unpack(ffi.cast(_NUMBERS, steps), ndim)
+            ]
+        )
+    return View(data + offset, shape, strides, dtype, bool(flags & _READ_ONLY), capsule)
 
 
-def _dtype(tensor: _Tensor) -> np.dtype[Any] | None:
-    try:
-        if tensor.lanes != 1 or tensor.bits % 8:
-            return None
-        if tensor.code == _BFLOAT:
-            import ml_dtypes
-
-            bfloat: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return bfloat
-        return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
-    except (ImportError, KeyError, TypeError):
-        return None
-
-
-def export(view: View, max_version: tuple[int, int] | None) -> Any:
-    """NumPy builds the capsule, for an array that it never reads, and we correct the device.
+def export(view: View, device: int, max_version: tuple[int, int] | None) -> Any:
+    """NumPy builds the capsule, for an array that it never reads, and we correct the rest.
 
     Its deleter is C, so a consumer may call that from any thread, and even after Python has ended.
     """
     assert view.dtype is not None
-    is_bfloat = view.dtype.name == "bfloat16"
+    code, bits = _code_of(view.dtype)
+    if bits < 8 and not (_NUMPY_KNOWS_VERSIONS and max_version and max_version >= (1, 1)):
+        raise BufferError(
+            f"{view.dtype} takes a whole byte here, which only DLPack 1.1 can say; view the "
+            "array as uint8"
+        )
+    if any(stride < 0 for stride in view.strides or ()) and _is_asked_by("torch"):
+        raise BufferError("PyTorch would abort on this reversed view; copy it first")
     interface = {
         "version": 3,
         "shape": view.shape,
         "strides": view.strides,
-        "typestr": "u2" if is_bfloat else view.dtype.str,
+        "typestr": "c16" if view.dtype.itemsize == 16 else f"u{view.dtype.itemsize}",
         "data": (view.address or 1, view.readonly),
     }
     stand_in = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view.owner))
@@ -128,9 +121,47 @@ def export(view: View, max_version: tuple[int, int] | None) -> Any:
         if _NUMPY_KNOWS_VERSIONS
         else stand_in.__dlpack__()
     )
-    tensor, _ = _open(capsule)
-    tensor.data, tensor.byte_offset = view.address, 0
-    tensor.device_type, tensor.device_id = CUDA, view.device
-    if is_bfloat:
-        tensor.code = _BFLOAT
+    head, tensor = _open(capsule)
+    *_, ndim, _, _, lanes, lengths, steps, _ = _TENSOR.unpack(tensor)
+    _TENSOR.pack_into(
+        tensor, 0, view.address, CUDA, device, ndim, code, bits, lanes, lengths, steps, 0
+    )
+    if bits < 8:
+        struct.pack_into("I", head, 4, 1)
+        struct.pack_into("Q", head, _HEAD.size - 8, _HEAD.unpack(head)[2] | _PADDED)
     return capsule
+
+
+def _open(capsule: Any) -> tuple[Any, Any]:
+    """The bytes of a capsule's head, which only a versioned one has, and of its tensor."""
+    is_versioned = _capsule_name(capsule) != b"dltensor"
+    name = b"dltensor_versioned" if is_versioned else b"dltensor"
+    start = ffi.cast(_BYTES, capsule_pointer(capsule, name))
+    if is_versioned:
+        return ffi.buffer(start, _HEAD.size), ffi.buffer(start + _HEAD.size, _TENSOR.size)
+    return None, ffi.buffer(start, _TENSOR.size)
+
+
+def _dtype_of(code: int, bits: int) -> np.dtype[Any] | None:
+    if (code, bits) not in _dtypes:
+        with suppress(ImportError, KeyError, AttributeError):
+            import ml_dtypes
+
+            _dtypes[code, bits] = np.dtype(getattr(ml_dtypes, _NAMES[code, bits]))
+    return _dtypes.get((code, bits))
+
+
+def _code_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    if dtype.name not in _CODES:
+        raise BufferError(f"DLPack has no type for {dtype}; view the array as integers")
+    code = _CODES[dtype.name]
+    if code[1] >= 8:
+        dlpack_types[dtype] = code
+    return code
+
+
+def _is_asked_by(package: str) -> bool:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cudaffi."):
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == package)

@@ -7,24 +7,107 @@ from typing import Any
 import numpy as np
 
 from ... import driver as cu
-from ..context import context_of, current_ordinal
-from ..streams.queue import LEGACY, Queue, StreamLike, order, queue_for
+from ..context import current_ordinal
+from ..streams.ordering import CAPTURING, LEGACY, PER_THREAD, state_of
+from ..streams.packages import Package, packages
+from ..streams.work import Work
 from . import dlpack
-from .dlpack import View
+from .dlpack import NO_ORDERING, View
 
-_NO_ORDERING = -1
+# Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
+_JAX = ("jax", "jaxlib")
 
 
-def is_on_gpu(array: Any) -> bool:
+class Foreign:
+    """One such array. `stream` is the one on which its package now works, if that is known.
+
+    An error completes the sentence "argument 2 ...".
+    """
+
+    __slots__ = ("_interface", "_package", "array", "ordinal", "stream")
+
+    def __init__(self, array: Any, package: Package | None, ordinal: int) -> None:
+        self.array, self._package, self.ordinal = array, package, ordinal
+        self._interface: dict[str, Any] | None = None
+        self.stream: int | None = None
+        if package:
+            _refuse_lazy_views(array, package)
+            self.stream = package.current_stream(ordinal)
+        elif not hasattr(array, "__dlpack__"):
+            self._interface = array.__cuda_array_interface__
+            self.stream = self._interface.get("stream") or None
+
+    def is_capturing(self) -> bool:
+        return self.stream not in (None, LEGACY) and state_of(self.stream or 0) == CAPTURING
+
+    def address(self) -> int:
+        """Its first element's, if its package tells that without an export, or else 0."""
+        package = self._package
+        try:
+            return package.address_of(self.array) if package and package.address_of else 0
+        except RuntimeError:
+            return 0
+
+    def address_for(self, work: Work) -> int:
+        """Its first element's, for work that then waits for it and keeps it alive."""
+        if not (self._package and self._package.address_of):
+            view = self.view_for(work)
+            work.borrow(self.array, view.owner, self.stream if self._package else None)
+            return view.address
+        address = self.address()
+        if not address and 0 not in self.array.shape:
+            raise TypeError(f"is a {type(self.array).__name__} without plain memory of its own")
+        assert self.stream is not None
+        work.follow(self.stream, self.ordinal)
+        work.borrow(self.array, None, self.stream)
+        return address
+
+    def view_for(self, work: Work) -> View:
+        """The work comes after whatever the producer has queued for the array."""
+        if self.stream is not None:
+            work.follow(self.stream, self.ordinal)
+        if self._interface is not None:
+            return _view_of_interface(self.array, self._interface)
+        try:
+            return _through_dlpack(self.array, self._consumer(work))
+        except BufferError:
+            # An array of records has no DLPack form, but may have the other.
+            if not hasattr(self.array, "__cuda_array_interface__"):
+                raise
+        interface = self.array.__cuda_array_interface__
+        if interface.get("stream"):
+            work.follow(interface["stream"], self.ordinal)
+        return _view_of_interface(self.array, interface)
+
+    def _consumer(self, work: Work) -> int | None:
+        """What `__dlpack__` is given as its stream."""
+        if self._package:
+            return NO_ORDERING
+        if work.recording is not None:
+            # A capture cannot wait for what is outside it.
+            is_jax = type(self.array).__module__.partition(".")[0] in _JAX
+            return None if is_jax else NO_ORDERING
+        # Not every producer knows the per-thread stream, which waits for the legacy one anyway.
+        return LEGACY if work.handle == PER_THREAD else work.handle
+
+
+def recognise(array: Any) -> Foreign | None:
+    """None for what is not an array on a GPU."""
+    package = packages.of(array)
+    ordinal = device_of(array, package)
+    return None if ordinal is None else Foreign(array, package, ordinal)
+
+
+def device_of(array: Any, package: Package | None) -> int | None:
+    if package and package.device_of:
+        ordinal = package.device_of(array)
+        return ordinal if ordinal >= 0 else None
     if hasattr(array, "__dlpack_device__"):
-        return array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-    return hasattr(array, "__cuda_array_interface__")
-
-
-def device_of(array: Any) -> int:
-    if hasattr(array, "__dlpack_device__"):
-        return int(array.__dlpack_device__()[1])
-    interface = array.__cuda_array_interface__
+        kind, ordinal = array.__dlpack_device__()
+        return int(ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None:
+        return None
     ordinal = current_ordinal()
     if 0 in interface["shape"]:
         return ordinal  # An empty array has no address to ask about.
@@ -33,37 +116,27 @@ def device_of(array: Any) -> int:
     )
 
 
-def borrow(array: Any, stream: StreamLike) -> tuple[View, Queue]:
-    if not is_on_gpu(array):
-        raise TypeError(
-            f"a {type(array).__name__} is no array on a GPU; Device.to_device copies a host "
-            "array there"
-        )
-    queue = queue_for(stream, context_of(device_of(array)))
-    with queue.context.current():
-        return view_for(array, queue), queue
+def is_on_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+    return hasattr(array, "__cuda_array_interface__")
 
 
-def view_for(array: Any, queue: Queue) -> View:
-    """Work on the queue from now on comes after whatever the producer has queued for the array."""
-    # An earlier moment cannot be waited for inside a capture; the graph's launch comes later
-    # anyway.
-    capturing = queue.recording() is not None
-    # The protocols have no 0, and the legacy stream waits for a per-thread one and the reverse.
-    stream = int(queue.handle or LEGACY)
-    if hasattr(array, "__dlpack__"):
-        try:
-            return _through_dlpack(array, _NO_ORDERING if capturing else stream)
-        except BufferError:
-            # An array of records has no DLPack form, but may have the other.
-            if not hasattr(array, "__cuda_array_interface__"):
-                raise
-    interface = array.__cuda_array_interface__
+def _refuse_lazy_views(array: Any, package: Package) -> None:
+    for is_lazy, word, cure in (
+        (package.is_conjugated, "conjugated", "resolve_conj"),
+        (package.is_negated, "negated", "resolve_neg"),
+    ):
+        if is_lazy and is_lazy(array):
+            raise ValueError(
+                f"is a {word} view, whose memory holds other values than it shows; call "
+                f".{cure}() on it"
+            )
+
+
+def _view_of_interface(array: Any, interface: dict[str, Any]) -> View:
     if interface.get("mask") is not None:
         raise TypeError("an array with a mask is not supported")
-    producer = interface.get("stream")
-    if producer and producer != stream and not capturing:
-        order(queue.context, cu.CUstream(producer), queue.handle)
     records = interface["typestr"][1] == "V" and "descr" in interface
     dtype = (
         np.lib.format.descr_to_dtype(interface["descr"])
@@ -71,22 +144,17 @@ def view_for(array: Any, queue: Queue) -> View:
         else np.dtype(interface["typestr"])
     )
     address, readonly = interface["data"]
-    strides = interface.get("strides")
-    return View(
-        address or 0,
-        tuple(interface["shape"]),
-        strides and tuple(strides),
-        dtype,
-        bool(readonly),
-        queue.context.ordinal,
-        array,
-    )
+    shape, strides = tuple(map(int, interface["shape"])), interface.get("strides")
+    if strides is not None and len(strides) != len(shape):
+        raise ValueError(f"strides {strides} do not fit the shape {shape}")
+    strides = None if strides is None else tuple(map(int, strides))
+    return View(int(address or 0), shape, strides, dtype, bool(readonly), array)
 
 
-def _through_dlpack(array: Any, stream: int) -> View:
+def _through_dlpack(array: Any, stream: int | None) -> View:
     if getattr(array, "requires_grad", False):
         array = array.detach()
     try:
-        return dlpack.read(array.__dlpack__(stream=stream, max_version=(1, 0)))
+        return dlpack.read(array.__dlpack__(stream=stream, max_version=(1, 1)))
     except TypeError:
         return dlpack.read(array.__dlpack__(stream=stream))

@@ -4,43 +4,48 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import NamedTuple
 
 from ... import driver as cu
-from ..._engine.launcher import captures
+from ..._engine.bases import quick
 from ...errors import CudaError
-from ..context import Context
 from ..device import Device, context_for
-from ..resource import Owner, Resource, make_way_for_releases, wait_for_releases
-from ..streams.queue import Mark, StreamLike, add_mark, queue_for, tidy, wait_for_uses
+from ..memory.allocation import Allocation
+from ..resource import H, Owner, Resource
+from ..streams.captures import Recording, capturing
+from ..streams.packages import Package, packages
 from ..streams.stream import Stream
+from ..streams.uses import Uses
+from ..streams.work import StreamLike, Work
+
+
+class _Replay(NamedTuple):
+    """All that a launch needs. native/methods.c reads it by position."""
+
+    word: int
+    uses: tuple[Uses, ...]
+    packages: tuple[Package, ...]
+    acquire: Callable[[], object]
+    release: Callable[[], object]
+    executable: Resource[cu.CUgraphExec]
+    graph: Resource[cu.CUgraph]
 
 
 class Graph(Owner[cu.CUgraph]):
     """Work on one device, by default the current one. It keeps alive all that it captured."""
 
-    __slots__ = (
-        "__weakref__",
-        "_context",
-        "_executable",
-        "_launches",
-        "_lock",
-        "_resource",
-        "_used",
-    )
+    __slots__ = ("__weakref__", "_context", "_lock", "_replay", "_resource")
 
     def __init__(self, device: Device | None = None) -> None:
         self._context = context_for(device)
         with self._context.current():
             self._resource = Resource(self._context, cu.cuGraphCreate(0), cu.cuGraphDestroy)
-        self._executable: Resource[cu.CUgraphExec] | None = None
-        # The marks of the memory that it uses, and of the streams that it was launched on.
-        self._used: list[set[Mark | Context]] = []
-        self._launches: set[Mark | Context] = set()
-        # A postponed release runs on any thread, and the driver crashes if one destroys a graph
-        # while another is at work on its executable.
+        self._replay: _Replay | None = None
+        # A release runs on any thread, and the driver crashes if one destroys a graph while
+        # another is at work on its executable.
         self._lock = threading.RLock()
 
     @contextmanager
@@ -51,29 +56,33 @@ class Graph(Owner[cu.CUgraph]):
         raises, the graph stays as it was.
         """
         self._live()
-        make_way_for_releases()
-        recording: list[Any] = []
-        try:
-            with Device(self._context.ordinal).create_stream(nonblocking=True) as stream:
-                with _capturing(self._context, stream._live(), recording) as outcome:
-                    yield stream
-                self._adopt(outcome[0], recording)
-        finally:
-            tidy()
+        recording = Recording([], set(), is_ours=True)
+        with self._context.device.create_stream(nonblocking=True) as stream:
+            resource = stream._live()  # The block may close the stream.
+            with capturing(self._context, int(resource.handle), recording) as outcome:
+                yield stream
+            self._adopt(outcome[0], recording.kept)
 
+    @quick
     def launch(self, *, stream: StreamLike = None) -> None:
+        """Queue the captured work, by the same rules as a kernel with the captured arrays."""
         self._live()
-        executable, queue = self._executable, queue_for(stream, self._context)
-        if executable is None:
+        replay, context = self._replay, self._context
+        if replay is None:
             raise ValueError(
                 "the graph is empty; record work in `with graph.capture() as stream:` first"
             )
-        queue.refuse_capture("the launch of a graph")
-        if queue.mark is not None and queue.mark not in self._launches:
-            for marks in (*self._used, self._launches):
-                add_mark(marks, queue.mark)
-        with self._context.current(), self._lock:
-            cu.cuGraphLaunch(executable.handle, queue.handle)
+        currents = [package.current_stream(context.ordinal) for package in replay.packages]
+        with Work(stream, context, currents[0] if currents else None) as work:
+            work.refuse_capture("the launch of a graph")
+            work.warn_if_it_misses_a_capture("the graph")
+            for uses in replay.uses:
+                work.count_as_use(uses)
+            for current in currents:
+                work.follow(current, context.ordinal)
+            work.stay_with_default_stream()
+            with self._lock:
+                cu.cuGraphLaunch(replay.word, work.handle)
 
     def write_dot(self, path: str | os.PathLike[str]) -> None:
         """Write the graph in Graphviz's language."""
@@ -86,79 +95,47 @@ class Graph(Owner[cu.CUgraph]):
         cu.cuGraphDebugDotPrint(handle, path, cu.CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_PARAMS)
 
     def close(self) -> None:
-        self._executable = None
+        self._replay = None
         super().close()
 
-    def _adopt(self, handle: cu.CUgraph, recording: list[Any]) -> None:
-        context, lock = self._context, self._lock
-        launches: set[Mark | Context] = set()
-
-        def release(handle: cu.CUgraph) -> None:
-            wait_for_uses(context, launches)
-            with lock:
-                cu.cuGraphDestroy(handle)
-
-        def release_executable(executable: cu.CUgraphExec) -> None:
-            with lock:
-                cu.cuGraphExecDestroy(executable)
-
-        resource = Resource(context, handle, release, recording)
+    def _adopt(self, handle: cu.CUgraph, kept: list[object]) -> None:
+        context, lock, launches = self._context, self._lock, Uses(self._context)
+        things = {id(thing): thing for thing in kept}.values()
+        destroy = partial(_destroy, lock, cu.cuGraphDestroy)
+        graph = Resource(context, handle, destroy, *things, after=launches)
         self._live()
         with context.current():
             if not cu.cuGraphGetNodes(handle):
                 raise ValueError(
                     "nothing was captured; pass the stream that capture() gives as stream="
                 )
-            if not self._update(handle):
-                self._executable = Resource(
-                    context, cu.cuGraphInstantiate(handle, 0), release_executable
-                )
-        self._used, self._launches = (
-            [marks for _, marks in recording if marks is not None],
-            launches,
+            executable = self._updated(handle) or Resource(
+                context,
+                cu.cuGraphInstantiate(handle, 0),
+                partial(_destroy, lock, cu.cuGraphExecDestroy),
+            )
+        touched = (thing.uses if isinstance(thing, Allocation) else thing for thing in things)
+        uses = (launches, *(each for each in touched if isinstance(each, Uses)))
+        owners = tuple(dict.fromkeys(filter(None, map(packages.of, things))))
+        self._replay = _Replay(
+            int(executable.handle), uses, owners, lock.acquire, lock.release, executable, graph
         )
-        self._resource = resource
+        self._resource = graph
 
-    def _update(self, handle: cu.CUgraph) -> bool:
-        if self._executable is None:
-            return False
+    def _updated(self, handle: cu.CUgraph) -> Resource[cu.CUgraphExec] | None:
+        """The present executable, if it could be made to run this graph."""
+        if self._replay is None:
+            return None
+        executable = self._replay.executable
         try:
             with self._lock:
-                return bool(cu.cuGraphExecUpdate(self._executable.handle, handle))
+                return executable if cu.cuGraphExecUpdate(executable.handle, handle) else None
         except CudaError as error:
             if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
                 raise
-            return False
+            return None
 
 
-@contextmanager
-def _capturing(
-    context: Context, stream: Resource[cu.CUstream], recording: list[Any]
-) -> Iterator[list[cu.CUgraph]]:
-    """Gives a list that holds the captured graph once the block has ended well."""
-    outcome: list[cu.CUgraph] = []
-    keys = [-id(recording)]  # Announces the capture before the driver has numbered it.
-    captures[keys[0]] = recording
-    try:
-        wait_for_releases()
-        with context.current():
-            # Relaxed, so that this and other threads can go on allocating and compiling.
-            cu.cuStreamBeginCapture(stream.handle, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
-            keys.append(cu.cuStreamGetCaptureInfo(stream.handle)[1])
-            captures[keys[1]] = recording
-            yield outcome
-        except BaseException:
-            _abandon(stream.handle)
-            raise
-        outcome.append(cu.cuStreamEndCapture(stream.handle))
-    finally:
-        for key in keys:
-            del captures[key]
-
-
-def _abandon(stream: cu.CUstream) -> None:
-    try:
-        cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
-    except CudaError:
-        pass  # The error that ruined the capture is already on its way.
+def _destroy(lock: AbstractContextManager[object], destroy: Callable[[H], None], handle: H) -> None:
+    with lock:
+        destroy(handle)

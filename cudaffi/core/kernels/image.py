@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 
 from ... import driver as cu
-from ..._engine.launcher import Parameter
+from ..._engine.kernel_values import Parameter
 from ..context import Context
 from ..resource import Resource
 
@@ -32,12 +33,12 @@ class Image:
         with self._lock, context.current():
             if context not in self._modules:
                 # With options, even none, a failure carries the JIT's log.
-                self._modules[context] = Resource(
-                    context, cu.cuModuleLoadDataEx(self.code, [], []), _unload
-                )
+                module = cu.cuModuleLoadDataEx(self.code, [], [])
+                unload = partial(_unload, context)
+                self._modules[context] = Resource(context, module, unload, stalls=True)
             return self._modules[context]
 
 
-def _unload(module: cu.CUmodule) -> None:
-    cu.cuCtxSynchronize()
+def _unload(context: Context, module: cu.CUmodule) -> None:
+    context.drain()
     cu.cuModuleUnload(module)

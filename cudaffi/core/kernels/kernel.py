@@ -2,63 +2,54 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ... import driver as cu
-from ..._engine.launcher import BYTES, LauncherBase, Parameter, accelerate
-from ...errors import CudaError
+from ..._engine.bases import LauncherBase
 from .. import checks, pickles
 from ..context import Context
 from ..device import Device, context_for
-from ..resource import Resource
-from ..streams.queue import StreamLike
-from . import launch
+from ..streams.work import StreamLike
+from . import geometry, launch
+from .function import Function, load
+from .geometry import Dimensions, Geometry
 from .image import Image
-from .launch import Dimensions, Geometry
-
-
-class _Function(NamedTuple):
-    """A kernel in one context. `parameters` is None where nothing is known about them."""
-
-    handle: cu.CUfunction
-    parameters: tuple[Parameter, ...] | None
-    module: Resource[cu.CUmodule]
 
 
 class _Launchable(LauncherBase):
-    __slots__ = ("__weakref__", "_accelerated", "_functions", "_image", "_name")
+    __slots__ = ("__weakref__", "_functions", "_image", "_name", "_planned")
 
-    def __init__(self, image: Image, name: str, functions: dict[Context, _Function]) -> None:
+    def __init__(self, image: Image, name: str, functions: dict[Context, Function]) -> None:
         self._image = image
         self._name = name
         self._functions = functions
-        self._accelerated: set[Context] = set()
+        self._planned: set[Context] = set()
 
-    def _run(
-        self, arguments: tuple[Any, ...], geometry: Geometry, fixed: dict[str, Any] | None
-    ) -> None:
-        queue = launch.choose_queue(geometry.stream, arguments)
-        context = queue.context
-        with context.current():
-            function = self._function(context)
-            launch.run(self._name, function.handle, function.parameters, arguments, geometry, queue)
-            queue.uses(function.module)
-        if context not in self._accelerated and function.parameters is not None:
-            self._accelerated.add(context)
-            accelerate(
-                self,
-                int(context.handle),
-                context.ordinal,
-                int(function.handle),
-                function.parameters,
-                fixed,
-            )
+    def _run(self, arguments: tuple[Any, ...], shape: Geometry, is_fixed: bool) -> None:
+        context = launch.choose_context(shape.stream, arguments)
+        function = self._functions.get(context) or self._function(context)
+        launch.run(function, context, arguments, shape)
+        if context not in self._planned:
+            self._planned.add(context)
+            self._plan(function, context, shape._asdict() if is_fixed else None)
 
-    def _function(self, context: Context) -> _Function:
+    def _function(self, context: Context) -> Function:
         if context not in self._functions:
             with context.current():
-                self._functions[context] = _load(self._image, self._name, context)
+                self._functions[context] = load(self._image, self._name, context)
         return self._functions[context]
+
+    def _plan(self, function: Function, context: Context, fixed: dict[str, Any] | None) -> None:
+        """From now on its launches in this context run in C, if the engine is there."""
+        if function.signature.parameters is not None:
+            self._add_plan(
+                context.default_queue,
+                function.word,
+                function.module,
+                function.sure_limits,
+                function.signature.parameters,
+                fixed,
+            )
 
 
 class Kernel(_Launchable):
@@ -66,6 +57,7 @@ class Kernel(_Launchable):
 
     The arguments are checked against the kernel's own parameters. The launch goes to the device of
     the stream, or else of the first array, or else to the current one, and returns at once.
+    Without `stream=` it goes on the current stream of its PyTorch or CuPy arrays, if it has any.
     `cluster=` gives blocks per cluster, and `cooperative=True` allows grid-wide synchronisation.
     """
 
@@ -89,8 +81,8 @@ class Kernel(_Launchable):
             cooperative: bool = False,
         ) -> None: ...
 
-    def _launch(self, *arguments: Any, **geometry: Any) -> None:
-        self._run(arguments, launch.geometry(self._name, **geometry), None)
+    def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self._run(arguments, geometry.parse(self._name, keywords), False)
 
     def configure(
         self,
@@ -103,16 +95,9 @@ class Kernel(_Launchable):
         cooperative: bool = False,
     ) -> Launcher:
         """A launcher that is called with the kernel's arguments alone."""
-        geometry = launch.geometry(
-            self._name,
-            grid=grid,
-            block=block,
-            shared=shared,
-            stream=stream,
-            cluster=cluster,
-            cooperative=cooperative,
-        )
-        return Launcher(self, geometry)
+        values = grid, block, shared, stream, cluster, cooperative
+        given = dict(zip(Geometry._fields, values, strict=True))
+        return Launcher(self, geometry.parse(self._name, given))
 
     @property
     def name(self) -> str:
@@ -144,15 +129,15 @@ class Kernel(_Launchable):
 
     def occupancy(self, block: Dimensions, *, shared: int = 0, device: Device | None = None) -> int:
         """How many such blocks one SM runs at a time."""
-        x, y, z = launch.dimensions("block", block)
-        shared = launch.shared_size(shared)
+        x, y, z = geometry.dimensions("block", block)
+        shared = geometry.shared_size(shared)
         context, function = self._on(device)
         with context.current():
             return cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, x * y * z, shared)
 
     def best_block_size(self, *, shared: int = 0, device: Device | None = None) -> int:
         """The number of threads in a block that keeps the most threads running."""
-        shared = launch.shared_size(shared)
+        shared = geometry.shared_size(shared)
         context, function = self._on(device)
         with context.current():
             return cu.cuOccupancyMaxPotentialBlockSize(function, None, shared, 0)[1]
@@ -173,55 +158,17 @@ class Launcher(_Launchable):
 
     __slots__ = ("_geometry",)
 
-    def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
+    def __init__(self, kernel: Kernel, shape: Geometry) -> None:
         super().__init__(kernel._image, kernel._name, kernel._functions)
-        self._geometry = geometry
+        self._geometry = shape
 
-    def _launch(self, *arguments: Any, **geometry: Any) -> None:
-        if geometry:
+    def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if keywords:
             raise TypeError(
-                f"{self._name} is configured, so it takes no {', '.join(geometry)}; configure "
+                f"{self._name} is configured, so it takes no {', '.join(keywords)}; configure "
                 "the kernel again"
             )
-        # The C launcher declines a plan with a keyword that it does not know, such as `cluster`.
-        fixed = {name: value for name, value in self._geometry._asdict().items() if value}
-        self._run(arguments, self._geometry, fixed)
+        self._run(arguments, self._geometry, True)
 
     def __repr__(self) -> str:
         return f"<Launcher {self._name}, grid={self._geometry.grid}, block={self._geometry.block}>"
-
-
-def _load(image: Image, name: str, context: Context) -> _Function:
-    module, symbol = image.module(context), image.names.get(name, name)
-    try:
-        handle = cu.cuModuleGetFunction(module.handle, symbol)
-    except CudaError as error:
-        if error.code != cu.CUDA_ERROR_NOT_FOUND:
-            raise
-        raise ValueError(
-            f'there is no kernel {name!r} in this code; a C++ kernel needs extern "C"'
-        ) from error
-    # Above 48 kB of shared memory a kernel has to opt in, and doing so always costs nothing.
-    largest = cu.cuDeviceGetAttribute(
-        cu.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, context.ordinal
-    )
-    static = cu.cuFuncGetAttribute(cu.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
-    if largest > static:
-        cu.cuFuncSetAttribute(
-            handle, cu.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, largest - static
-        )
-    parameters = (image.signatures or {}).get(symbol)
-    return _Function(handle, _parameter_sizes(handle) if parameters is None else parameters, module)
-
-
-def _parameter_sizes(function: cu.CUfunction) -> tuple[Parameter, ...] | None:
-    if not cu.available("cuFuncGetParamInfo"):
-        return None
-    parameters: list[Parameter] = []
-    while True:
-        try:
-            parameters.append((BYTES, cu.cuFuncGetParamInfo(function, len(parameters))[1]))
-        except CudaError as error:
-            if error.code != cu.CUDA_ERROR_INVALID_VALUE:
-                raise
-            return tuple(parameters)

@@ -2,164 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+import struct
+from itertools import accumulate
+from typing import Any
 
-from ... import driver as cu
-from ..._engine.launcher import (
-    ARGUMENT_ERRORS,
-    REAL,
-    Parameter,
-    is_plain_value,
-    reworded,
-    sized_argument,
-)
-from .. import checks
-from ..arrays import foreign
-from ..context import context_of
-from ..memory.allocation import Memory
-from ..streams.queue import Queue, StreamLike, queue_for
-from ..streams.stream import Stream
+from ..._dispatch.dl import ffi
+from ..._engine.bare import fail, functions
+from ..._engine.bases import capturing_threads
+from ..._engine.convert import ARGUMENT_ERRORS
+from ..context import Context, context_of, current_ordinal
+from ..streams.ordering import LEGACY, state_of
+from ..streams.packages import packages
+from ..streams.queue import Queue
+from ..streams.work import StreamLike, StreamOwner, Work
+from . import geometry
+from .arguments import Arguments, first_device, pack_address
+from .function import Function
+from .geometry import Geometry
 
-Dimensions: TypeAlias = "int | Sequence[int]"
-_Triple = tuple[int, int, int]
-_MAX_UNSIGNED = (1 << 32) - 1
-
-
-class Geometry(NamedTuple):
-    grid: _Triple
-    block: _Triple
-    shared: int
-    stream: StreamLike
-    cluster: _Triple | None
-    cooperative: bool
+# CUlaunchConfig and CUlaunchAttribute, which are the same in every version.
+_CONFIG = struct.Struct("7IQQI4x")
+_ATTRIBUTE = struct.Struct("I4x3I52x")
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
 
 
-def dimensions(name: str, value: Any) -> _Triple:
-    lengths = value if isinstance(value, Sequence) else (value,)
-    if not 1 <= len(lengths) <= 3:
-        raise ValueError(f"{name} must have one to three dimensions, not {len(lengths)}")
-    x, y, z, *_ = (*(checks.whole_number(name, n, 1, _MAX_UNSIGNED) for n in lengths), 1, 1)
-    return x, y, z
+def choose_context(stream: StreamLike, given: tuple[Any, ...]) -> Context:
+    if isinstance(stream, StreamOwner):
+        return stream._live().context
+    ordinal = first_device(given)
+    return context_of(current_ordinal() if ordinal is None else ordinal)
 
 
-def shared_size(value: Any) -> int:
-    return checks.whole_number("shared", value, 0, _MAX_UNSIGNED)
-
-
-def geometry(kernel: str, /, **given: Any) -> Geometry:
-    if wrong := given.keys() - set(Geometry._fields):
-        raise TypeError(
-            f"{kernel} takes its arguments by position, and a launch has no option {min(wrong)!r}"
-        )
-    if "grid" not in given or "block" not in given:
-        raise TypeError(f"a launch of {kernel} needs grid= and block=")
-    cluster = given.get("cluster")
-    return Geometry(
-        dimensions("grid", given["grid"]),
-        dimensions("block", given["block"]),
-        shared_size(given.get("shared", 0)),
-        given.get("stream"),
-        None if cluster is None else dimensions("cluster", cluster),
-        bool(given.get("cooperative")),
-    )
-
-
-def choose_queue(stream: StreamLike, arguments: tuple[Any, ...]) -> Queue:
-    if not isinstance(stream, Stream):
-        for value in arguments:
-            if isinstance(value, Memory):
-                if value._resource is not None:
-                    return queue_for(stream, value._resource.context)
-            elif not is_plain_value(value) and foreign.is_on_gpu(value):
-                return queue_for(stream, context_of(foreign.device_of(value)))
-    return queue_for(stream, None)
-
-
-def run(
-    name: str,
-    function: cu.CUfunction,
-    parameters: tuple[Parameter, ...] | None,
-    arguments: tuple[Any, ...],
-    shape: Geometry,
-    queue: Queue,
-) -> None:
-    if parameters is not None and len(arguments) != len(parameters):
-        raise TypeError(
-            f"{name} takes {len(parameters)} arguments, but {len(arguments)} were given"
-        )
-    values: list[Any] = []
-    borrowed: list[Any] = []
-    for position, value in enumerate(arguments):
-        try:
-            values.append(
-                _convert(parameters[position] if parameters else None, value, queue, borrowed)
-            )
-        except ARGUMENT_ERRORS as error:
-            raise reworded(error, f"argument {position + 1} of {name}") from error.__cause__
-    if shape.cluster or shape.cooperative:
-        config = cu.CUlaunchConfig(
-            *shape.grid, *shape.block, shape.shared, queue.handle, _attributes(shape)
-        )
-        cu.cuLaunchKernelEx(config, function, values, None)
-    else:
-        cu.cuLaunchKernel(
-            function, *shape.grid, *shape.block, shape.shared, queue.handle, values, None
-        )
-    if borrowed:
-        queue.keep_until_done(borrowed)
-
-
-def _convert(parameter: Parameter | None, value: Any, queue: Queue, borrowed: list[Any]) -> Any:
-    if not isinstance(value, Memory):
-        if is_plain_value(value):
-            return sized_argument(parameter, value)
-        if not foreign.is_on_gpu(value):
-            cure = (
-                "copy it with Device.to_device"
-                if hasattr(value, "__len__")
-                else "pass a number, a struct or a GPU array"
-            )
-            raise TypeError(f"is a {type(value).__name__} on the host; {cure}")
-    if parameter is not None and (parameter[0] == REAL or parameter[1] != 8):
-        raise TypeError(f"is an array, but the kernel takes a value of {parameter[1]} bytes there")
-    if not isinstance(value, Memory):
-        _check_device(foreign.device_of(value), queue)
-        view = foreign.view_for(value, queue)
-        borrowed.append(view.owner)
-        return cu.CUdeviceptr(view.address)
-    if value._resource is None:
-        raise ValueError(f"is a closed {type(value).__name__}")
-    allocation = value._live()
-    if allocation.kind == "device" and allocation.context is not queue.context:
-        if allocation.origin in ("pool", "growable"):
-            # Peer access covers neither, and the fault would ruin the context.
-            raise ValueError(
-                f"is {allocation.origin} memory of device {allocation.context.ordinal}, which "
-                f"kernels on device {queue.context.ordinal} cannot use; copy it there"
-            )
-        _check_device(allocation.context.ordinal, queue)
-    return cu.CUdeviceptr(value._use_on(queue))
-
-
-def _check_device(ordinal: int, queue: Queue) -> None:
-    if ordinal not in queue.context.peers:
-        raise ValueError(
-            f"is on device {ordinal}, but the launch is on device {queue.context.ordinal}; copy "
-            "it there, or call Device.enable_access"
-        )
-
-
-def _attributes(shape: Geometry) -> list[cu.CUlaunchAttribute]:
-    attributes = []
+def run(function: Function, context: Context, given: tuple[Any, ...], shape: Geometry) -> None:
+    packed = function.signature.pack(given, context)
     if shape.cluster:
-        if any(blocks % size for blocks, size in zip(shape.grid, shape.cluster, strict=True)):
-            raise ValueError(
-                f"the grid {shape.grid} must be a multiple of the cluster {shape.cluster}"
-            )
-        attributes.append(cu.CUlaunchAttribute(id=cu.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION))
-        attributes[-1].value.clusterDim = shape.cluster
-    if shape.cooperative:
-        attributes.append(cu.CUlaunchAttribute(id=cu.CU_LAUNCH_ATTRIBUTE_COOPERATIVE))
-        attributes[-1].value.cooperative = 1
-    return attributes
+        geometry.check_cluster(shape)
+    if not _run_plainly(function, context, packed, shape):
+        _run_in_order(function, context, packed, shape)
+
+
+def _run_plainly(function: Function, context: Context, packed: Arguments, shape: Geometry) -> bool:
+    """ABI mode's quick path. It accepts a launch for which no other stream has to be ordered."""
+    (values, memory, foreign), stream, home = packed, shape.stream, context.default_queue
+    queue: Queue | None
+    if stream is None:
+        handle = foreign[0][1].stream if foreign else home.default_stream
+        queue = home if handle == LEGACY else None
+    elif isinstance(stream, StreamOwner) and not foreign:
+        handle, queue = stream._word, stream._queue
+    else:
+        return False
+    if not handle or capturing_threads or not context.is_current() or state_of(handle):
+        return False
+    for current in packages.current_streams(context.ordinal):
+        if current != handle and current != LEGACY and state_of(current):
+            return False
+    for allocation in memory:
+        write = allocation.uses.write
+        is_ready = not write or write[0] is queue or write[1] <= write[0].finished
+        if queue is None or not is_ready or (stream is None and allocation.uses.is_shared):
+            return False
+    for position, array in foreign:
+        address = array.stream == handle and array.ordinal == context.ordinal and array.address()
+        if not address or (memory and handle != home.default_stream):
+            return False
+        values[position] = pack_address(address)
+    _queue(function, values, shape, handle)
+    if queue is not None:
+        number = queue.newest_use = queue.now
+        for allocation in memory:
+            if allocation.uses.latest.get(queue) != number:
+                allocation.uses.note(queue, number)
+    return True
+
+
+def _run_in_order(function: Function, context: Context, packed: Arguments, shape: Geometry) -> None:
+    (values, memory, foreign), signature = packed, function.signature
+    here = (array.stream for _, array in foreign if array.ordinal == context.ordinal)
+    current = next(filter(None, here), None)
+    with Work(shape.stream, context, current) as work:
+        if work.recording is None:
+            work.warn_if_it_misses_a_capture(signature.name)
+        else:
+            geometry.check_limits(signature.name, function.handle, context.ordinal, shape)
+            work.keep(function.module)
+        for allocation in memory:
+            work.use(allocation)
+        for position, array in foreign:
+            try:
+                values[position] = pack_address(array.address_for(work))
+            except ARGUMENT_ERRORS as error:
+                raise signature.reworded(error, position) from error.__cause__
+        if current:
+            work.stay_with_default_stream()
+        _queue(function, values, shape, work.handle)
+        work.occupy()
+
+
+def _queue(function: Function, values: list[bytes], shape: Geometry, stream: int) -> None:
+    try:
+        frame = function.frames.pop()
+    except IndexError:
+        frame = _frame(values)
+    frame[0][:] = b"".join(values)
+    grid, block, shared, _, cluster, cooperative = shape
+    if cluster or cooperative:
+        name = "cuLaunchKernelEx"
+        listed = [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, *cluster)] if cluster else []
+        listed += [_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0)] * cooperative
+        attributes = ffi.new("char[]", b"".join(listed))
+        config = _CONFIG.pack(
+            *grid, *block, shared, stream, int(ffi.cast("uintptr_t", attributes)), len(listed)
+        )
+        status = functions.cuLaunchKernelEx(config, function.word, frame[1], ffi.NULL)
+    else:
+        name = "cuLaunchKernel"
+        status = functions.cuLaunchKernel(
+            function.word, *grid, *block, shared, stream, frame[1], ffi.NULL
+        )
+    if function.signature.parameters is not None:
+        function.frames.append(frame)
+    if status:
+        fail(name, status)
+
+
+def _frame(values: list[bytes]) -> tuple[Any, Any]:
+    """Room for the values, one after another, and a pointer to each."""
+    *offsets, size = accumulate(map(len, values), initial=0)
+    content = ffi.new("char[]", size)
+    pointers = ffi.new("void *[]", [content + offset for offset in offsets])
+    return ffi.buffer(content), pointers if values else ffi.NULL

@@ -3,56 +3,85 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from ... import driver as cu
-from ..._engine.launcher import Token
+from ..._engine.bases import MemoryBase
 from ..context import Context
 from ..resource import Owner, Resource
-from ..streams.queue import Mark, Queue, add_mark
+from ..streams.uses import Uses
 
 if TYPE_CHECKING:
     from ..device import Device
 
 
-class Allocation(Resource[cu.CUdeviceptr]):
-    """`marks` notes the streams that used it. `origin` says where it came from, if that matters."""
+class Origin(NamedTuple):
+    """Where memory came from, and what follows from that."""
 
-    __slots__ = ("kind", "marks", "origin", "readonly")
+    name: str
+    kind: str = "device"
+    # Whether IPC, and kernels on a device with peer access, can have it.
+    is_sendable: bool = False
+    reaches_peers: bool = True
+    # Whether the driver's release waits for the whole context, or only the known uses come first.
+    release_stalls: bool = True
+
+
+DEVICE = Origin("device", is_sendable=True)
+PINNED = Origin("pinned", kind="pinned")
+MANAGED = Origin("managed", kind="managed")
+GROWABLE = Origin("growable", reaches_peers=False)
+POOL = Origin("pool", reaches_peers=False, release_stalls=False)
+OTHER_PROCESS = Origin("another process's")
+OTHER_PACKAGE = Origin("another package's", release_stalls=False)
+
+
+class Allocation(Resource[cu.CUdeviceptr]):
+    """Some memory, and its last uses."""
+
+    __slots__ = ("origin", "readonly", "uses")
 
     def __init__(
         self,
         context: Context,
         pointer: cu.CUdeviceptr,
-        release: Callable[[cu.CUdeviceptr], object],
+        nbytes: int,
+        origin: Origin,
+        release: Callable[[cu.CUdeviceptr], object] | None,
         *parents: object,
-        kind: str = "device",
-        origin: str | None = None,
-        marks: set[Mark | Context] | None = None,
+        uses: Uses | None = None,
         readonly: bool = False,
     ) -> None:
-        super().__init__(context, pointer, release, *parents)
-        self.kind = kind
         self.origin = origin
         self.readonly = readonly
-        self.marks = set() if marks is None else marks
+        self.uses = uses or Uses(context)
+        if origin.release_stalls and release is not None:
+            release = partial(_after_other_devices, self.uses, release)
+            super().__init__(context, pointer, release, *parents, stalls=True, nbytes=nbytes)
+        else:
+            super().__init__(context, pointer, release, *parents, after=self.uses, nbytes=nbytes)
 
 
-class Memory(Token, Owner[cu.CUdeviceptr]):
+def _after_other_devices(
+    uses: Uses, release: Callable[[cu.CUdeviceptr], object], pointer: cu.CUdeviceptr
+) -> None:
+    uses.wait_for_other_devices()
+    release(pointer)
+
+
+class Memory(MemoryBase, Owner[cu.CUdeviceptr]):
     __slots__ = ("__weakref__", "_resource")
 
     def _attach(self, allocation: Allocation, address: int) -> None:
         self._resource = allocation
-        self._word, self._context_word, self._marks = (
-            address,
-            int(allocation.context.handle),
-            allocation.marks,
-        )
+        self._word, self._context_word = address, allocation.context.word
+        self._uses = allocation.uses
 
     @property
     def handle(self) -> cu.CUdeviceptr:
         """The address, for the bindings. It is valid for as long as this object is open."""
-        self._live()
+        self._live().uses.is_raw = True
         return cu.CUdeviceptr(self._word)
 
     @property
@@ -73,16 +102,3 @@ class Memory(Token, Owner[cu.CUdeviceptr]):
         if allocation.readonly:
             raise ValueError("the package that owns this memory has shared it as read-only")
         return allocation
-
-    def _use_on(self, queue: Queue) -> int:
-        """The address, for work that is about to be queued."""
-        allocation = self._live()
-        queue.uses(allocation, allocation.marks)
-        if queue.mark is None and queue.context is not allocation.context:
-            # Only its own device's default stream goes without saying.
-            add_mark(allocation.marks, queue.context)
-        return self._word
-
-
-def nothing_to_free(_handle: Any) -> None:
-    pass

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from ... import driver as cu
-from .. import checks, pickles
+from .. import checks, pickles, releases
 from ..context import Context, context_of, stored_ordinal, uuid_of
-from ..streams.queue import StreamLike, queue_for, tidy, wait_for_uses
+from ..streams.work import StreamLike, Work
 from . import transfer
-from .allocation import Allocation, Memory, nothing_to_free
+from .allocation import DEVICE, MANAGED, OTHER_PROCESS, PINNED, Allocation, Memory, Origin
 
 if TYPE_CHECKING:
     from ..device import Device
 
 _ADVICE = ("read_mostly", "preferred_location", "accessed_by")
+_PINNED_FLAGS = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
+_KINDS: dict[str, tuple[Origin, Callable[[int], Any], Callable[[Any], None]]] = {
+    "device": (DEVICE, cu.cuMemAlloc, cu.cuMemFree),
+    "pinned": (PINNED, lambda n: cu.cuMemHostAlloc(n, _PINNED_FLAGS), cu.cuMemFreeHost),
+    "managed": (MANAGED, lambda n: cu.cuMemAllocManaged(n, cu.CU_MEM_ATTACH_GLOBAL), cu.cuMemFree),
+}
 
 
 class Buffer(Memory):
@@ -36,14 +44,15 @@ class Buffer(Memory):
     @property
     def kind(self) -> str:
         """One of "device", "pinned" and "managed"."""
-        return self._live().kind
+        return self._live().origin.kind
 
     def fill(self, byte: int, *, stream: StreamLike = None) -> None:
         byte = checks.whole_number("byte", byte, 0, 255)
-        queue = queue_for(stream, self._require_writable().context)
-        with queue.context.current():
+        allocation = self._require_writable()
+        with Work(stream, allocation.context) as work:
             if self._nbytes:
-                cu.cuMemsetD8Async(self._use_on(queue), byte, self._nbytes, queue.handle)
+                work.write(allocation)
+                cu.cuMemsetD8Async(self._word, byte, self._nbytes, work.handle)
 
     def copy_from(self, source: Any, *, stream: StreamLike = None) -> None:
         """Fill it from a `Buffer` or from host bytes of the same size.
@@ -77,12 +86,13 @@ class Buffer(Memory):
 
     def prefetch(self, location: Device | Literal["host"], *, stream: StreamLike = None) -> None:
         """Queue the move of a managed buffer to a device or to the host."""
-        queue = queue_for(stream, self._require("managed").context)
-        with queue.context.current():
+        allocation, place = self._require("managed"), _location(location)
+        with Work(stream, allocation.context) as work:
+            work.refuse_capture("a prefetch")
             if self._nbytes:
-                cu.cuMemPrefetchAsync(
-                    self._use_on(queue), self._nbytes, _location(location), 0, queue.handle
-                )
+                work.use(allocation)
+                with work.context.current():
+                    cu.cuMemPrefetchAsync(self._word, self._nbytes, place, 0, work.handle)
 
     def advise(
         self,
@@ -100,17 +110,18 @@ class Buffer(Memory):
 
     def __reduce__(self) -> tuple[Any, ...]:
         allocation = self._live()
-        if allocation.kind != "device" or allocation.origin:
+        if not allocation.origin.is_sendable:
             raise TypeError(
                 "only plain device memory can be sent to another process, and this is "
-                f"{allocation.origin or allocation.kind} memory; copy it into a buffer from "
+                f"{allocation.origin.name} memory; copy it into a buffer from "
                 "Device.allocate"
             )
         context, handle = allocation.context, b""
         if self._nbytes:
+            # The other process knows nothing of our streams.
+            allocation.uses.is_raw = True
+            allocation.uses.wait_for_everyone()
             with context.current():
-                # The other process knows nothing of our streams.
-                wait_for_uses(context, allocation.marks)
                 handle = bytes(cu.cuIpcGetMemHandle(allocation.handle))
             pickles.exported[handle] = allocation
         offset = self._word - int(allocation.handle)
@@ -136,37 +147,23 @@ class Buffer(Memory):
 
     def _require(self, *kinds: str) -> Allocation:
         allocation = self._live()
-        if allocation.kind not in kinds:
+        if allocation.origin.kind not in kinds:
             raise ValueError(
-                f"this needs {' or '.join(kinds)} memory, and the buffer is {allocation.kind} "
-                "memory"
+                f"this needs {' or '.join(kinds)} memory, and the buffer is "
+                f"{allocation.origin.kind} memory"
             )
         return allocation
 
 
 def allocate(context: Context, nbytes: int, kind: str) -> Buffer:
     nbytes = checks.whole_number("nbytes", nbytes)
-    checks.one_of("kind", kind, ("device", "pinned", "managed"))
-    tidy()
-    # The driver's frees wait for the work that is queued in the context.
+    checks.one_of("kind", kind, _KINDS)
+    origin, obtain, free = _KINDS[kind]
     with context.current():
-        if not nbytes:
-            allocation = Allocation(context, cu.CUdeviceptr(), nothing_to_free, kind=kind)
-        elif kind == "device":
-            allocation = Allocation(context, cu.cuMemAlloc(nbytes), cu.cuMemFree)
-        elif kind == "managed":
-            allocation = Allocation(
-                context,
-                cu.cuMemAllocManaged(nbytes, cu.CU_MEM_ATTACH_GLOBAL),
-                cu.cuMemFree,
-                kind=kind,
-            )
-        else:
-            address = cu.cuMemHostAlloc(
-                nbytes, cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
-            )
-            allocation = Allocation(context, cu.CUdeviceptr(address), cu.cuMemFreeHost, kind=kind)
-    return Buffer(allocation, int(allocation.handle), nbytes)
+        address = int(releases.allocating(context, partial(obtain, nbytes))) if nbytes else 0
+        release = free if nbytes else None
+        allocation = Allocation(context, cu.CUdeviceptr(address), nbytes, origin, release)
+    return Buffer(allocation, address, nbytes)
 
 
 def device_location(ordinal: int) -> cu.CUmemLocation:
@@ -191,12 +188,15 @@ def _restore(uuid: bytes, handle: bytes, offset: int, nbytes: int) -> Buffer:
             pointer = cu.cuIpcOpenMemHandle(
                 cu.CUipcMemHandle(handle), cu.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
             )
-        allocation = Allocation(context, pointer, _close_mapping, origin="another process's")
+        allocation = Allocation(
+            context, pointer, nbytes, OTHER_PROCESS, partial(_close_mapping, context)
+        )
+        allocation.uses.is_raw = True
     return Buffer(allocation, int(allocation.handle) + offset, nbytes)
 
 
-def _close_mapping(pointer: cu.CUdeviceptr) -> None:
-    cu.cuCtxSynchronize()
+def _close_mapping(context: Context, pointer: cu.CUdeviceptr) -> None:
+    context.drain()
     cu.cuIpcCloseMemHandle(pointer)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 from ... import driver as cu
-from .. import checks
+from .. import checks, releases
 from ..context import Context
-from .allocation import Allocation
+from .allocation import GROWABLE, Allocation
 from .buffer import Buffer, device_location
 
 
@@ -30,7 +31,7 @@ class GrowableBuffer(Buffer):
         self._mappings = mappings
 
         def release(pointer: cu.CUdeviceptr) -> None:
-            cu.cuCtxSynchronize()
+            context.drain()
             while mappings:
                 size = mappings.pop()
                 cu.cuMemUnmap(pointer + sum(mappings), size)
@@ -42,7 +43,7 @@ class GrowableBuffer(Buffer):
             )
             reserved = self._round_up(self._limit)
             pointer = cu.cuMemAddressReserve(reserved, 0, None, 0)
-        super().__init__(Allocation(context, pointer, release, origin="growable"), int(pointer), 0)
+        super().__init__(Allocation(context, pointer, 0, GROWABLE, release), int(pointer), 0)
         try:
             self.grow(nbytes)
         except BaseException:
@@ -51,13 +52,16 @@ class GrowableBuffer(Buffer):
 
     def grow(self, nbytes: int) -> None:
         """Make it `nbytes` long. If that fails, it stays as it was."""
-        with self._lock, self._live().context.current():
+        allocation = self._live()
+        with self._lock, allocation.context.current():
             nbytes = checks.whole_number("nbytes", nbytes, self._nbytes, self._limit)
             mapped = sum(self._mappings)
             if nbytes > mapped:
                 size = self._round_up(nbytes - mapped)
-                self._map(self._word + mapped, size)
+                grow = partial(self._map, self._word + mapped, size)
+                releases.allocating(allocation.context, grow)
                 self._mappings.append(size)
+                allocation.ties_up(mapped + size)
             self._nbytes = nbytes
 
     def _map(self, address: int, size: int) -> None:

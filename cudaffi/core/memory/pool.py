@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ... import driver as cu
-from .. import checks
+from .. import checks, releases
 from ..context import Context
 from ..resource import Owner, Resource
-from ..streams.queue import LEGACY, Mark, StreamLike, order_after_uses, queue_for, tidy
-from .allocation import Allocation
+from ..streams.queue import Queue
+from ..streams.uses import Uses
+from ..streams.work import StreamLike, Work
+from .allocation import POOL, Allocation
 from .buffer import Buffer, allocate, device_location
 
 
@@ -23,7 +27,8 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
             allocType=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
         )
         with context.current():
-            resource = Resource(context, cu.cuMemPoolCreate(properties), _destroy)
+            handle = cu.cuMemPoolCreate(properties)
+            resource = Resource(context, handle, partial(_destroy, context), stalls=True)
             cu.cuMemPoolSetAttribute(
                 resource.handle, cu.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold
             )
@@ -32,44 +37,99 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
     @property
     def used(self) -> int:
         """The bytes that are allocated from it."""
-        return int(cu.cuMemPoolGetAttribute(self.handle, cu.CU_MEMPOOL_ATTR_USED_MEM_CURRENT))
+        return self._attribute(cu.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
 
     @property
     def reserved(self) -> int:
         """The bytes that it has taken from the device."""
-        return int(cu.cuMemPoolGetAttribute(self.handle, cu.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
+        return self._attribute(cu.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
 
     def allocate(self, nbytes: int, *, stream: StreamLike = None) -> Buffer:
         """Memory for work queued on `stream` from now on; other streams must wait for that one."""
         pool, nbytes = self._live(), checks.whole_number("nbytes", nbytes)
-        context, queue = pool.context, queue_for(stream, pool.context)
-        queue.refuse_capture("an allocation from a pool")
-        if not nbytes:
-            return allocate(context, 0, "device")
-        marks: set[Mark | Context] = set() if queue.mark is None else {queue.mark}
-        # Another package may destroy its stream first, so only our own can carry the free.
-        home = queue.handle if isinstance(queue.mark, Mark) else LEGACY
-
-        def release(pointer: cu.CUdeviceptr) -> None:
-            order_after_uses(context, marks, home)
-            cu.cuMemFreeAsync(pointer, home)
-
-        tidy()
-        with context.current():
-            pointer = cu.cuMemAllocFromPoolAsync(nbytes, pool.handle, queue.handle)
-        return Buffer(
-            Allocation(context, pointer, release, pool, queue.owner, origin="pool", marks=marks),
-            int(pointer),
-            nbytes,
-        )
+        context = pool.context
+        with Work(stream, context) as work, context.current():
+            work.refuse_capture("an allocation from a pool")
+            if not nbytes:
+                return allocate(context, 0, "device")
+            _free_in_order(pool, work)
+            pointer = releases.allocating(
+                context, partial(cu.cuMemAllocFromPoolAsync, nbytes, pool.handle, work.handle)
+            )
+            uses = _PoolUses(pool, work.queue)
+            free = partial(_free, pool, uses, nbytes)
+            allocation = Allocation(context, pointer, nbytes, POOL, free, pool, uses=uses)
+            work.write(allocation)
+        return Buffer(allocation, int(pointer), nbytes)
 
     def trim(self, keep: int = 0) -> None:
         """Give freed memory back to the device, down to `keep` bytes."""
-        cu.cuMemPoolTrimTo(self.handle, checks.whole_number("keep", keep))
+        pool, keep = self._live(), checks.whole_number("keep", keep)
+        releases.run_due()
+        with pool.context.current():
+            # The driver only gives back what the host has seen to be free. Nothing waits there.
+            cu.cuStreamSynchronize(pool.context.default_queue.helper(cu.CU_STREAM_NON_BLOCKING))
+            cu.cuMemPoolTrimTo(pool.handle, keep)
+
+    def _attribute(self, which: cu.CUmemPool_attribute) -> int:
+        pool = self._live()
+        releases.run_due()
+        with pool.context.current():
+            return int(cu.cuMemPoolGetAttribute(pool.handle, which))
 
 
-def _destroy(pool: cu.CUmemoryPool) -> None:
+class _PoolUses(Uses):
+    """It also knows the memory's pool, and the queue on which it was allocated."""
+
+    __slots__ = ("first", "pool")
+
+    def __init__(self, pool: Resource[cu.CUmemoryPool], first: Queue) -> None:
+        super().__init__(pool.context)
+        # Not the resource, which a closed buffer must not keep alive.
+        self.pool, self.first = pool.handle, first
+
+
+def _free_in_order(pool: Resource[cu.CUmemoryPool], work: Work) -> None:
+    """What this stream took before and is now dropped can serve it again, after its last uses."""
+
+    def is_from_here(release: releases.Release) -> bool:
+        uses = release.after
+        return (
+            isinstance(uses, _PoolUses)
+            and (uses.pool, uses.first) == (pool.handle, work.queue)
+            and not uses.is_shared
+            and not any(
+                queue.is_capturing() for queue, _ in uses.pending() if not queue.is_borrowed
+            )
+        )
+
+    def free(release: releases.Release) -> None:
+        assert isinstance(release.after, Uses)
+        release.after.precede(work.handle)
+        cu.cuMemFreeAsync(release.handle, work.handle)
+
+    releases.hurry(is_from_here, free)
+
+
+def _free(
+    pool: Resource[cu.CUmemoryPool], uses: Uses, nbytes: int, pointer: cu.CUdeviceptr
+) -> None:
+    """The known uses have run. Any thread may get here, so no user's stream is touched."""
+    context = uses.home.context
+    if not uses.is_shared:
+        cu.cuMemFreeAsync(pointer, uses.home.helper(cu.CU_STREAM_NON_BLOCKING))
+        return
+
+    def free_after_everyone(pointer: cu.CUdeviceptr) -> None:
+        context.drain()
+        cu.cuMemFreeAsync(pointer, uses.home.helper(cu.CU_STREAM_NON_BLOCKING))
+
+    Resource(context, pointer, free_after_everyone, pool, stalls=True, nbytes=nbytes)
+
+
+def _destroy(context: Context, pool: cu.CUmemoryPool) -> None:
     # With frees still queued, the driver would finish this later, inside whichever thread
     # synchronises next. With many threads at work, that crashed the 13.0 driver.
-    cu.cuCtxSynchronize()
+    context.drain()
+    cu.cuStreamSynchronize(context.default_queue.helper(cu.CU_STREAM_NON_BLOCKING))
     cu.cuMemPoolDestroy(pool)

@@ -18,7 +18,7 @@ from ... import driver as cu
 from ...errors import OutOfMemoryError
 from ..context import Context
 from ..resource import Resource
-from ..streams.queue import Queue
+from ..streams.work import Work
 
 # Below this, waking the threads costs more than they gain.
 WORTHWHILE = 32 << 20
@@ -94,7 +94,7 @@ class _Stager:
         while len(lanes) < count:
             if len(self._pinned) == len(lanes):
                 address = cu.cuMemHostAlloc(2 * CHUNK, cu.CU_MEMHOSTALLOC_PORTABLE)
-                self._pinned.append(Resource(context, address, cu.cuMemFreeHost))
+                self._pinned.append(Resource(context, address, cu.cuMemFreeHost, stalls=True))
             lanes.append(_Lane(context, self._pinned[len(lanes)]))
         return lanes[:count]
 
@@ -133,18 +133,20 @@ def _take_all(shared: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
 _stager = _Stager()
 
 
-def copy(queue: Queue, host: Any, device: int, nbytes: int, to_device: bool) -> bool:
-    """Copy after all that is on the queue, and wait. False if the driver's own copy is as good."""
+def copy(work: Work, host: Any, device: int, nbytes: int, to_device: bool) -> bool:
+    """Copy after all that is on the stream, and wait. False if the driver's own copy is as good."""
     count = min(MAX_LANES, len(os.sched_getaffinity(0)), nbytes // _BYTES_PER_LANE)
     address = (host if isinstance(host, np.ndarray) else np.frombuffer(host, np.uint8)).ctypes.data
     if count < 2 or any(cu.cuPointerGetAttributes([cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE], address)):
         return False
-    cu.cuStreamSynchronize(queue.handle)
+    with work.context.current():
+        cu.cuStreamSynchronize(work.handle)
     if not _stager.busy.acquire(blocking=False):
         return False
     try:
         try:
-            lanes = _stager.lanes(queue.context, count)
+            with work.context.current():
+                lanes = _stager.lanes(work.context, count)
         except OutOfMemoryError:
             return False
         _stager.run(lanes, to_device, address, device, nbytes)

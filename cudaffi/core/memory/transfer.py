@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ... import driver as cu
-from ..._engine.launcher import captures
-from ..streams.queue import Queue, StreamLike, order, queue_for
-from ..streams.stream import Stream
+from ..streams.work import StreamLike, StreamOwner, Work
 from . import staging
 from .allocation import Memory
+
+_HOST_COPY = "a copy that waits for ordinary host memory"
 
 
 def host_size(host: Any, writable: bool) -> int:
@@ -28,65 +28,54 @@ def host_size(host: Any, writable: bool) -> int:
 
 def upload(target: Memory, host: Any, nbytes: int, stream: StreamLike) -> None:
     """Returns once the host memory may be changed."""
-    if stream is None and 0 < nbytes < staging.WORTHWHILE and _is_current(target):
-        cu.cuMemcpyHtoD(target._word, host, nbytes)
-        return
-    queue = _queue_for_host_copy(target, stream)
-    with queue.context.current():
-        if nbytes >= staging.WORTHWHILE and staging.copy(
-            queue, host, target._word, nbytes, to_device=True
-        ):
+    allocation = target._live()
+    with Work(stream, allocation.context) as work:
+        work.refuse_capture(_HOST_COPY)
+        if not nbytes:
             return
-        if nbytes and queue.handle:
-            cu.cuMemcpyHtoDAsync(target._use_on(queue), host, nbytes, queue.handle)
-            cu.cuStreamSynchronize(queue.handle)
-        elif nbytes:
+        work.write(allocation)
+        if nbytes >= staging.WORTHWHILE and staging.copy(work, host, target._word, nbytes, True):
+            return
+        if stream is None:
+            # It may return before the data has landed.
             cu.cuMemcpyHtoD(target._word, host, nbytes)
+            if allocation.uses.is_shared or allocation.uses.is_raw:
+                work.wait()  # For the streams that we cannot make wait.
+        else:
+            cu.cuMemcpyHtoDAsync(target._word, host, nbytes, work.handle)
+            work.wait()
 
 
 def download(host: Any, source: Memory, nbytes: int, stream: StreamLike) -> None:
     """Returns once the data is in the host memory."""
-    if stream is None and 0 < nbytes < staging.WORTHWHILE and _is_current(source):
-        cu.cuMemcpyDtoH(host, source._word, nbytes)
-        return
-    queue = _queue_for_host_copy(source, stream)
-    with queue.context.current():
-        if nbytes >= staging.WORTHWHILE and staging.copy(
-            queue, host, source._word, nbytes, to_device=False
-        ):
+    allocation = source._live()
+    with Work(stream, allocation.context) as work:
+        work.refuse_capture(_HOST_COPY)
+        if not nbytes:
             return
-        if nbytes and queue.handle:
-            cu.cuMemcpyDtoHAsync(host, source._word, nbytes, queue.handle)
-            cu.cuStreamSynchronize(queue.handle)
-        elif nbytes:
+        if stream is None:
+            allocation.uses.wait_for_everyone(but=work.queue)
+        work.use(allocation)
+        if nbytes >= staging.WORTHWHILE and staging.copy(work, host, source._word, nbytes, False):
+            return
+        if stream is None:
+            number = work.queue.advance()
             cu.cuMemcpyDtoH(host, source._word, nbytes)
+            work.has_run(number)
+        else:
+            cu.cuMemcpyDtoHAsync(host, source._word, nbytes, work.handle)
+            work.wait()
 
 
 def between(target: Memory, source: Memory, nbytes: int, stream: StreamLike) -> None:
     """Only queues the copy. The stream may be of either side's device."""
-    queue = queue_for(stream, None if isinstance(stream, Stream) else target._live().context)
-    with queue.context.current():
-        addresses = target._use_on(queue), source._use_on(queue)
+    written, read = target._live(), source._live()
+    with Work(stream, None if isinstance(stream, StreamOwner) else written.context) as work:
         if not nbytes:
             return
-        # Two devices' default streams do not wait for each other, but here they stand for one.
-        home = source._live().context
-        joins = stream is None and home is not queue.context
-        if joins:
-            order(home, queue.handle, queue.handle)
-        cu.cuMemcpyAsync(*addresses, nbytes, queue.handle)
-        if joins:
-            with home.current():
-                order(queue.context, queue.handle, queue.handle)
-
-
-def _is_current(memory: Memory) -> bool:
-    """Whether it is open and its context current, so that a small copy need cost nothing more."""
-    return 0 != memory._context_word == int(cu.cuCtxGetCurrent())
-
-
-def _queue_for_host_copy(memory: Memory, stream: StreamLike) -> Queue:
-    queue = queue_for(stream, memory._live().context)
-    if captures:
-        queue.refuse_capture("a copy that waits for ordinary host memory")
-    return queue
+        work.write(written)
+        work.use(read)
+        if stream is None:
+            # Two devices' default streams do not wait for each other, but here they stand for one.
+            work.follow(read.context.default_queue.default_stream, read.context.ordinal)
+        cu.cuMemcpyAsync(target._word, source._word, nbytes, work.handle)

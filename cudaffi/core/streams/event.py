@@ -5,14 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from ... import driver as cu
+from ..._engine.bases import EventBase, quick
 from ...errors import CudaError
-from .. import checks, pickles
+from .. import checks, pickles, releases
 from ..context import context_of, stored_ordinal, uuid_of
 from ..resource import Owner, Resource
-from .queue import StreamLike, queue_for, tidy
+from .captures import capture_id
+from .work import StreamLike, Work
+
+# For `_recorded_in`, beside the ids of captures. They match native/objects.h.
+UNKNOWN, OUTSIDE_CAPTURES = -1, 0
 
 
-class Event(Owner[cu.CUevent]):
+class Event(EventBase, Owner[cu.CUevent]):
     """A point in a stream. `Device.create_event` and `Stream.record` make one."""
 
     __slots__ = ("__weakref__", "_resource", "_shareable", "_timing")
@@ -20,21 +25,47 @@ class Event(Owner[cu.CUevent]):
     @checks.made_by("Device.create_event", Resource)
     def __init__(self, resource: Resource[cu.CUevent], timing: bool, shareable: bool) -> None:
         self._resource = resource
+        self._word, self._context_word = int(resource.handle), resource.context.word
+        self._home, self._recorded_in = resource.context.default_queue, UNKNOWN
         self._timing = timing
         self._shareable = shareable
 
+    @property
+    def handle(self) -> cu.CUevent:
+        """The raw handle, for the bindings. It is valid for as long as this object is open."""
+        self._recorded_in = UNKNOWN
+        return self._live().handle
+
+    @quick
     def record(self, *, stream: StreamLike = None) -> None:
+        """Mark this point of the stream."""
         resource = self._live()
-        queue = queue_for(stream, resource.context)
-        with resource.context.current():
-            cu.cuEventRecord(resource.handle, queue.handle)
+        with Work(stream, resource.context) as work:
+            cu.cuEventRecord(resource.handle, work.handle)
+            if work.recording is None:
+                self._recorded_in = OUTSIDE_CAPTURES
+                work.end_span()
+            else:
+                self._recorded_in = capture_id(work.handle)
 
+    @quick
     def is_done(self) -> bool:
-        return cu.cuEventQuery(self.handle)
+        """Whether the stream has come this far."""
+        resource = self._outside_captures()
+        with resource.context.current():
+            return cu.cuEventQuery(resource.handle)
 
+    @quick
     def synchronize(self) -> None:
-        cu.cuEventSynchronize(self.handle)
-        tidy()
+        """Block until the stream has come this far."""
+        resource = self._outside_captures()
+        with resource.context.current():
+            cu.cuEventSynchronize(resource.handle)
+        releases.run_due()
+
+    def close(self) -> None:
+        self._context_word = 0
+        super().close()
 
     def milliseconds_since(self, start: Event) -> float:
         """The time from `start` to this event. Waits until both have happened."""
@@ -44,7 +75,8 @@ class Event(Owner[cu.CUevent]):
         start.synchronize()
         self.synchronize()
         try:
-            return cu.cuEventElapsedTime(start.handle, self.handle)
+            with self._live().context.current():
+                return cu.cuEventElapsedTime(start._word, self._word)
         except CudaError as error:
             if error.code != cu.CUDA_ERROR_INVALID_HANDLE:
                 raise
@@ -63,6 +95,15 @@ class Event(Owner[cu.CUevent]):
 
     def __repr__(self) -> str:
         return f"<Event {f'{self._resource.handle:#x}' if self._resource else 'closed'}>"
+
+    def _outside_captures(self) -> Resource[cu.CUevent]:
+        resource = self._live()
+        if self._recorded_in > OUTSIDE_CAPTURES:
+            raise ValueError(
+                "the event was recorded during a capture, where it only orders the captured "
+                "streams; record it after the graph's launch"
+            )
+        return resource
 
 
 def _restore(uuid: bytes, handle: bytes) -> Event:

@@ -1,182 +1,256 @@
-"""Which streams have used some memory, and what queued work keeps alive."""
+"""How far each stream has come.
+
+A stream's work falls into numbered spans. The open one is `now`, and all up to `finished` are known
+to have run. A fence is an event that ends a span. Our own streams get one only when someone needs
+it, so a launch costs no event. A borrowed stream may be destroyed at any time, so each operation
+that leaves something to remember puts its fence there at once.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections import deque
-from typing import Any, Protocol, TypeAlias
+import time
+from bisect import bisect_left
 
 from ... import driver as cu
-from ..._engine.launcher import Token, captures
-from ..context import Context, context_of, current_ordinal
-from ..resource import Owner, Resource, release_postponed
+from ..._engine.bare import default_stream
+from ..._engine.bases import RING, QueueBase
+from ...errors import CudaError
+from .. import releases
+from ..context import Context
+from ..resource import Resource
+from . import holding
+from .ordering import LEGACY, PER_THREAD, RUNNING, state_of
+from .packages import packages
 
-_MAX_MARKS = 16
-# Unlike stream 0 in per-thread mode, it comes after the default streams of all threads.
-LEGACY = cu.CUstream(cu.CU_STREAM_LEGACY)
-
-
-class Mark:
-    """Stands for a stream without keeping it alive. A stream finishes its work before it ends."""
-
-    __slots__ = ("context", "handle", "lock")
-
-    def __init__(self, context: Context, handle: cu.CUstream) -> None:
-        self.context = context
-        self.handle: cu.CUstream | None = handle
-        self.lock = threading.RLock()
-
-    def precede(self, stream: cu.CUstream) -> None:
-        """Make `stream` wait for all that has been queued here."""
-        with self.lock:
-            if self.handle is not None and self.handle != stream:
-                order(self.context, self.handle, stream)
+_MAX_BORROWED = 64
+# Time for a fence on an idle stream to be reached.
+_SETTLE_SECONDS = 0.0002
 
 
-class Queue:
-    """What `stream=` means: a handle, its context, its mark, and what keeps it alive.
+class Queue(QueueBase):
+    """It does not keep its stream alive.
 
-    The default stream has no mark, since memory is always taken to have been used there. Another
-    package's stream has its context for a mark: only waiting for all of that is sure to cover it.
+    The fences are a ring of `events`, each with the number in `stamps`. A span whose own fence was
+    overwritten is covered by any later one.
+    `newest_use` is the last span in which we queued anything.
     """
 
-    __slots__ = ("context", "handle", "mark", "owner")
+    __slots__ = ("_events_owner", "_is_ended", "_lock", "context")
 
-    def __init__(
-        self,
-        context: Context,
-        handle: cu.CUstream,
-        mark: Mark | Context | None = None,
-        owner: object = None,
-    ) -> None:
-        self.context = context
-        self.handle = handle
-        self.mark = mark
-        self.owner = owner
+    def __init__(self, context: Context, handle: int, *, is_borrowed: bool = False) -> None:
+        self.context, self.context_word, self.ordinal = context, context.word, context.ordinal
+        self.handle, self.is_borrowed = handle, is_borrowed
+        self.now, self.finished, self.newest_use, self.newest_event = 1, 0, 0, 0
+        self.events, self.stamps = [0] * (RING + 1), [0] * (RING + 1)
+        self.is_ambiguous = self._is_ended = False
+        self.held, self.untended_bytes, self.is_watched = {}, 0, False
+        self._lock = threading.RLock()
+        self._events_owner = (
+            None if handle == LEGACY else Resource(context, self.events, _destroy_events)
+        )
 
-    def uses(self, resource: object, marks: set[Mark | Context] | None = None) -> None:
-        """Note that work queued here touches a resource."""
-        if captures and (recording := self.recording()) is not None:
-            recording.append((resource, marks))
-        elif marks is not None and self.mark is not None:
-            add_mark(marks, self.mark)
+    def fence(self, slot: int | None = None) -> int:
+        """End the open span, for an operation on this stream, and give its number."""
+        number = self.advance()
+        slot = number % RING if slot is None else slot
+        if self.is_ambiguous and self.newest_event:
+            # The handle may have passed to a new stream, and a later fence must imply the earlier.
+            cu.cuStreamWaitEvent(self.handle, self.newest_event, 0)
+        self.newest_event = self._record(slot, self.handle)
+        self.stamps[slot] = number
+        return number
 
-    def recording(self) -> list[Any] | None:
-        """What the graph that captures this stream is to keep, if there is one."""
-        if not captures or not self.handle:
+    def tend(self) -> None:
+        """Called by an operation on this stream, once in a ring or when it holds more."""
+        self.poll()
+        if self.held:
+            # Outside the ring, so that progress shows however far the GPU is behind.
+            if self.stamps[RING] <= self.finished:
+                self.fence(RING)
+            self.untended_bytes = 0
+            holding.limit(self)
+        if self.held and not self.is_watched:
+            self.is_watched = True
+            releases.watch(self._watch)
+
+    def has_finished(self, number: int) -> bool:
+        """Never blocks."""
+        if number > self.finished and (slot := self._slot_covering(number)) is not None:
+            self._is_reached(slot)
+        return number <= self.finished
+
+    def wait(self, number: int) -> None:
+        """Block until a span has run."""
+        if (slot := self._slot_to_wait_for(number)) is not None:
+            stamp = self.stamps[slot]
+            with self.context.current():
+                cu.cuEventSynchronize(self.events[slot])
+            self.finish(stamp)
+
+    def precede(self, number: int, stream: int) -> None:
+        """Make a stream of the current context wait for a span."""
+        if (slot := self._slot_to_wait_for(number)) is not None:
+            cu.cuStreamWaitEvent(stream, self.events[slot], 0)
+
+    def finish(self, number: int) -> None:
+        if number > self.finished:
+            self.finished = number
+
+    def poll(self) -> None:
+        """Bring `finished` up to date with the fences."""
+        fences = sorted(
+            (stamp, slot) for slot, stamp in enumerate(self.stamps) if stamp > self.finished
+        )
+        if fences and not self._is_reached(fences[-1][1]):
+            bisect_left(fences, True, hi=len(fences) - 1, key=lambda f: not self._is_reached(f[1]))
+
+    def is_idle(self) -> bool:
+        """Whether all of our work on it has run. It adds no fence behind one that is pending."""
+        return self.has_finished(max(self.stamps)) and self.has_finished(self.newest_use)
+
+    def is_capturing(self) -> bool:
+        """Only for one of our own."""
+        with self._lock:
+            return not self._is_ended and state_of(self.handle) != RUNNING
+
+    def end(self) -> None:
+        """Its stream, which is idle, is about to be destroyed."""
+        with self._lock:
+            self._is_ended = True
+            self.finish(self.advance())
+        self.context.default_queue.own.discard(self)
+
+    def _record(self, slot: int, stream: int) -> int:
+        if not self.events[slot]:
+            self.events[slot] = int(cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING))
+        cu.cuEventRecord(self.events[slot], stream)
+        return self.events[slot]
+
+    def _slot_covering(self, number: int) -> int | None:
+        if self.stamps[number % RING] == number:
+            return number % RING
+        stamps = self.stamps[:] if number < self.now else []
+        if stamp := min(filter(number.__le__, stamps), default=0):
+            return stamps.index(stamp)
+        with self._lock, self.context.current():
+            return None if self._is_ended or self.is_borrowed else self._fence_from_outside()
+
+    def _fence_from_outside(self) -> int | None:
+        """None while the stream captures. Its own thread may begin to at any moment."""
+        if self.is_capturing():
             return None
-        status, identifier, *_ = cu.cuStreamGetCaptureInfo(self.handle)
-        return captures.get(identifier) if status else None
+        number = self.advance()
+        slot = number % RING
+        self.stamps[slot] = 0
+        self._record(slot, self.handle)
+        if self.is_capturing():
+            return None
+        self.stamps[slot] = number
+        return slot
 
-    def refuse_capture(self, what: str) -> None:
-        if self.recording() is not None:
+    def _slot_to_wait_for(self, number: int) -> int | None:
+        slot = self._slot_covering(number) if number > self.finished else None
+        if slot is None and number > self.finished:
             raise ValueError(
-                f"{what} cannot be captured into a graph; do it before or after the capture"
+                "this has to wait for work on a stream that is now capturing a graph; "
+                "synchronize that stream before the capture begins"
             )
+        return slot
 
-    def keep_until_done(self, things: list[Any]) -> None:
-        """Keep other packages' arrays alive for as long as the work queued so far."""
-        if (recording := self.recording()) is not None:
-            recording.append((things, None))
-            return
-        event = Resource(
-            self.context, cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING), cu.cuEventDestroy
-        )
-        cu.cuEventRecord(event.handle, self.handle)
-        tidy()
-        _in_flight.append((event, things))
-
-
-_in_flight: deque[tuple[Resource[cu.CUevent], list[Any]]] = deque()
-
-
-def tidy() -> None:
-    """Let go of what no queued work needs any more."""
-    release_postponed()
-    while _in_flight:
+    def _is_reached(self, slot: int) -> bool:
+        stamp = self.stamps[slot]
         try:
-            oldest = _in_flight.popleft()
-        except IndexError:
-            return
-        if not cu.cuEventQuery(oldest[0].handle):
-            _in_flight.appendleft(oldest)
-            return
+            with self.context.current():
+                is_reached = stamp > 0 and cu.cuEventQuery(self.events[slot])
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_INVALID_VALUE:
+                raise
+            # A whole capture came and went around its recording.
+            self.stamps[slot] = 0
+            return False
+        if is_reached:
+            self.finish(stamp)
+        return is_reached
+
+    def _watch(self) -> bool:
+        self.is_watched = False
+        holding.let_go_of_finished(self)
+        if self.held:
+            self.is_watched = True
+        return self.is_watched
 
 
-def add_mark(marks: set[Mark | Context], mark: Mark | Context) -> None:
-    if len(marks) >= _MAX_MARKS:
-        marks.difference_update(
-            [old for old in list(marks) if isinstance(old, Mark) and old.handle is None]
-        )
-    marks.add(mark)
+class DefaultQueue(Queue):
+    """The legacy default stream's. It also knows the other queues of its context."""
 
+    __slots__ = ("_has_stream_ids", "_helpers", "default_stream", "own")
 
-def order(context: Context, first: cu.CUstream, then: cu.CUstream) -> None:
-    """Work queued on `then` from now on waits for what is on `first`, a stream of `context`."""
-    with context.current():
-        event = cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING)
-    try:
-        with context.current():
-            cu.cuEventRecord(event, first)
-        cu.cuStreamWaitEvent(then, event, 0)
-    finally:
-        with context.current():
-            cu.cuEventDestroy(event)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, LEGACY)
+        self.default_stream = default_stream()
+        self.packages = packages
+        self.own: set[Queue] = set()
+        self.borrowed = {}
+        self._has_stream_ids = cu.available("cuStreamGetId")
+        self._helpers: dict[int, int] = {}
 
-
-def order_after_uses(context: Context, marks: set[Mark | Context], stream: cu.CUstream) -> None:
-    """Make `stream` wait for everything queued so far that used some memory."""
-    if stream != LEGACY:
-        order(context, LEGACY, stream)
-    for mark in list(marks):
-        if isinstance(mark, Mark):
-            mark.precede(stream)
+    def queue_of(self, stream: int) -> Queue:
+        """For a handle of this context, which must be current. The stream must not be capturing."""
+        if stream == LEGACY:
+            return self
+        if self._has_stream_ids:
+            key = cu.cuStreamGetId(stream)
         else:
-            with mark.current():
-                cu.cuCtxSynchronize()
+            key = threading.get_ident() if stream == PER_THREAD else stream
+        queue: Queue | None = self.borrowed.get(key)
+        if queue is None:
+            if len(self.borrowed) >= _MAX_BORROWED:
+                self._forget_an_idle_one()
+            queue = Queue(self.context, stream, is_borrowed=True)
+            queue.is_ambiguous = not self._has_stream_ids
+            queue = self.borrowed.setdefault(key, queue)
+        return queue
+
+    def all(self) -> list[Queue]:
+        return [self, *self.own.copy(), *self.borrowed.copy().values()]
+
+    def all_are_idle(self) -> bool:
+        # Other packages work on the default stream without our noting it.
+        self.newest_use = self.now
+        busy = [queue for queue in self.all() if not queue.is_idle()]
+        if busy:
+            time.sleep(_SETTLE_SECONDS)
+        return all(queue.is_idle() for queue in busy)
+
+    def let_go(self) -> None:
+        """For the quick paths, after a wait."""
+        releases.run_due()
+
+    def helper(self, flags: int) -> int:
+        """A stream that nobody else has, and so never captures. The context must be current."""
+        with self._lock:
+            if flags not in self._helpers:
+                self._helpers[flags] = int(cu.cuStreamCreate(flags))
+            return self._helpers[flags]
+
+    def _fence_from_outside(self) -> int:
+        # On a stream that waits for the legacy one, whose own use could spoil a capture.
+        helper, number = self.helper(cu.CU_STREAM_DEFAULT), self.advance()
+        self._record(number % RING, helper)
+        self.stamps[number % RING] = number
+        return number % RING
+
+    def _forget_an_idle_one(self) -> None:
+        for key, queue in self.borrowed.copy().items():
+            if queue.is_idle():
+                self.borrowed.pop(key, None)
+                return
 
 
-def wait_for_uses(context: Context, marks: set[Mark | Context]) -> None:
-    """Block until all queued work that used some memory is done."""
-    order_after_uses(context, marks, LEGACY)
-    cu.cuStreamSynchronize(LEGACY)
+def _destroy_events(events: list[int]) -> None:
+    for event in filter(None, events):
+        cu.cuEventDestroy(event)
 
 
-class StreamOwner(Token, Owner[cu.CUstream]):
-    """What `queue_for` needs of a `Stream`."""
-
-    __slots__ = ()
-
-
-class _SpeaksStreamProtocol(Protocol):
-    @property
-    def __cuda_stream__(self) -> Any: ...
-
-
-StreamLike: TypeAlias = "StreamOwner | cu.CUstream | _SpeaksStreamProtocol | int | None"
-
-
-def queue_for(stream: StreamLike, context: Context | None) -> Queue:
-    """`context` is where the work has to happen, or None if the stream is to say."""
-    if isinstance(stream, StreamOwner):
-        resource = stream._live()
-        if context is not None and resource.context is not context:
-            raise ValueError(
-                f"the stream is of device {resource.context.ordinal}, but this is work for "
-                f"device {context.ordinal}"
-            )
-        return Queue(resource.context, resource.handle, stream._mark, resource)
-    context = context or context_of(current_ordinal())
-    if stream is None:
-        return Queue(context, _DEFAULT)
-    try:
-        handle = cu.CUstream(stream)
-    except TypeError as error:
-        raise TypeError(
-            "stream must be a Stream, an object with __cuda_stream__, or None, not "
-            f"{type(stream).__name__}"
-        ) from error
-    return Queue(context, handle, context if handle else None, stream)
-
-
-_DEFAULT = cu.CUstream()
+Context.default_queue_class = DefaultQueue

@@ -6,29 +6,30 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ... import driver as cu
-from .. import checks
-from ..context import Context
-from ..resource import Resource, this_thread
-from .event import Event
-from .queue import Mark, StreamLike, StreamOwner, order, queue_for, tidy
+from ..._engine.bases import quick
+from .. import checks, releases
+from ..context import Context, context_of, current_ordinal
+from ..resource import Resource
+from .captures import capture_id
+from .event import OUTSIDE_CAPTURES, UNKNOWN, Event
+from .ordering import LEGACY, PER_THREAD, order
+from .queue import Queue
+from .work import StreamLike, StreamOwner, Work, handle_of
 
 if TYPE_CHECKING:
     from ..device import Device
 
 
 class Stream(StreamOwner):
-    """A queue of work on one device. `Device.create_stream` makes one."""
+    """A queue of work on one device. `Device.create_stream` and `asstream` make one."""
 
     __slots__ = ("__weakref__", "_resource")
 
     @checks.made_by("Device.create_stream", Resource)
-    def __init__(self, resource: Resource[cu.CUstream], mark: Mark) -> None:
+    def __init__(self, resource: Resource[cu.CUstream], queue: Queue | None) -> None:
         self._resource = resource
-        self._word, self._context_word, self._mark = (
-            int(resource.handle),
-            int(resource.context.handle),
-            mark,
-        )
+        self._word, self._context_word = int(resource.handle), resource.context.word
+        self._queue, self._home = queue, resource.context.default_queue
 
     @property
     def device(self) -> Device:
@@ -40,14 +41,23 @@ class Stream(StreamOwner):
         with self._live().context.current():
             return cu.cuStreamGetPriority(self.handle)
 
+    @quick
     def is_done(self) -> bool:
         """Whether all that was queued has run."""
-        return cu.cuStreamQuery(self.handle)
+        with Work(self, None) as work, work.context.current():
+            work.refuse_capture("a question whether a stream is done")
+            number = work.queue.advance()
+            if is_done := cu.cuStreamQuery(work.handle):
+                work.has_run(number)
+            return is_done
 
+    @quick
     def synchronize(self) -> None:
         """Block until all that was queued has run."""
-        cu.cuStreamSynchronize(self.handle)
-        tidy()
+        with Work(self, None) as work:
+            work.refuse_capture("a wait for a stream")
+            work.wait()
+        releases.run_due()
 
     def record(self, event: Event | None = None) -> Event:
         """Mark this point of the stream, with a new event that can be timed unless one is given."""
@@ -57,13 +67,20 @@ class Stream(StreamOwner):
 
     def wait(self, other: Event | StreamLike) -> None:
         """Later work here waits for an event, or for all that is now on another stream."""
-        resource = self._live()
-        with resource.context.current():
+        with Work(self, None) as work:
             if isinstance(other, Event):
-                cu.cuStreamWaitEvent(resource.handle, other.handle, 0)
-            else:
-                first = queue_for(other, None if isinstance(other, Stream) else resource.context)
-                order(first.context, first.handle, resource.handle)
+                handle = other._live().handle
+                _prepare_to_wait(work, other._recorded_in)
+                cu.cuStreamWaitEvent(work.handle, handle, 0)
+                return
+            with Work(other, None if isinstance(other, Stream) else work.context) as first:
+                if first.recording is None:
+                    first.end_span()
+                    recorded_in = OUTSIDE_CAPTURES
+                else:
+                    recorded_in = capture_id(first.handle)
+            _prepare_to_wait(work, recorded_in)
+            order(first.context, first.handle, work.handle, work.context)
 
     def add_callback(self, function: Callable[..., object], *arguments: object) -> None:
         """Call `function(*arguments)` on a thread of CUDA's when the stream gets here.
@@ -72,11 +89,12 @@ class Stream(StreamOwner):
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
-        with self._live().context.current():
-            cu.cuLaunchHostFunc(self.handle, _run_callback, (function, arguments))
+        with Work(self, None) as work:
+            cu.cuLaunchHostFunc(work.handle, _run_callback, (function, arguments))
+            work.occupy()
 
     def close(self) -> None:
-        """Let go of the stream. It ends once its work has run."""
+        """Let go of the stream. One of ours ends once its work has run."""
         self._context_word = 0
         super().close()
 
@@ -87,23 +105,72 @@ class Stream(StreamOwner):
         return f"<Stream {f'{self._word:#x}' if self._resource else 'closed'}>"
 
 
+class _Ending:
+    """A stream stays until our work on it has run, so that its queue can always be asked."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def is_done(self) -> bool:
+        return not self._queue.is_capturing() and self._queue.is_idle()
+
+    def wait(self) -> None:
+        self._queue.wait(self._queue.now)
+
+    def destroy(self, handle: cu.CUstream) -> None:
+        self._queue.end()
+        cu.cuStreamDestroy(handle)
+
+
 def create_stream(context: Context, priority: int, nonblocking: bool, *parents: object) -> Stream:
     """A stream of whichever context is current, which `context` or a partition of it must be."""
     handle = cu.cuStreamCreateWithPriority(
         cu.CU_STREAM_NON_BLOCKING if nonblocking else 0, priority
     )
-    mark = Mark(context, handle)
+    queue = Queue(context, int(handle))
+    ending = _Ending(queue)
+    resource = Resource(context, handle, ending.destroy, *parents, after=ending)
+    context.default_queue.own.add(queue)
+    return Stream(resource, queue)
 
-    def release(handle: cu.CUstream) -> None:
-        cu.cuStreamSynchronize(handle)
-        with mark.lock:
-            mark.handle = None
-        cu.cuStreamDestroy(handle)
 
-    return Stream(Resource(context, handle, release, *parents), mark)
+def asstream(stream: StreamLike) -> Stream:
+    """Another package's stream, a raw handle, or None for the default stream, as a `Stream`.
+
+    It keeps the object that it was given alive. Closing it does nothing to that stream.
+    """
+    if isinstance(stream, Stream):
+        return Stream(stream._live(), stream._queue)
+    handle = handle_of(stream)
+    ordinal = current_ordinal()
+    if handle not in (0, LEGACY, PER_THREAD):
+        with context_of(ordinal).current():
+            cu.cuCtxPushCurrent(cu.cuStreamGetCtx(handle))
+            try:
+                ordinal = cu.cuCtxGetDevice()
+            finally:
+                cu.cuCtxPopCurrent()
+    return Stream(Resource(context_of(ordinal), cu.CUstream(handle), None, stream), None)
+
+
+def _prepare_to_wait(work: Work, recorded_in: int) -> None:
+    """Refuses the waits that would spoil a capture."""
+    if recorded_in == UNKNOWN:
+        return
+    if work.recording is not None:
+        if recorded_in != capture_id(work.handle):
+            raise ValueError(
+                "a capturing stream cannot wait for work outside its capture; make the stream "
+                "that launches the graph wait for it"
+            )
+    elif recorded_in != OUTSIDE_CAPTURES:
+        if work.handle == LEGACY:
+            raise ValueError("the default stream cannot join a capture; use another stream")
+        # It is about to join the capture, and then cannot be asked about its earlier work.
+        work.end_span()
 
 
 def _run_callback(job: tuple[Callable[..., object], tuple[object, ...]]) -> None:
-    this_thread.runs_callbacks = True
+    releases.this_thread.runs_callbacks = True
     function, arguments = job
     function(*arguments)

@@ -1,0 +1,210 @@
+"""Three whole jobs, in milliseconds. All contenders run the same kernels, and must agree."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from sampling import Results, interleave, summarise
+from workbench import Workbench
+
+SOURCE = """
+#define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
+extern "C" {
+__global__ void swish(const float *x, float *y, int n) {
+    EACH(i, n) y[i] = x[i] / (1 + expf(-x[i]));
+}
+__global__ void swish_back(const float *x, const float *g, float *out, int n) {
+    EACH(i, n) { float s = 1 / (1 + expf(-x[i])); out[i] = g[i] * s * (1 + x[i] * (1 - s)); }
+}
+__global__ void relax(const float *u, float *v, int w) {
+    EACH(i, w * w) {
+        int x = i % w, y = i / w;
+        bool edge = x == 0 || y == 0 || x == w - 1 || y == w - 1;
+        v[i] = edge ? u[i] : (u[i - 1] + u[i + 1] + u[i - w] + u[i + w]) / 4;
+    }
+}
+__global__ void iterate(float *x, int n) {
+    EACH(i, n) { float v = x[i]; for (int j = 0; j < 400; j++) v = v * 0.999f + 0.5f; x[i] = v; }
+}
+}
+"""
+NAMES = ("swish", "swish_back", "relax", "iterate")
+BLOCK = 256
+TRAINING_STEPS, LAYERS, WIDTH = 20, 8, 256
+SOLVER_STEPS, SIDE = 500, 512
+BATCHES, BATCH = 64, 1 << 18
+
+Job = Callable[[], np.ndarray]
+
+
+def measure(bench: Workbench, rounds: int) -> Results:
+    ours = {name: _Cudaffi(module) for name, module in bench.copies.items()}
+    contenders = ours | ({"CuPy": _CuPy(bench.cupy)} if bench.cupy else {})
+    jobs = {
+        f"a solver: {SOLVER_STEPS} steps, each into a temporary": {
+            name: each.solver() for name, each in contenders.items()
+        },
+        f"a pipeline: {BATCHES} batches of 1 MiB up, through a kernel and down": {
+            name: each.pipeline() for name, each in contenders.items()
+        },
+    }
+    if bench.torch:
+        # The first release does not follow a side stream, and gives wrong numbers.
+        jobs[f"training: {TRAINING_STEPS} steps with a custom activation, on a side stream"] = {
+            name: _training(bench.torch, each.on_tensors(bench.torch))
+            for name, each in contenders.items()
+            if name != "baseline"
+        }
+    results: Results = {}
+    for title, runs in jobs.items():
+        first, *others = (run().copy() for run in runs.values())
+        for other in others:
+            np.testing.assert_allclose(other, first, rtol=1e-4, atol=1e-6)
+        samples = interleave(runs, rounds, bench.synchronize)
+        results[title] = {
+            name: summarise([1e3 * seconds for seconds in taken]) for name, taken in samples.items()
+        }
+    return results
+
+
+def _plate() -> np.ndarray:
+    plate = np.zeros((SIDE, SIDE), np.float32)
+    plate[0] = 100
+    return plate
+
+
+def _batches() -> np.ndarray:
+    return np.random.default_rng(0).random((BATCHES, BATCH), np.float32)
+
+
+def _training(torch: Any, launch: Callable[..., None]) -> Job:
+    class Swish(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Any) -> Any:
+            ctx.save_for_backward(x)
+            launch("swish", x, y := torch.empty_like(x))
+            return y
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> Any:
+            (x,) = ctx.saved_tensors
+            launch("swish_back", x, gradient.contiguous(), out := torch.empty_like(x))
+            return out
+
+    generator = torch.Generator("cuda").manual_seed(0)
+    start = torch.randn(LAYERS + 1, WIDTH, WIDTH, device="cuda", generator=generator) / 10
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+
+    def train() -> np.ndarray:
+        with torch.cuda.stream(side):
+            weights = [each.clone().requires_grad_() for each in start[1:]]
+            optimiser = torch.optim.SGD(weights, lr=0.1)
+            for _ in range(TRAINING_STEPS):
+                x = start[0]
+                for weight in weights:
+                    x = Swish.apply(x @ weight)
+                optimiser.zero_grad()
+                (x - start[0]).square().mean().backward()
+                optimiser.step()
+            return weights[0].detach().cpu().numpy()
+
+    return train
+
+
+class _Cudaffi:
+    def __init__(self, cudaffi: ModuleType) -> None:
+        code = cudaffi.Program(SOURCE).compile()
+        self.dev, self.kernels = cudaffi.Device(0), {name: code.kernel(name) for name in NAMES}
+
+    def on_tensors(self, _torch: Any) -> Callable[..., None]:
+        def launch(name: str, *tensors: Any) -> None:
+            n = tensors[0].numel()
+            self.kernels[name](*tensors, n, grid=n // BLOCK, block=BLOCK)
+
+        return launch
+
+    def solver(self) -> Job:
+        dev, relax, plate = self.dev, self.kernels["relax"], _plate()
+
+        def solve() -> np.ndarray:
+            u = dev.to_device(plate)
+            for _ in range(SOLVER_STEPS):
+                v = dev.empty((SIDE, SIDE), np.float32)
+                relax(u, v, SIDE, grid=SIDE * SIDE // BLOCK, block=BLOCK)
+                u = v
+            return u.to_host()
+
+        return solve
+
+    def pipeline(self) -> Job:
+        dev, iterate, nbytes = self.dev, self.kernels["iterate"], 4 * BATCH
+        streams = [dev.create_stream(nonblocking=True) for _ in range(3)]
+        inputs, outputs = ([dev.allocate(nbytes, "pinned") for _ in range(BATCHES)] for _ in "io")
+        for pinned, batch in zip(inputs, _batches(), strict=True):
+            pinned.copy_from(batch)
+
+        def run() -> np.ndarray:
+            for i in range(BATCHES):
+                stream, x = streams[i % 3], dev.allocate(nbytes)
+                x.copy_from(inputs[i], stream=stream)
+                iterate(x, BATCH, grid=BATCH // BLOCK, block=BLOCK, stream=stream)
+                x.copy_to(outputs[i], stream=stream)
+            for stream in streams:
+                stream.synchronize()
+            return np.frombuffer(outputs[-1].host_view(), np.float32)
+
+        return run
+
+
+class _CuPy:
+    def __init__(self, cupy: ModuleType) -> None:
+        self.cupy, self.kernels = cupy, {name: cupy.RawKernel(SOURCE, name) for name in NAMES}
+
+    def on_tensors(self, torch: Any) -> Callable[..., None]:
+        """Its quickest way: bare addresses, and a wrapper that is made once for each stream."""
+        streams: dict[int, Any] = {}
+
+        def launch(name: str, *tensors: Any) -> None:
+            n, handle = tensors[0].numel(), torch._C._cuda_getCurrentRawStream(0)
+            if handle not in streams:
+                streams[handle] = self.cupy.cuda.Stream.from_external(torch.cuda.current_stream())
+            arguments = (*(tensor.data_ptr() for tensor in tensors), np.int32(n))
+            self.kernels[name]((n // BLOCK,), (BLOCK,), arguments, stream=streams[handle])
+
+        return launch
+
+    def solver(self) -> Job:
+        cupy, relax, plate, side = self.cupy, self.kernels["relax"], _plate(), np.int32(SIDE)
+
+        def solve() -> np.ndarray:
+            u = cupy.asarray(plate)
+            for _ in range(SOLVER_STEPS):
+                v = cupy.empty((SIDE, SIDE), np.float32)
+                relax((SIDE * SIDE // BLOCK,), (BLOCK,), (u, v, side))
+                u = v
+            return u.get()
+
+        return solve
+
+    def pipeline(self) -> Job:
+        import cupyx
+
+        cupy, iterate, length = self.cupy, self.kernels["iterate"], np.int32(BATCH)
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+        inputs, outputs = (cupyx.empty_pinned((BATCHES, BATCH), np.float32) for _ in "io")
+        inputs[:] = _batches()
+
+        def run() -> np.ndarray:
+            for i in range(BATCHES):
+                with streams[i % 3] as stream:
+                    x = cupy.empty(BATCH, np.float32)
+                    x.set(inputs[i], stream)
+                    iterate((BATCH // BLOCK,), (BLOCK,), (x, length))
+                    x.get(stream, out=outputs[i], blocking=False)
+            for stream in streams:
+                stream.synchronize()
+            return outputs[-1]
+
+        return run

@@ -1,0 +1,217 @@
+"""What people do with the objects in a loop, in each ordinary form, in nanoseconds."""
+
+import timeit
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from calls import REPEATS
+from sampling import Results, interleave, summarise
+from workbench import Workbench
+
+SMALL, LARGE = 1 << 10, 4 << 20
+
+
+class Case(NamedTuple):
+    """A statement for every copy of cudaffi, one for each peer, and what they all run within."""
+
+    ours: str
+    cupy: str | None = None
+    core: str | None = None
+    torch: str | None = None
+    within: str | None = None
+
+
+def _launch(x: str, y: str, options: str = "") -> str:
+    return f"k(2.0, {x}, {y}, 1, grid=2, block=1{options and ', '}{options})"
+
+
+RAW = "k((2,), (1,), (scale, x, y, length))"
+RAW_ON_STREAM = "k((2,), (1,), (scale, x, y, length), stream=stream)"
+CORE = "launch(stream, {}, k, scale, first, second, length)".format
+SIDE, CUPY_SIDE = "torch.cuda.stream(side)", "cupy_side"
+
+LAUNCHES = {
+    "our arrays": Case(_launch("x", "y"), RAW),
+    "our arrays, our stream": Case(
+        _launch("x", "y", "stream=stream"), RAW_ON_STREAM, CORE("plain")
+    ),
+    "our arrays, PyTorch's stream": Case(_launch("x", "y", "stream=side")),
+    "tensors": Case(_launch("t", "u"), core=CORE("plain"), torch="torch.mul(t, 2, out=u)"),
+    "tensors, `stream=` the default": Case(_launch("t", "u", "stream=default")),
+    "tensors, side stream": Case(_launch("t", "u"), core=CORE("plain"), within=SIDE),
+    "tensors, side stream, `stream=` that": Case(
+        _launch("t", "u", "stream=side"), core=CORE("plain"), within=SIDE
+    ),
+    "tensors, `stream=` ours": Case(_launch("t", "u", "stream=stream")),
+    "tensors, `stream=` another of PyTorch's": Case(_launch("t", "u", "stream=side")),
+    "a tensor and our array, side stream": Case(_launch("t", "y"), within=SIDE),
+    "CuPy's arrays": Case(_launch("c", "d"), RAW),
+    "CuPy's arrays, side stream": Case(_launch("c", "d"), RAW, within=CUPY_SIDE),
+    "CuPy's arrays, `stream=` CuPy's": Case(_launch("c", "d", "stream=cupy_side"), RAW_ON_STREAM),
+    "`cluster=`": Case(_launch("x", "y", "stream=stream, cluster=2"), core=CORE("cluster")),
+    "`cooperative=True`": Case(_launch("x", "y", "stream=stream, cooperative=True")),
+    "in our capture": Case(_launch("x", "y", "stream=captured[0]"), RAW, within="capture()"),
+    "in CuPy's capture": Case(_launch("c", "y"), RAW, within="cupy_capture()"),
+    "a graph": Case("graph.launch(stream=stream)", "graph.launch(stream)"),
+    "a graph, default stream": Case("graph.launch()", "graph.launch()"),
+}
+OPERATIONS = {
+    "record an event": Case("event.record(stream=stream)", "event.record(stream)"),
+    "ask an event": Case("event.is_done()", "event.done"),
+    "synchronize an idle stream": Case("stream.synchronize()", "stream.synchronize()"),
+    "make a stream wait for another": Case(
+        "stream.wait(other)", "stream.wait_event(other.record())", torch="side.wait_stream(default)"
+    ),
+    "import a tensor": Case("cudaffi.asarray(t)", "cupy.from_dlpack(t)"),
+    "import a tensor, side stream": Case("cudaffi.asarray(t)", "cupy.from_dlpack(t)", within=SIDE),
+    "export to PyTorch": Case("torch.from_dlpack(shared)", "torch.from_dlpack(x)"),
+    "export to PyTorch, side stream": Case(
+        "torch.from_dlpack(shared)", "torch.from_dlpack(x)", within=SIDE
+    ),
+    "fill 4 kB": Case("buffer.fill(0)", "x.fill(0)", torch="t.zero_()"),
+    "copy 4 kB on the device": Case("y.copy_from(x)", "cupy.copyto(y, x)", torch="u.copy_(t)"),
+    **{
+        f"`empty` and drop, {name}": Case(
+            f"dev.empty({size}, f4)",
+            f"cupy.empty({size}, f4)",
+            torch=f"torch.empty({size}, device=cuda)",
+        )
+        for name, size in (("4 kB", SMALL), ("16 MiB", LARGE))
+    },
+    "a 16 MiB temporary and a launch": Case(
+        _launch("x", f"dev.empty({LARGE}, f4)"),
+        f"k((2,), (1,), (scale, x, cupy.empty({LARGE}, f4), length))",
+    ),
+    "4 kB up, launch, down": Case(
+        f"v = dev.to_device(host); {_launch('v', 'v')}; v.to_host()",
+        "v = cupy.asarray(host); k((2,), (1,), (scale, v, v, length)); v.get()",
+        torch="torch.from_numpy(host).cuda().mul_(2).cpu()",
+    ),
+}
+
+
+def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
+    common = _common_names(bench)
+    spaces = {name: common | _ours(bench, module) for name, module in bench.copies.items()}
+    spaces |= {name: common | names for name, names in _peers(bench).items()}
+    results: Results = {}
+    for title, case in cases.items():
+        statements = dict.fromkeys(bench.copies, case.ours)
+        statements |= {"CuPy": case.cupy, "cuda.core": case.core, "PyTorch": case.torch}
+        if case.within and "capture" in case.within:
+            statements.pop("baseline", None)  # It may spoil one.
+        runs, settings = {}, {}
+        for name, statement in statements.items():
+            if statement and name in spaces and _has_names(spaces[name], statement, case.within):
+                timer = timeit.Timer(statement, globals=spaces[name])
+                runs[name] = partial(timer.timeit, REPEATS)
+                settings[name] = partial(eval, case.within or "ExitStack()", spaces[name])
+        if runs:
+            samples = interleave(runs, rounds, bench.synchronize, settings)
+            results[title] = {
+                name: summarise([seconds * 1e9 / REPEATS for seconds in taken])
+                for name, taken in samples.items()
+            }
+    return results
+
+
+def _has_names(space: dict[str, Any], *texts: str | None) -> bool:
+    """What a peer that is not installed would have given is None."""
+    used = {name for text in texts for name in compile(text or "", "case", "exec").co_names}
+    return all(space.get(name, "") is not None for name in used)
+
+
+def _common_names(bench: Workbench) -> dict[str, Any]:
+    torch, cupy = bench.torch, bench.cupy
+    names: dict[str, Any] = {
+        "torch": torch,
+        "cupy": cupy,
+        "ExitStack": ExitStack,
+        "f4": np.float32,
+        "host": np.ones(SMALL, np.float32),
+        "scale": np.float32(2),
+        "length": np.int32(1),
+    }
+    names |= dict.fromkeys("t u side default cuda c d cupy_side cupy_capture".split())
+    if torch:
+        names |= {name: torch.zeros(SMALL, device="cuda") for name in "tu"}
+        names |= {"side": torch.cuda.Stream(), "default": torch.cuda.default_stream()}
+        names["cuda"] = torch.device("cuda")
+    if cupy:
+        names |= {name: cupy.zeros(SMALL, np.float32) for name in "cd"}
+        names["cupy_side"] = side = cupy.cuda.Stream(non_blocking=True)
+        names["cupy_capture"] = partial(_cupy_capture, side)
+    return names
+
+
+@contextmanager
+def _cupy_capture(stream: Any) -> Iterator[list[Any]]:
+    outcome: list[Any] = []
+    with stream:
+        stream.begin_capture()
+        yield outcome
+        outcome.append(stream.end_capture())
+
+
+def _ours(bench: Workbench, cudaffi: ModuleType) -> dict[str, Any]:
+    dev, captured = cudaffi.Device(0), []
+    kernel = cudaffi.ObjectCode._from_parts(*bench.code._parts()).kernel("k4")
+    arrays = {name: dev.zeros(SMALL, np.float32) for name in ("x", "y", "shared")}
+
+    @contextmanager
+    def capture() -> Iterator[Any]:
+        graph = cudaffi.Graph(dev)
+        with graph.capture() as stream:
+            captured[:] = [stream]
+            yield graph
+
+    graph = None
+    if bench.with_gpu:
+        with capture() as graph:
+            kernel(2.0, arrays["x"], arrays["y"], 1, grid=2, block=1, stream=captured[0])
+    return arrays | {
+        "cudaffi": cudaffi,
+        "dev": dev,
+        "k": kernel,
+        "buffer": arrays["x"].buffer,
+        "stream": dev.create_stream(nonblocking=True),
+        "other": dev.create_stream(nonblocking=True),
+        "event": dev.create_event(timing=False),
+        "graph": graph,
+        "capture": capture if bench.with_gpu else None,
+        "captured": captured,
+    }
+
+
+def _peers(bench: Workbench) -> dict[str, dict[str, Any]]:
+    peers: dict[str, dict[str, Any]] = {"PyTorch": {}} if bench.torch else {}
+    if cupy := bench.cupy:
+        names = bench.namespaces["CuPy"]
+        kernel, stream, x = names["k4"], names["stream"], cupy.zeros(SMALL, np.float32)
+        kernel((2,), (1,), names["a4"])
+        with _cupy_capture(stream) as outcome:
+            kernel((2,), (1,), names["a4"])
+        peers["CuPy"] = {
+            **{name: names[name] for name in ("stream", "event")},
+            "k": kernel,
+            "x": x,
+            "y": x.copy(),
+            "other": cupy.cuda.Stream(non_blocking=True),
+            "graph": outcome[0],
+            "capture": partial(_cupy_capture, stream),
+        }
+    if names := bench.namespaces.get("cuda.core"):
+        config, address = names["LaunchConfig"], int(bench.array.handle)
+        peers["cuda.core"] = {
+            **{name: names[name] for name in ("launch", "stream")},
+            "k": names["k4"],
+            "first": address,
+            "second": address,
+            "plain": config(grid=2, block=1),
+            "cluster": config(grid=1, cluster=2, block=1),
+        }
+    return peers

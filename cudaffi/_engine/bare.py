@@ -1,0 +1,60 @@
+"""The few driver functions that the objects call without conversion, because every operation does.
+
+They give their status, and `fail` turns one into the binding's own error.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from .._dispatch.dl import ffi
+from .call import Call
+from .function import find_plan
+from .scope import default_scope
+
+# The handles that name one default stream in either mode of the binding.
+LEGACY, PER_THREAD = 1, 2
+
+_PARAMETERS = {
+    "cuCtxGetCurrent": "uint64_t *",
+    "cuLaunchKernel": f"uint64_t, {'unsigned, ' * 7} uint64_t, void *, void *",
+    "cuLaunchKernelEx": "char *, uint64_t, void *, void *",
+    "cuStreamIsCapturing": "uint64_t, int *",
+    "cuThreadExchangeStreamCaptureMode": "int *",
+}
+
+
+class _Functions:
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PARAMETERS:
+            raise AttributeError(name)
+        scope = default_scope("driver")
+        if not address(name):
+            raise scope.loader.load().unavailable(name, scope.catalog[name]["since"])
+        function = ffi.cast(f"int(*)({_PARAMETERS[name]})", address(name))
+        setattr(self, name, function)
+        return function
+
+
+functions = _Functions()
+
+
+def address(name: str) -> int:
+    """Zero if the driver lacks the function."""
+    scope = default_scope("driver")
+    loaded = scope.loader.load()
+    plan = find_plan(scope.catalog[name], loaded)
+    return loaded.address(plan) if plan else 0
+
+
+def default_stream() -> int:
+    """What the handle 0 means to the binding."""
+    return PER_THREAD if default_scope("driver").loader.load().per_thread_stream else LEGACY
+
+
+def fail(name: str, status: int) -> NoReturn:
+    scope = default_scope("driver")
+    plan = find_plan(scope.catalog[name], scope.loader.load())
+    assert plan is not None
+    call = Call(scope, name, plan)
+    call.fail(status, (None,) * len(call.inputs))

@@ -1,0 +1,50 @@
+"""What the objects share with the C engine: base types, tables, and methods that run in C."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from . import bare
+from .backend import HAS_C_ENGINE
+from .scope import default_scope
+
+if TYPE_CHECKING or not HAS_C_ENGINE:
+    from . import pure_bases as _bases
+else:
+    from . import _native as _bases
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EventBase = _bases.EventBase
+LauncherBase = _bases.LauncherBase
+MemoryBase = _bases.MemoryBase
+PackagesBase = _bases.PackagesBase
+QueueBase = _bases.QueueBase
+StreamBase = _bases.StreamBase
+UsesBase = _bases.UsesBase
+RING, TEND_BYTES = _bases.RING, _bases.TEND_BYTES
+array_types, dlpack_types = _bases.array_types, _bases.dlpack_types
+capturing_threads, recordings = _bases.capturing_threads, _bases.recordings
+dropped, waiting, watchers = _bases.dropped, _bases.waiting, _bases.watchers
+
+
+def quick(method: F) -> F:
+    """Put the C engine's form of a method in front of it. That only accepts, as elsewhere."""
+    if not HAS_C_ENGINE:
+        return method
+    from ._native import make_quick_method
+
+    parameters = inspect.signature(method).parameters.values()
+    signature = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    doc = f"{method.__name__}(${str(signature)[1:]}\n--\n\n{inspect.getdoc(method) or ''}"
+    return cast("F", make_quick_method(method.__qualname__, doc, method))
+
+
+def enable_quick_paths() -> None:
+    """Until this has run, and in ABI mode, they hand everything to Python."""
+    if default_scope("driver").loader.load().module.mode == "api":
+        from ._native import DRIVER_FUNCTIONS, install_driver
+
+        install_driver(tuple(map(bare.address, DRIVER_FUNCTIONS)), bare.default_stream(), bare.fail)

@@ -1,0 +1,91 @@
+"""Plain values as a kernel's arguments.
+
+A kernel's parameter is `(kind, size)`. native/launcher.c takes the same values as `argument_bytes`
+does here, and falls back on it for the errors.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from .._dispatch.dl import ffi
+from . import convert, memory
+from .backend import Block, Handle
+from .scope import default_scope
+
+# These match ParameterKind in objects.h. A pointer is an integer; BYTES is of unknown type.
+INTEGER, REAL, BYTES = range(3)
+Parameter = tuple[int, int]
+
+
+def is_plain_value(value: Any) -> bool:
+    """Whether it is a number or has a C size, as opposed to being some kind of array."""
+    return (
+        value is None
+        or isinstance(value, int | float | Handle | Block)
+        or bool(memory.uses_of(value) & memory.SIZED)
+    )
+
+
+def argument_bytes(parameter: Parameter | None, value: Any) -> bytes:
+    """A plain value as the kernel reads it. An error completes "argument 2 ..."."""
+    content = _own_bytes(value)
+    if content is None:
+        return _from_number(parameter, value)
+    if parameter is None:
+        return content
+    size, (kind, needed) = len(content), parameter
+    if size != needed:
+        raise TypeError(
+            f"is a {type(value).__name__} of {size} bytes, but the kernel takes "
+            f"{_describe(parameter)}"
+        )
+    is_real = bool(memory.uses_of(value) & memory.REAL) or isinstance(
+        value, ctypes.c_float | ctypes.c_double
+    )
+    if kind != BYTES and is_real != (kind == REAL):
+        raise TypeError(f"is a {type(value).__name__}, but the kernel takes {_describe(parameter)}")
+    return content
+
+
+def _own_bytes(value: Any) -> bytes | None:
+    if isinstance(value, Handle):
+        return value._value.to_bytes(8, "little")
+    if isinstance(value, Block):
+        return bytes(value.buffer)  # type: ignore[attr-defined]
+    is_sized = memory.uses_of(value) & memory.SIZED
+    return bytes(ffi.buffer(ffi.from_buffer(value))) if is_sized else None
+
+
+def _from_number(parameter: Parameter | None, value: Any) -> bytes:
+    kind, size = parameter or (BYTES, 0)
+    if value is None and kind != REAL and size in (0, 8):
+        return bytes(8)
+    if kind == BYTES:
+        known = (
+            f"takes {size} bytes of a type that is not known"
+            if parameter
+            else "does not say what it takes"
+        )
+        raise TypeError(
+            f"is a bare {type(value).__name__}, and the kernel {known}; pass a sized value such "
+            "as numpy.float32(x) or numpy.int32(n)"
+        )
+    if kind == REAL:
+        number = default_scope("driver").codec("float" if size == 4 else "double").to_c(value)
+        return bytes(ctypes.c_float(number) if size == 4 else ctypes.c_double(number))
+    # PTX does not say whether an integer is signed, so either range will do.
+    whole = convert.integer(value, -(1 << 8 * size - 1), (1 << 8 * size) - 1)
+    return whole.to_bytes(size, "little", signed=whole < 0)
+
+
+def _describe(parameter: Parameter) -> str:
+    kind, size = parameter
+    if kind == REAL:
+        return "a float" if size == 4 else "a double"
+    return (
+        f"{size} bytes"
+        if kind == BYTES
+        else f"a {8 * size}-bit integer{' or a pointer' * (size == 8)}"
+    )

@@ -1,0 +1,288 @@
+/* The quick paths of cudaffi's objects. As elsewhere they only accept: whatever they are not sure
+ * about goes to Python, before anything has been queued.
+ *
+ * A function whose name starts with "accept" has no effect on any stream, and gives false to decline.
+ * It then leaves an exception set only if that is an interrupt. Any other function that gives bool
+ * gives false with an exception set.
+ *
+ * The base types have twins in pure_bases.py, and core/ says what their fields mean.
+ */
+#ifndef CUDAFFI_OBJECTS_H
+#define CUDAFFI_OBJECTS_H
+
+#include "engine.h"
+
+#include <stddef.h>
+#include <structmember.h>
+
+/* state.c: what is shared with Python */
+
+#define NAMES(X) \
+    X(grid) X(block) X(shared) X(stream) X(cluster) X(cooperative) X(max_version) X(dl_device) X(copy) \
+    X(_size) X(_launch) X(_resource) X(_replay) X(_shape) X(_strides) X(_dtype) X(readonly) X(nbytes) \
+    X(__cuda_stream__) X(tend) X(let_go) X(prune) X(look_again)
+
+typedef struct {
+#define X(name) PyObject *name;
+    NAMES(X)
+#undef X
+} Names;
+
+extern Names names;
+extern PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types;
+
+bool state_setup(PyObject *module);
+bool decline(void);
+PyObject *dict_get(PyObject *dict, PyObject *key);
+PyObject *dict_get_by_number(PyObject *dict, uint64_t key);
+PyObject *read_field(PyObject *self, PyObject **field);
+uint64_t number_at(PyObject *tuple, Py_ssize_t index);
+bool call_method(void *self, PyObject *name);
+void free_with_members(PyObject *self, const PyMemberDef *members);
+
+/* Around bookkeeping that the GIL would otherwise protect. No Python code may run in between. */
+#ifdef Py_GIL_DISABLED
+static PyMutex bookkeeping;
+#define LOCK() PyMutex_Lock(&bookkeeping)
+#define UNLOCK() PyMutex_Unlock(&bookkeeping)
+#else
+#define LOCK()
+#define UNLOCK()
+#endif
+
+/* driver.c. Handles are words. */
+
+enum { LEGACY = 1, PER_THREAD = 2, NOT_READY = 600 };
+
+typedef struct {
+    int id;
+    _Alignas(8) unsigned value[16];
+} LaunchAttribute;
+
+typedef struct {
+    unsigned grid[3], block[3], shared;
+    uint64_t stream;
+    LaunchAttribute *attributes;
+    unsigned attribute_count;
+} LaunchConfig;
+
+/* Of the revisions of cuStreamGetCaptureInfo, the shorter ones ignore the last arguments. */
+#define DRIVER_FUNCTIONS(X) \
+    X(cuCtxGetCurrent, uint64_t *) \
+    X(cuEventCreate, uint64_t *, unsigned) \
+    X(cuEventDestroy, uint64_t) \
+    X(cuEventQuery, uint64_t) \
+    X(cuEventRecord, uint64_t, uint64_t) \
+    X(cuEventSynchronize, uint64_t) \
+    X(cuGraphLaunch, uint64_t, uint64_t) \
+    X(cuLaunchKernel, uint64_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+      uint64_t, void **, void **) \
+    X(cuLaunchKernelEx, const LaunchConfig *, uint64_t, void **, void **) \
+    X(cuStreamGetCaptureInfo, uint64_t, int *, uint64_t *, void *, void *, void *, void *) \
+    X(cuStreamGetId, uint64_t, uint64_t *) \
+    X(cuStreamIsCapturing, uint64_t, int *) \
+    X(cuStreamQuery, uint64_t) \
+    X(cuStreamSynchronize, uint64_t) \
+    X(cuStreamWaitEvent, uint64_t, uint64_t, unsigned) \
+    X(cuThreadExchangeStreamCaptureMode, int *)
+
+/* A function that the driver lacks is NULL. */
+typedef struct {
+#define X(name, ...) int (*name)(__VA_ARGS__);
+    DRIVER_FUNCTIONS(X)
+#undef X
+    uint64_t default_stream;
+    PyObject *fail;
+    atomic_bool is_ready;
+} Driver;
+
+typedef enum { STREAM_RUNNING, STREAM_CAPTURING, STREAM_UNUSABLE } StreamState;
+
+extern Driver driver;
+
+bool driver_setup(PyObject *module);
+PyObject *install_driver(PyObject *module, PyObject *args);
+bool succeeded(const char *function, int status);
+uint64_t current_context(void);
+StreamState stream_state(uint64_t stream);
+int ask_relaxed(int (*function)(uint64_t), uint64_t handle);
+bool create_event(uint64_t *event);
+bool record_event(uint64_t event, uint64_t stream);
+bool wait_for_event(uint64_t stream, uint64_t event);
+bool order_streams(uint64_t first, uint64_t then);
+
+/* packages.c */
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *loaded;
+    Py_ssize_t module_count;
+} Packages;
+
+typedef struct {
+    void *data;
+    int32_t device_type, device_id, ndim;
+    uint8_t code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} Tensor;
+
+enum { DLPACK_CUDA = 2, DLPACK_COMPLEX = 5 };
+
+extern PyType_Spec packages_spec;
+bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream);
+bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address);
+
+/* queue.c */
+
+enum { RING = 64, TEND_BYTES = 8 << 20 };
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t handle, context;
+    int ordinal;
+    _Atomic uint64_t now, finished, newest_use, newest_event;
+    Py_ssize_t untended_bytes;
+    char is_borrowed, is_ambiguous, is_watched;
+    PyObject *events, *stamps, *held;
+    /* Only a context's default queue has these. */
+    PyObject *borrowed;
+    Packages *packages;
+} Queue;
+
+extern PyTypeObject *QueueType;
+extern PyType_Spec queue_spec;
+uint64_t queue_advance(Queue *queue);
+void queue_finish(Queue *queue, uint64_t number);
+bool queue_fence(Queue *queue, uint64_t *number);
+bool queue_precede(Queue *queue, uint64_t number, uint64_t stream);
+bool queue_hold(Queue *queue, PyObject *array, uint64_t number, PyObject *keeper);
+Queue *queue_of(Queue *home, uint64_t stream);
+
+/* uses.c */
+
+typedef struct {
+    PyObject_HEAD
+    Queue *home;
+    PyObject *latest, *write;
+    char is_shared, is_raw;
+    /* The entry of `latest` that was last noted. */
+    const Queue *noted_queue;
+    uint64_t noted_number;
+} Uses;
+
+extern PyType_Spec uses_spec;
+bool uses_note(Uses *uses, Queue *queue, uint64_t number);
+Queue *uses_pending_write(Uses *uses, uint64_t *number);
+
+/* owners.c. `context` is 0 once the owner is closed. */
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t address, context;
+    Uses *uses;
+} Memory;
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t handle, context;
+    Queue *home;
+    PyObject *queue; /* None if the stream is borrowed */
+} Stream;
+
+enum { OUTSIDE_CAPTURES = 0 };
+
+typedef struct {
+    PyObject_HEAD
+    uint64_t handle, context;
+    Queue *home;
+    long long recorded_in;
+} Event;
+
+extern PyTypeObject *MemoryType, *StreamType, *EventType;
+extern PyType_Spec memory_spec, stream_spec, event_spec;
+
+/* work.c: the twin of core/streams/work.py */
+
+enum { MAX_PACKAGES = 4 };
+
+typedef struct {
+    Queue *home;
+    uint64_t handle;
+    bool is_given;
+    Queue *queue;        /* NULL until it is needed, unless the stream is ours */
+    PyObject *recording; /* NULL unless the stream is capturing */
+    /* The first `producer_count` packages have arrays in it, and the others are merely imported. */
+    int package_count, producer_count;
+    PyObject *packages[MAX_PACKAGES];
+    uint64_t currents[MAX_PACKAGES];
+    /* The streams that it waits for, and that wait for it unless `is_given`. */
+    int joined_count;
+    uint64_t joined[MAX_PACKAGES + 1];
+    /* What it touches; the caller owns these. */
+    Py_ssize_t use_count, array_count;
+    Uses **uses;
+    PyObject **arrays;
+} Work;
+
+bool accept_stream(Work *work, Queue *home, PyObject *stream);
+bool accept_producer(Work *work, PyObject *package);
+bool accept_imported_packages(Work *work);
+bool accept_launch(Work *work);
+bool work_begin(Work *work);
+bool work_end(Work *work);
+bool work_keep(Work *work, PyObject *thing);
+bool work_find_queue(Work *work);
+void work_release(Work *work);
+
+/* methods.c */
+
+PyObject *make_quick_method(PyObject *module, PyObject *args);
+
+/* export.c. It gives NULL without an exception to decline. */
+
+PyObject *export_array(PyObject *self, PyObject *const *values, PyObject *keywords);
+
+/* launch_plan.c: one kernel in one context. The kinds match kernel_values.py. */
+
+typedef enum { KIND_INTEGER, KIND_REAL, KIND_BYTES } ParameterKind;
+
+typedef struct {
+    ParameterKind kind;
+    int size;
+} Parameter;
+
+typedef struct {
+    unsigned grid[3], block[3], shared;
+    unsigned cluster[3]; /* zeros for none */
+    bool is_cooperative;
+    PyObject *stream;
+} Geometry;
+
+enum { MAX_KERNEL_PARAMETERS = 512 };
+
+typedef struct LaunchPlan {
+    struct LaunchPlan *next;
+    PyObject *description; /* owns every object below */
+    Queue *home;
+    uint64_t function;
+    PyObject *module;
+    unsigned max_threads, max_shared, max_cooperating;
+    PyObject *fixed; /* the keywords of a configured launcher, or None */
+    Geometry geometry;
+    Py_ssize_t count;
+    Parameter parameters[];
+} LaunchPlan;
+
+LaunchPlan *launch_plan_parse(PyObject *description);
+void launch_plan_free(LaunchPlan *plan);
+bool geometry_parse(PyObject *keywords, Geometry *geometry);
+bool geometry_parse_names(PyObject *keywords, PyObject *const *values, Geometry *geometry);
+bool geometry_surely_fits(const LaunchPlan *plan, const Geometry *geometry);
+
+/* launcher.c */
+
+extern PyType_Spec launcher_spec;
+
+#endif

@@ -1,0 +1,108 @@
+/* Asks another package for its current stream and for an array's address. */
+#include "objects.h"
+
+/* The fields of Package in core/streams/packages.py. */
+enum { EXCHANGE, STREAM_ON, HANDLE_OF, ADDRESS_OF, DEVICE_OF, IS_NEGATED, IS_CONJUGATED };
+
+/* DLPack's C exchange table, which PyTorch offers. It lives as long as the process. */
+typedef struct {
+    uint32_t major, minor;
+    void *previous, *allocate, *export_managed, *import_managed;
+    int (*describe)(PyObject *tensor, Tensor *out);
+    int (*current_stream)(int32_t device_type, int32_t device_id, uint64_t *stream);
+} Exchange;
+
+static const Exchange *exchange_of(PyObject *package)
+{
+    return (const Exchange *)(uintptr_t)number_at(package, EXCHANGE);
+}
+
+/* Takes the reference to `argument`, which may be NULL. */
+static PyObject *ask(PyObject *package, int field, PyObject *argument)
+{
+    PyObject *answer = argument == NULL ? NULL : PyObject_CallFunctionObjArgs(PyTuple_GetItem(package, field), argument, NULL);
+    Py_XDECREF(argument);
+    return answer;
+}
+
+/* Takes the reference to `answer`, which may be NULL. */
+static bool accept_number(PyObject *answer, uint64_t *number)
+{
+    bool is_number = answer != NULL && PyLong_Check(answer);
+    if (is_number)
+        *number = PyLong_AsUnsignedLongLongMask(answer);
+    Py_XDECREF(answer);
+    return is_number || decline();
+}
+
+bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream)
+{
+    const Exchange *exchange = exchange_of(package);
+    bool is_known = exchange != NULL
+                        ? exchange->current_stream(DLPACK_CUDA, ordinal, stream) == 0 || decline()
+                        : accept_number(ask(package, HANDLE_OF, ask(package, STREAM_ON, PyLong_FromLong(ordinal))), stream);
+    if (is_known && *stream == 0)
+        *stream = LEGACY;
+    return is_known;
+}
+
+static bool accept_unless(PyObject *package, int test, PyObject *array)
+{
+    uint64_t is_so = false;
+    return (PyTuple_GetItem(package, test) == Py_None || accept_number(ask(package, test, Py_NewRef(array)), &is_so))
+           && !is_so;
+}
+
+static bool is_empty(const Tensor *view)
+{
+    for (int axis = 0; axis < view->ndim; axis++) {
+        if (view->shape[axis] == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool accept_described(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+{
+    Tensor view;
+    if (exchange_of(package)->describe(array, &view) != 0)
+        return decline();
+    *address = (uintptr_t)view.data + view.byte_offset;
+    return view.device_type == DLPACK_CUDA && view.device_id == ordinal && (*address != 0 || is_empty(&view))
+           && (view.code != DLPACK_COMPLEX || accept_unless(package, IS_CONJUGATED, array));
+}
+
+static bool accept_asked(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+{
+    uint64_t device;
+    return PyTuple_GetItem(package, ADDRESS_OF) != Py_None
+           && accept_number(ask(package, DEVICE_OF, Py_NewRef(array)), &device) && device == (uint64_t)ordinal
+           && accept_number(ask(package, ADDRESS_OF, Py_NewRef(array)), address) && *address != 0
+           && accept_unless(package, IS_CONJUGATED, array);
+}
+
+bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+{
+    const Exchange *exchange = exchange_of(package);
+    bool has_table = exchange != NULL && exchange->describe != NULL;
+    return (has_table ? accept_described : accept_asked)(package, array, ordinal, address)
+           && accept_unless(package, IS_NEGATED, array);
+}
+
+static PyMemberDef packages_members[] = {
+    {"loaded", T_OBJECT_EX, offsetof(Packages, loaded), 0, NULL},
+    {"module_count", T_PYSSIZET, offsetof(Packages, module_count), 0, NULL},
+    {0},
+};
+
+static void packages_dealloc(PyObject *self)
+{
+    free_with_members(self, packages_members);
+}
+
+PyType_Spec packages_spec = {
+    .name = "cudaffi._engine._native.PackagesBase",
+    .basicsize = sizeof(Packages),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, packages_dealloc}, {Py_tp_members, packages_members}, {0}},
+};

@@ -1,0 +1,92 @@
+/* The names and containers that the quick paths share with Python, and ways to read them. */
+#include "objects.h"
+
+Names names;
+PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types;
+
+static bool share(PyObject *module, const char *name, PyObject **global, PyObject *value)
+{
+    *global = value;
+    return value != NULL && PyModule_AddObjectRef(module, name, value) == 0;
+}
+
+bool state_setup(PyObject *module)
+{
+#define X(name) && (names.name = PyUnicode_InternFromString(#name))
+#define SHARE(name, value) share(module, #name, &name, value)
+    return true NAMES(X) && SHARE(dropped, PyList_New(0)) && SHARE(waiting, PyDict_New())
+           && SHARE(watchers, PySet_New(NULL)) && SHARE(recordings, PyDict_New())
+           && SHARE(capturing_threads, PyDict_New()) && SHARE(array_types, PyDict_New())
+           && SHARE(dlpack_types, PyDict_New()) && PyModule_AddIntMacro(module, RING) == 0
+           && PyModule_AddIntMacro(module, TEND_BYTES) == 0;
+#undef SHARE
+#undef X
+}
+
+/* Python will meet the same error again, and word it. It would not meet an interrupt again. */
+bool decline(void)
+{
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    return false;
+}
+
+/* A new reference, or NULL. */
+PyObject *dict_get(PyObject *dict, PyObject *key)
+{
+#ifdef Py_GIL_DISABLED
+    PyObject *value;
+    PyDict_GetItemRef(dict, key, &value);
+    return value;
+#else
+    return Py_XNewRef(PyDict_GetItemWithError(dict, key));
+#endif
+}
+
+PyObject *dict_get_by_number(PyObject *dict, uint64_t key)
+{
+    PyObject *number = PyLong_FromUnsignedLongLong(key);
+    PyObject *value = number == NULL ? NULL : dict_get(dict, number);
+    Py_XDECREF(number);
+    return value;
+}
+
+/* A new reference to a member that another thread may be replacing. */
+PyObject *read_field(PyObject *self, PyObject **field)
+{
+    PyObject *value;
+#ifdef Py_GIL_DISABLED
+    Py_BEGIN_CRITICAL_SECTION(self);
+    value = Py_NewRef(*field);
+    Py_END_CRITICAL_SECTION();
+#else
+    (void)self;
+    value = Py_NewRef(*field);
+#endif
+    return value;
+}
+
+uint64_t number_at(PyObject *tuple, Py_ssize_t index)
+{
+    return PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(tuple, index));
+}
+
+bool call_method(void *self, PyObject *name)
+{
+    PyObject *result = PyObject_CallMethodObjArgs(self, name, NULL);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+/* Nothing that these members hold leads back to their object for long, so the collector need not
+ * see them. */
+void free_with_members(PyObject *self, const PyMemberDef *members)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    for (; members->name != NULL; members++) {
+        if (members->type == T_OBJECT_EX)
+            Py_XDECREF(*(PyObject **)((char *)self + members->offset));
+    }
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}

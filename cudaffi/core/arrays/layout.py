@@ -1,0 +1,65 @@
+"""Shapes, strides and dtypes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import checks
+
+Shape: TypeAlias = "int | Iterable[int]"
+
+
+def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """The checked shape and dtype, and the size in bytes."""
+    lengths = tuple(
+        checks.whole_number("shape", n)
+        for n in (shape if isinstance(shape, Iterable) else (shape,))
+    )
+    checked = check_dtype(dtype)
+    return lengths, checked, math.prod(lengths) * checked.itemsize
+
+
+def check_dtype(dtype: Any) -> np.dtype[Any]:
+    checked: np.dtype[Any] = np.dtype(dtype)
+    if checked.hasobject or not is_native(checked) or not checked.itemsize or checked.subdtype:
+        raise TypeError(f"a GPU cannot hold the dtype {checked}")
+    return checked
+
+
+def is_native(dtype: np.dtype[Any]) -> bool:
+    # `isnative` overlooks fields that are arrays.
+    return dtype.isnative if dtype.names is None else dtype == dtype.newbyteorder("=")
+
+
+def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= length
+    return tuple(reversed(strides))
+
+
+def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The first and the end of the bytes that an array spans, counted from its first element."""
+    if 0 in shape:
+        return 0, 0
+    low = high = 0
+    for length, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high + itemsize
+
+
+def is_packed(shape: tuple[int, ...], strides: tuple[int, ...], packed: tuple[int, ...]) -> bool:
+    """Whether the strides lead to the same bytes as `packed`, those of C order."""
+    return (
+        strides == packed
+        or 0 in shape
+        or all(n == 1 or a == b for n, a, b in zip(shape, strides, packed, strict=True))
+    )

@@ -1,0 +1,72 @@
+"""A kernel as it is loaded in one context."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import driver as cu
+from ..._engine.kernel_values import BYTES, Parameter
+from ...errors import CudaError
+from ..context import Context
+from ..resource import Resource
+from .arguments import Signature
+from .image import Image
+
+
+class Function:
+    __slots__ = ("frames", "handle", "module", "signature", "sure_limits", "word")
+
+    def __init__(
+        self, handle: cu.CUfunction, signature: Signature, module: Resource[cu.CUmodule]
+    ) -> None:
+        self.handle, self.word = handle, int(handle)
+        self.signature = signature
+        self.module = module
+        # Threads, bytes of shared memory and cooperating blocks that a launch can surely have.
+        self.sure_limits = (
+            cu.cuFuncGetAttribute(cu.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle),
+            cu.cuFuncGetAttribute(cu.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, handle),
+            cu.cuDeviceGetAttribute(
+                cu.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, module.context.ordinal
+            ),
+        )
+        # Memory for the arguments, of launches in Python that have returned.
+        self.frames: list[tuple[Any, Any]] = []
+
+
+def load(image: Image, name: str, context: Context) -> Function:
+    module, symbol = image.module(context), image.names.get(name, name)
+    try:
+        handle = cu.cuModuleGetFunction(module.handle, symbol)
+    except CudaError as error:
+        if error.code != cu.CUDA_ERROR_NOT_FOUND:
+            raise
+        raise ValueError(
+            f'there is no kernel {name!r} in this code; a C++ kernel needs extern "C"'
+        ) from error
+    # Above 48 kB of shared memory a kernel has to opt in, and doing so always costs nothing.
+    largest = cu.cuDeviceGetAttribute(
+        cu.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, context.ordinal
+    )
+    static = cu.cuFuncGetAttribute(cu.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+    if largest > static:
+        cu.cuFuncSetAttribute(
+            handle, cu.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, largest - static
+        )
+    parameters = (image.signatures or {}).get(symbol)
+    if parameters is None:
+        parameters = _parameter_sizes(handle)
+    return Function(handle, Signature(name, parameters), module)
+
+
+def _parameter_sizes(function: cu.CUfunction) -> tuple[Parameter, ...] | None:
+    if not cu.available("cuFuncGetParamInfo"):
+        return None
+    parameters: list[Parameter] = []
+    while True:
+        try:
+            parameters.append((BYTES, cu.cuFuncGetParamInfo(function, len(parameters))[1]))
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_INVALID_VALUE:
+                raise
+            return tuple(parameters)

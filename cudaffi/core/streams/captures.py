@@ -1,0 +1,143 @@
+"""Captures, ours and other packages', and what their graphs keep alive."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ... import driver as cu
+from ..._engine.bases import capturing_threads, recordings
+from ..._engine.callbacks import GraphLifetime
+from ..._engine.scope import default_scope
+from ...errors import CudaError
+from .. import releases
+from ..context import Context
+from .ordering import BLOCKED, CAPTURING, LEGACY, state_of
+from .packages import packages
+from .queue import Queue
+from .uses import Tracked, Uses
+
+_SYNCHRONIZE_POLL_SECONDS = 0.0005
+
+_synchronizing: list[Context] = []
+_lifetimes: dict[int, GraphLifetime] = {}
+
+
+class Recording(NamedTuple):
+    """What we have put into one capture. native/work.c reads it by position."""
+
+    # Allocations, modules, other packages' arrays, and `Uses` that stand for earlier work.
+    kept: list[Any]
+    streams: set[int]
+    # Otherwise the graph is another package's, and we never see it launched.
+    is_ours: bool
+
+    def keep(self, memory: Tracked) -> None:
+        self.kept.append(memory)
+        # One of our graphs waits for the last write at each launch.
+        if not self.is_ours:
+            memory.uses.is_shared = True
+            if write := memory.uses.write:
+                self.come_after(*write)
+
+    def come_after(self, queue: Queue, number: int) -> None:
+        """A capture cannot wait for what is outside it, so its graph's launch or the host must."""
+        if self.is_ours:
+            awaited = Uses(queue.context)
+            awaited.write = queue, number
+            self.kept.append(awaited)
+        else:
+            queue.wait(number)
+
+
+def capture_id(stream: int) -> int:
+    """Zero for a stream that is not capturing."""
+    status, identifier, *_ = cu.cuStreamGetCaptureInfo(stream)
+    return identifier if status else 0
+
+
+def recording_of(stream: int) -> Recording:
+    """For a stream that is capturing."""
+    _, identifier, graph, *_ = cu.cuStreamGetCaptureInfo(stream)
+    if identifier not in recordings:
+        _lifetimes.setdefault(identifier, GraphLifetime(default_scope("driver"), graph))
+        recordings.setdefault(identifier, Recording([], set(), is_ours=False))
+        releases.watch(_let_go_of_dead_graphs, slowly=True)
+    return recordings[identifier]  # type: ignore[no-any-return]
+
+
+def is_this_thread_capturing(current_streams: list[int]) -> bool:
+    """As far as can be known: the driver tells that only by spoiling the capture."""
+    if capturing_threads and threading.get_ident() in capturing_threads:
+        return True
+    return any(state_of(stream) == CAPTURING for stream in current_streams if stream != LEGACY)
+
+
+@contextmanager
+def capturing(context: Context, stream: int, recording: Recording) -> Iterator[list[cu.CUgraph]]:
+    """Gives a list that holds the captured graph once the block has ended well."""
+    outcome: list[cu.CUgraph] = []
+    thread, identifier = threading.get_ident(), None
+    capturing_threads.setdefault(thread, []).append(stream)
+    try:
+        while context in _synchronizing:
+            time.sleep(_SYNCHRONIZE_POLL_SECONDS)
+        with context.current():
+            # Relaxed, so that this and other threads can go on allocating and compiling.
+            cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            identifier = capture_id(stream)
+            recordings[identifier] = recording
+            yield outcome
+        except BaseException:
+            _abandon(stream)
+            raise
+        outcome.append(cu.cuStreamEndCapture(stream))
+    finally:
+        if identifier is not None:
+            recordings.pop(identifier, None)
+        capturing_threads[thread].remove(stream)
+        if not capturing_threads[thread]:
+            del capturing_threads[thread]
+
+
+def synchronize(context: Context) -> None:
+    """Block until all work in a context has run, in a way that the known captures survive."""
+    queues = context.default_queue.all()
+    numbers = [queue.advance() for queue in queues]
+    with context.current():
+        # Announced first, so that a capture of ours which begins now waits for this.
+        _synchronizing.append(context)
+        try:
+            is_safe = not (
+                capturing_threads
+                or state_of(LEGACY) == BLOCKED
+                or is_this_thread_capturing(packages.current_streams(context.ordinal))
+                or any(queue.is_capturing() for queue in context.default_queue.own.copy())
+            )
+            if is_safe:
+                cu.cuCtxSynchronize()
+        finally:
+            _synchronizing.remove(context)
+    if not is_safe:
+        context.drain()
+    for queue, number in zip(queues, numbers, strict=True):
+        queue.finish(number)
+
+
+def _abandon(stream: int) -> None:
+    try:
+        cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
+    except CudaError:
+        pass  # The error that ruined the capture is already on its way.
+
+
+def _let_go_of_dead_graphs() -> bool:
+    for identifier, lifetime in _lifetimes.copy().items():
+        if lifetime.is_over():
+            del _lifetimes[identifier]
+            recordings.pop(identifier, None)
+    return bool(_lifetimes)

@@ -1,0 +1,196 @@
+/* The table of what is alive, and devices, contexts, kernels and partitions.
+ * Like the real driver from 13.4 on, it does not align the SM counts that it discovers. */
+#include "simulator.h"
+
+enum { SMS = 148, ALIGNMENT = 8 };
+
+int alive, untimed_events, misuses, fail_in, busy, checks_races;
+int launches, parameter_sizes[64], parameter_count;
+char trace[1 << 16], arguments[4096], first_misuse[256];
+unsigned geometry[7], cluster[3], cooperative;
+void *launch_stream, *launch_context;
+
+static struct { const void *handle; int device; } objects[MAX_OBJECTS];
+static int object_count;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static __thread CUcontext stack[16];
+static __thread int depth;
+__thread int in_callback;
+
+int enter(const char *name)
+{
+    pthread_mutex_lock(&lock);
+    static size_t length;
+    length = trace[0] ? length : 0;
+    if (name && length + 64 < sizeof trace)
+        length += sprintf(trace + length, "%s ", name);
+    return 0;
+}
+
+void leave(int *unused) { pthread_mutex_unlock(&lock); }
+CUcontext current_context(void) { return stack[depth]; }
+int current_device(void) { return (uintptr_t)stack[depth] & 1; }
+
+void misuse(const char *what)
+{
+    if (misuses++ == 0)
+        snprintf(first_misuse, sizeof first_misuse, "%s", what);
+}
+
+static int find(const void *handle)
+{
+    for (int i = object_count - 1; i >= 0; i--)
+        if (objects[i].handle == handle)
+            return i;
+    return -1;
+}
+
+bool is_alive(const void *handle) { return find(handle) >= 0; }
+
+void *add(void *handle)
+{
+    objects[object_count++] = (typeof(objects[0])){handle, current_device()};
+    alive++;
+    return handle;
+}
+
+bool drop(const void *handle)
+{
+    int index = find(handle);
+    if (index < 0 || objects[index].device != current_device())
+        misuse("something is released twice, or in another context");
+    if (index >= 0) {
+        objects[index] = objects[--object_count];
+        alive--;
+    }
+    return index >= 0;
+}
+
+CUresult destroy(void *handle)
+{
+    if (!drop(handle))
+        return CUDA_ERROR_INVALID_HANDLE;
+    free(handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult use(const void *handle)
+{
+    if (is_alive(handle))
+        return CUDA_SUCCESS;
+    misuse("a handle is used after its release");
+    return CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *out) { GIVE(out, 13040); }
+CUresult cuDeviceGetCount(int *out) { GIVE(out, 2); }
+CUresult cuDeviceGet(CUdevice *out, int ordinal) { GIVE(out, ordinal); }
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) { strcpy(name, "Simulator"); return CUDA_SUCCESS; }
+CUresult cuDeviceGetUuid(CUuuid *out, CUdevice device) { GIVE(out, (CUuuid){{1 + device}}); }
+CUresult cuDeviceTotalMem(size_t *out, CUdevice device) { GIVE(out, 1 << 30); }
+CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice device)
+{
+    GIVE(out, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+              : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? SMS : 0);
+}
+CUresult cuDeviceCanAccessPeer(int *out, CUdevice device, CUdevice peer) { GIVE(out, 1); }
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { IN_CONTEXT; return CUDA_SUCCESS; }
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) { GIVE(out, (CUcontext)(0x100L + device)); }
+CUresult cuCtxGetCurrent(CUcontext *out) { GIVE(out, stack[depth]); }
+CUresult cuCtxGetDevice(CUdevice *out) { GIVE(out, (uintptr_t)stack[depth] & 1); }
+CUresult cuCtxSetCurrent(CUcontext context) { GIVE(&stack[depth], context); }
+CUresult cuCtxPushCurrent(CUcontext context) { GIVE(&stack[++depth], context); }
+CUresult cuCtxPopCurrent(CUcontext *out) { GIVE(out, stack[depth--]); }
+CUresult cuCtxSynchronize(void)
+{
+    ALLOWED;
+    CHECK(refuse_if_any_capture(false, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+    wait_for_device(current_device());
+    return CUDA_SUCCESS;
+}
+
+CREATE(cuModuleLoadDataEx, CUmodule *out, const void *image, unsigned count, CUjit_option *options, void **values)
+CUresult cuModuleUnload(CUmodule module) { ALLOWED; UNSAFE; wait_for_device(current_device()); return destroy(module); }
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) { FALLIBLE; GIVE(out, (CUfunction)module); }
+CUresult cuFuncGetAttribute(int *out, CUfunction_attribute which, CUfunction function)
+{
+    FALLIBLE;
+    GIVE(out, which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK            ? 1024
+              : which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? 48 << 10 : 0);
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction function, int threads, size_t shared) { GIVE(out, 2); }
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    *size = parameter_sizes[index];
+    return index < parameter_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* A kernel touches whatever memory its arguments of 8 bytes point into. */
+static CUresult launch(CUfunction function, const unsigned shape[7], CUstream stream, void **parameters)
+{
+    CHECK(use(function));
+    if (shape[3] * shape[4] * shape[5] > 1024)
+        return spoil(stream_of(stream)->capture, CUDA_ERROR_INVALID_VALUE);
+    memcpy(geometry, shape, sizeof geometry);
+    uintptr_t touched[64] = {0};
+    char *end = arguments;
+    for (int i = 0; i < parameter_count; i++) {
+        end = mempcpy(end, parameters[i], parameter_sizes[i]);
+        if (parameter_sizes[i] == 8)
+            memcpy(&touched[i], parameters[i], 8);
+    }
+    launches++;
+    launch_stream = stream, launch_context = current_context();
+    if (stream_of(stream)->capture)
+        stream_of(stream)->capture->graph->function = function;
+    return enqueue(stream, touched, parameter_count);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                        unsigned bz, unsigned shared, CUstream stream, void **parameters, void **extra)
+{
+    IN_CONTEXT;
+    cluster[0] = cluster[1] = cluster[2] = cooperative = 0;
+    return launch(function, (unsigned[]){gx, gy, gz, bx, by, bz, shared}, stream, parameters);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)
+{
+    IN_CONTEXT;
+    cluster[0] = cluster[1] = cluster[2] = cooperative = 0;
+    for (const CUlaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++) {
+        if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            memcpy(cluster, &each->value.clusterDim, sizeof cluster);
+        else if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            cooperative = each->value.cooperative;
+        else
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    return launch(function, &config->gridDimX, config->hStream, parameters);
+}
+
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *out, CUdevResourceType type)
+{
+    FALLIBLE;
+    GIVE(out, ((CUdevResource){.type = type, .sm = {SMS, ALIGNMENT, ALIGNMENT}}));
+}
+CUresult cuDevSmResourceSplit(CUdevResource *result, unsigned count, const CUdevResource *input, CUdevResource *rest,
+                              unsigned flags, CU_DEV_SM_RESOURCE_GROUP_PARAMS *groups)
+{
+    FALLIBLE;
+    unsigned left = input->sm.smCount;
+    for (unsigned i = 0; i < count; i++) {
+        unsigned unit = groups[i].coscheduledSmCount ?: 2;
+        groups[i].smCount = groups[i].smCount ?: left / unit * unit;
+        if (groups[i].smCount == 0 || groups[i].smCount > left || groups[i].smCount % unit)
+            return CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+        left -= result[i].sm.smCount = groups[i].smCount;
+    }
+    return CUDA_SUCCESS;
+}
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *out, CUdevResource *resources, unsigned count) { FALLIBLE; return CUDA_SUCCESS; }
+CREATE(cuGreenCtxCreate, CUgreenCtx *out, CUdevResourceDesc description, CUdevice device, unsigned flags)
+DESTROY(cuGreenCtxDestroy, CUgreenCtx)
+CUresult cuCtxFromGreenCtx(CUcontext *out, CUgreenCtx green) { FALLIBLE; use(green); GIVE(out, (CUcontext)0x1100); }

@@ -1,0 +1,214 @@
+/* Captures, what spoils them, and graphs. A graph runs as one operation. */
+#include "simulator.h"
+
+struct CUuserObject_st { CUhostFn destroy; void *data; int references; };
+
+_Atomic int stall, stalled; /* While `stall` is set, an executable's destruction stops half way. */
+int spoilt;
+static __thread CUstreamCaptureMode thread_mode;
+/* Events may point to a capture long after its end. */
+static Capture captures[4096];
+static unsigned long long last_capture;
+
+CUresult spoil(Capture *capture, CUresult status)
+{
+    if (capture && !capture->is_spoilt) {
+        capture->is_spoilt = true;
+        spoilt++;
+    }
+    return status;
+}
+
+typedef struct { bool (*applies)(CUstream); bool spoils, found; } Search;
+
+static void search(CUstream stream, void *data)
+{
+    Search *wanted = data;
+    if (stream->capture && wanted->applies(stream)) {
+        wanted->found = true;
+        spoil(wanted->spoils ? stream->capture : NULL, CUDA_SUCCESS);
+    }
+}
+
+static bool any_capture(bool (*applies)(CUstream), bool spoils)
+{
+    Search wanted = {applies, spoils};
+    for_each_stream(search, &wanted);
+    return wanted.found;
+}
+
+static bool is_here(CUstream stream) { return stream->device == current_device(); }
+static bool is_here_and_blocking(CUstream stream) { return is_here(stream) && stream->is_blocking; }
+
+static bool forbids_unsafe_calls(CUstream stream)
+{
+    const Capture *capture = stream->capture;
+    if (pthread_equal(capture->thread, pthread_self()))
+        return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+CUresult refuse_if_unsafe(void)
+{
+    bool is_refused = thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED && any_capture(forbids_unsafe_calls, true);
+    return is_refused ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult refuse_if_any_capture(bool only_blocking, CUresult status)
+{
+    return any_capture(only_blocking ? is_here_and_blocking : is_here, true) ? status : CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    CUstreamCaptureMode earlier = thread_mode;
+    thread_mode = *mode;
+    GIVE(mode, earlier);
+}
+
+/* It leaves no trace, since every operation asks. */
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
+{
+    __attribute__((cleanup(leave))) int entered = enter(NULL);
+    if (in_callback)
+        return CUDA_ERROR_NOT_PERMITTED;
+    if ((uintptr_t)handle <= 1 && any_capture(is_here_and_blocking, false))
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    const Capture *capture = stream_of(handle)->capture;
+    GIVE(out, capture ? 1 + capture->is_spoilt : 0);
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count)
+{
+    ALLOWED;
+    const Capture *capture = stream_of(handle)->capture;
+    if (capture)
+        *id = capture->id;
+    if (capture && graph)
+        *graph = capture->graph;
+    return cuStreamIsCapturing(handle, status);
+}
+
+/* As CUDA 11.8 and 12 have it. */
+#undef cuStreamGetCaptureInfo_v2
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **nodes, size_t *count)
+{
+    return cuStreamGetCaptureInfo(handle, status, id, graph, nodes, NULL, count);
+}
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
+{
+    FALLIBLE;
+    CUstream stream = stream_of(handle);
+    unsigned long long id = ++last_capture;
+    Capture *capture = &captures[id % (sizeof captures / sizeof *captures)];
+    *capture = (Capture){id, stream, mode, pthread_self(), false, true, add(calloc(1, sizeof *capture->graph))};
+    GIVE(&stream->capture, capture);
+}
+
+static void leave_capture(CUstream stream, void *data)
+{
+    Capture *capture = data;
+    if (stream->capture != capture)
+        return;
+    if (stream->has_loose_end && stream != capture->origin)
+        spoil(capture, CUDA_SUCCESS);
+    stream->capture = NULL, stream->has_loose_end = false;
+}
+
+static CUresult destroy_graph(CUgraph graph)
+{
+    CHECK(use(graph));
+    for (int i = 0; i < graph->owned_count; i++)
+        cuUserObjectRelease(graph->owned[i], 1);
+    return destroy(graph);
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)
+{
+    ALLOWED;
+    Capture *capture = stream_of(handle)->capture;
+    for_each_stream(leave_capture, capture);
+    capture->is_open = false;
+    bool fails = fail_in && --fail_in == 0;
+    if (!fails && !capture->is_spoilt) {
+        GIVE(out, capture->graph);
+    }
+    destroy_graph(capture->graph);
+    return fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+CUresult cuGraphCreate(CUgraph *out, unsigned flags) { IN_CONTEXT; GIVE(out, add(calloc(1, sizeof **out))); }
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, graph->nodes); }
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    ALLOWED;
+    if (stalled)
+        misuse("a graph and an executable are destroyed at once");
+    return destroy_graph(graph);
+}
+
+CUresult cuUserObjectCreate(CUuserObject *out, void *data, CUhostFn destroy, unsigned count, unsigned flags)
+{
+    *out = malloc(sizeof **out);
+    GIVE(*out, ((struct CUuserObject_st){destroy, data, count}));
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
+{
+    ALLOWED;
+    object->references++;
+    GIVE(&graph->owned[graph->owned_count++], object);
+}
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
+{
+    ALLOWED;
+    if (--object->references == 0) {
+        object->destroy(object->data);
+        free(object);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* An executable is a copy of its graph. */
+static void become(CUgraph executable, CUgraph graph)
+{
+    for (int i = 0; i < graph->owned_count; i++)
+        graph->owned[i]->references++;
+    for (int i = 0; i < executable->owned_count; i++)
+        cuUserObjectRelease(executable->owned[i], 1);
+    *executable = *graph;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *out, CUgraph graph, unsigned long long flags)
+{
+    IN_CONTEXT;
+    UNSAFE;
+    *out = add(calloc(1, sizeof *graph));
+    become((CUgraph)*out, graph);
+    return CUDA_SUCCESS;
+}
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+{
+    FALLIBLE;
+    CHECK(use(executable));
+    become((CUgraph)executable, graph);
+    return CUDA_SUCCESS;
+}
+CUresult cuGraphExecDestroy(CUgraphExec executable)
+{
+    while ((stalled = stall))
+        sched_yield();
+    ALLOWED;
+    UNSAFE;
+    return destroy_graph((CUgraph)executable);
+}
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+{
+    IN_CONTEXT;
+    CUgraph graph = (CUgraph)executable;
+    CHECK(use(graph) ?: graph->function ? use(graph->function) : CUDA_SUCCESS);
+    Capture *capture = stream_of(stream)->capture;
+    return capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : enqueue(stream, graph->touched, graph->touched_count);
+}

@@ -1,0 +1,270 @@
+/* Streams and events, and which work comes before which. */
+#include "simulator.h"
+
+struct CUevent_st {
+    bool is_timed;
+    Clock clock;
+    Capture *capture; /* in which it was last recorded */
+    CUstream captured_on;
+};
+
+/* What the host knows to have run, and what has. */
+Clock host;
+static Clock done;
+/* How often this thread has had to wait for work, and how often any has. */
+static __thread int own_waits;
+int waits;
+
+/* A destroyed stream keeps its lane until its work has run, but its handle is reused at once. */
+static struct CUstream_st lanes[MAX_LANES];
+static struct { CUstream stream; } handles[MAX_LANES];
+static bool is_taken[MAX_LANES];
+static int lane_count;
+static unsigned long long last_id;
+static CUstream legacy[2];
+static __thread CUstream per_thread[2];
+
+int waits_of_this_thread(void) { return own_waits; }
+
+static void join(Clock *clock, const Clock *other)
+{
+    for (int i = 0; i < lane_count; i++)
+        clock->ticks[i] = clock->ticks[i] > other->ticks[i] ? clock->ticks[i] : other->ticks[i];
+}
+
+static bool has_run(const Clock *clock)
+{
+    for (int i = 0; busy && i < lane_count; i++)
+        if (clock->ticks[i] > done.ticks[i])
+            return false;
+    return true;
+}
+
+void wait_on_host(const Clock *clock)
+{
+    if (!has_run(clock))
+        own_waits++, waits++;
+    join(&done, clock);
+    join(&host, clock);
+}
+
+void wait_for_device(int device)
+{
+    Clock all = {0};
+    for (int i = 0; i < lane_count; i++)
+        if (lanes[i].device == device)
+            join(&all, &lanes[i].clock);
+    wait_on_host(&all);
+}
+
+void for_each_stream(void (*visit)(CUstream, void *), void *data)
+{
+    for (int i = 0; i < lane_count; i++)
+        visit(&lanes[i], data);
+}
+
+static CUstream make_stream(bool is_blocking)
+{
+    int lane = 0;
+    while (lane < lane_count && (is_taken[lane] || !has_run(&lanes[lane].clock)))
+        lane++;
+    if (lane == MAX_LANES)
+        abort();
+    lane_count += lane == lane_count;
+    is_taken[lane] = true;
+    /* The clock goes on, since its ticks must keep growing. */
+    lanes[lane] = (struct CUstream_st){lane, current_device(), is_blocking, ++last_id, lanes[lane].clock};
+    return &lanes[lane];
+}
+
+CUstream stream_of(CUstream handle)
+{
+    if ((uintptr_t)handle > 2) {
+        if (use(handle) == CUDA_SUCCESS)
+            return ((typeof(&handles[0]))handle)->stream;
+        handle = NULL;
+    }
+    CUstream *own = &(handle == CU_STREAM_PER_THREAD ? per_thread : legacy)[current_device()];
+    return *own ?: (*own = make_stream(true));
+}
+
+/* What the next operation on a stream comes after. */
+static CUresult catch_up(CUstream stream)
+{
+    CUstream default_stream = legacy[stream->device];
+    if (stream == default_stream) {
+        CHECK(refuse_if_any_capture(true, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT));
+        for (int i = 0; i < lane_count; i++)
+            if (lanes[i].is_blocking && lanes[i].device == stream->device)
+                join(&stream->clock, &lanes[i].clock);
+    } else if (stream->is_blocking && default_stream) {
+        join(&stream->clock, &default_stream->clock);
+    }
+    join(&stream->clock, &host);
+    return CUDA_SUCCESS;
+}
+
+CUresult enqueue(CUstream handle, const uintptr_t *touched, int count)
+{
+    CUstream stream = stream_of(handle);
+    if (stream->capture) {
+        CUgraph graph = stream->capture->graph;
+        graph->nodes++;
+        stream->has_loose_end = true;
+        for (int i = 0; checks_races && i < count && graph->touched_count < MAX_TOUCHED; i++)
+            graph->touched[graph->touched_count++] = touched[i];
+        return stream->capture->is_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+    }
+    CHECK(catch_up(stream));
+    stream->clock.ticks[stream->lane] += touched != NULL;
+    for (int i = 0; i < count; i++)
+        touch(touched[i], stream);
+    return CUDA_SUCCESS;
+}
+
+/* For the tests: the GPU gets through what is on a stream, and the host is not told. */
+void run_stream(CUstream handle)
+{
+    int entered = enter(NULL);
+    join(&done, &stream_of(handle)->clock);
+    leave(&entered);
+}
+
+#define NOT_CAPTURING(stream) \
+    if ((stream)->capture) return spoil((stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+
+CUresult cuStreamCreate(CUstream *out, unsigned flags)
+{
+    IN_CONTEXT;
+    int i = 0;
+    while (handles[i].stream)
+        i++;
+    handles[i].stream = make_stream(!(flags & CU_STREAM_NON_BLOCKING));
+    GIVE(out, add(&handles[i]));
+}
+CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) { return cuStreamCreate(out, flags); }
+CUresult cuStreamDestroy(CUstream handle)
+{
+    ALLOWED;
+    CHECK(use(handle));
+    CUstream stream = stream_of(handle);
+    if (stream->capture)
+        misuse("a capturing stream is destroyed");
+    is_taken[stream->lane] = false;
+    ((typeof(&handles[0]))handle)->stream = NULL;
+    drop(handle);
+    return CUDA_SUCCESS;
+}
+CUresult cuStreamGetId(CUstream handle, unsigned long long *out) { ALLOWED; NOT_CAPTURING(stream_of(handle)); GIVE(out, stream_of(handle)->id); }
+CUresult cuStreamGetCtx(CUstream handle, CUcontext *out) { ALLOWED; GIVE(out, (CUcontext)(0x100L + stream_of(handle)->device)); }
+
+static CUresult ask(const Clock *clock, bool may_wait)
+{
+    UNSAFE;
+    if (!may_wait && !has_run(clock))
+        return CUDA_ERROR_NOT_READY;
+    wait_on_host(clock);
+    return CUDA_SUCCESS;
+}
+
+static CUresult ask_stream(CUstream stream, bool may_wait)
+{
+    NOT_CAPTURING(stream);
+    if (stream == legacy[stream->device])
+        CHECK(catch_up(stream));
+    return ask(&stream->clock, may_wait);
+}
+CUresult cuStreamQuery(CUstream handle) { ALLOWED; return ask_stream(stream_of(handle), false); }
+CUresult cuStreamSynchronize(CUstream handle) { ALLOWED; return ask_stream(stream_of(handle), true); }
+
+/* Events without timing are counted apart, since queues keep some for good. */
+CUresult cuEventCreate(CUevent *out, unsigned flags)
+{
+    IN_CONTEXT;
+    *out = add(calloc(1, sizeof **out));
+    (*out)->is_timed = !(flags & CU_EVENT_DISABLE_TIMING);
+    alive -= !(*out)->is_timed, untimed_events += !(*out)->is_timed;
+    return CUDA_SUCCESS;
+}
+CUresult cuEventDestroy(CUevent event)
+{
+    ALLOWED;
+    CHECK(use(event));
+    alive += !event->is_timed, untimed_events -= !event->is_timed;
+    return destroy(event);
+}
+CUresult cuEventRecord(CUevent event, CUstream handle)
+{
+    FALLIBLE;
+    CHECK(use(event));
+    CUstream stream = event->captured_on = stream_of(handle);
+    if (!(event->capture = stream->capture)) {
+        CHECK(catch_up(stream));
+        event->clock = stream->clock;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult ask_event(CUevent event, bool may_wait)
+{
+    CHECK(use(event));
+    if (event->capture)
+        return event->capture->is_open ? spoil(event->capture, CUDA_ERROR_CAPTURED_EVENT) : CUDA_ERROR_INVALID_VALUE;
+    return ask(&event->clock, may_wait);
+}
+CUresult cuEventQuery(CUevent event) { ALLOWED; return ask_event(event, false); }
+CUresult cuEventSynchronize(CUevent event) { ALLOWED; return ask_event(event, true); }
+
+static CUresult join_capture(CUstream stream, CUevent event)
+{
+    if (!event->capture->is_open)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (stream == legacy[stream->device])
+        return spoil(event->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    if (stream->capture && stream->capture != event->capture)
+        return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+    if (event->captured_on != stream && event->captured_on != event->capture->origin) {
+        stream->has_loose_end |= event->captured_on->has_loose_end;
+        event->captured_on->has_loose_end = false;
+    }
+    GIVE(&stream->capture, event->capture);
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
+{
+    FALLIBLE;
+    CHECK(use(event));
+    CUstream stream = stream_of(handle);
+    if (event->capture)
+        return join_capture(stream, event);
+    if (stream->capture)
+        return event->captured_on ? spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
+    CHECK(catch_up(stream));
+    join(&stream->clock, &event->clock);
+    return CUDA_SUCCESS;
+}
+
+static void *run_callback(void *job)
+{
+    in_callback = 1;
+    ((CUhostFn *)job)[0](((void **)job)[1]);
+    return NULL;
+}
+
+static CUresult cuLaunchHostFunc_locked(CUstream handle, bool *is_captured)
+{
+    FALLIBLE;
+    *is_captured = stream_of(handle)->capture != NULL;
+    return enqueue(handle, (uintptr_t[]){0}, 1);
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *data)
+{
+    bool is_captured;
+    pthread_t thread;
+    CHECK(cuLaunchHostFunc_locked(handle, &is_captured));
+    if (is_captured)
+        return CUDA_SUCCESS;
+    pthread_create(&thread, NULL, run_callback, (void *[]){function, data});
+    return pthread_join(thread, NULL);
+}

@@ -1,0 +1,225 @@
+"""Anyone's capture is safe. The `sim` fixture fails a test that spoils one."""
+
+import gc
+import threading
+import warnings
+import weakref
+from functools import partial
+
+import numpy as np
+import pytest
+from support.leaks import enters_python
+
+import cudaffi
+from cudaffi import driver as cu
+
+pytestmark = pytest.mark.usefixtures("racing")
+ONE = {"grid": 1, "block": 1}
+
+
+@pytest.fixture
+def kernel(kernel_of):
+    kernel = partial(kernel_of("u64", "u64"), **ONE)
+    kernel(None, None)
+    return kernel
+
+
+@pytest.fixture(params=["ours", "theirs", "theirs, blocking"])
+def capture(request, dev, package, their_stream):
+    """A context manager that gives the capturing stream."""
+
+    class Theirs:
+        def __enter__(self):
+            self.block = package.graph(stream := their_stream("blocking" not in request.param))
+            self.outcome = self.block.__enter__()
+            return cudaffi.asstream(stream)
+
+        def __exit__(self, *error):
+            self.block.__exit__(*error)
+            cu.cuGraphExecDestroy(self.outcome[0])
+
+    return cudaffi.Graph(dev).capture() if request.param == "ours" else Theirs()
+
+
+def test_their_graph_keeps_alive_what_it_captured(sim, dev, kernel_of, package, mode, their_stream):
+    stream = their_stream()
+    with package.stream(stream):
+        theirs = package.empty()
+    before = sim.settle()
+    with package.graph(stream) as outcome:
+        kernel = kernel_of("u64", "u64")
+        for _ in range(3):
+            kernel(theirs, dev.empty(8), **ONE)
+        assert enters_python(partial(kernel, theirs, dev.empty(8), **ONE)) == (mode == "abi")
+        del kernel
+    assert sim.settle() == before + 6  # Four arrays, the module and the executable.
+    cu.cuGraphLaunch(outcome[0], stream)
+    cu.cuGraphExecDestroy(outcome[0])
+    assert sim.settle() == before
+
+
+def test_their_graph_leaves_their_arrays_to_them(kernel, package, their_stream):
+    arrays = [package.empty() for _ in range(3)]
+    alive = list(map(weakref.ref, arrays))
+    with package.graph(their_stream()) as outcome:
+        while arrays:
+            kernel(arrays.pop(), None)
+    assert [each() for each in alive] == [None] * 3
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_our_graph_keeps_their_arrays_and_follows_their_stream(dev, kernel, package, their_stream):
+    graph, arrays = cudaffi.Graph(dev), [package.empty() for _ in range(2)]
+    with graph.capture() as stream:
+        for array in arrays:
+            kernel(array, None, stream=stream)
+    alive, array = weakref.ref(arrays.pop()), None
+    dev.synchronize()
+    with package.stream(their_stream()):
+        for _ in range(3):
+            arrays[0].touch()
+            graph.launch()
+    assert alive() is not None
+
+
+def test_an_export_in_our_capture_comes_after_earlier_work(dev, kernel, package):
+    x, graph, other = dev.empty(8), cudaffi.Graph(dev), dev.create_stream(nonblocking=True)
+    kernel(x, None, stream=other)
+    with graph.capture() as stream, package.stream(stream.handle):
+        package.from_dlpack(x).touch()
+    del x
+    dev.memory_info()
+    graph.launch()
+
+
+def test_what_dies_and_is_made_during_a_capture_is_harmless(dev, kernel, capture, release_thread):
+    other = dev.create_stream(nonblocking=True)
+    cycle = [dev.zeros(8), dev.create_pool().allocate(8), dev.allocate_growable(8)]
+    cycle += [dev.create_stream(), dev.split([8])[0].create_stream(), cudaffi.Graph(), cycle]
+    shared = dev.zeros(8)
+    shared.__dlpack__()
+    with capture as stream:
+        kernel(dev.empty(8), None, stream=stream)
+        del cycle
+        gc.collect()
+        event = other.record()
+        event.is_done(), event.synchronize(), other.is_done(), other.synchronize()
+        dev.create_pool().allocate(8, stream=other), dev.memory_info(), dev.synchronize()
+        shared.to_host(stream=other)
+
+
+def test_another_thread_goes_on_during_a_capture(dev, kernel, package, their_stream):
+    results = []
+
+    def work():
+        x = dev.to_device(np.ones(8))
+        package.from_dlpack(x)
+        results.append(x.to_host().sum())
+        dev.create_stream().synchronize()
+
+    stream = their_stream()
+    cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
+    assert results == [8]
+
+
+REFUSED = {
+    "upload": lambda f, s: f.x.copy_from(np.ones(8), stream=s),
+    "download": lambda f, s: f.x.to_host(stream=s),
+    "pool": lambda f, s: f.pool.allocate(8, stream=s),
+    "prefetch": lambda f, s: f.managed.prefetch("host", stream=s),
+    "graph": lambda f, s: f.graph.launch(stream=s),
+    "synchronize": lambda f, s: s.synchronize(),
+    "is_done": lambda f, s: s.is_done(),
+    "event.synchronize": lambda f, s: s.record().synchronize(),
+    "event.is_done": lambda f, s: s.record().is_done(),
+    "wait for a stream": lambda f, s: s.wait(f.other),
+    "wait for an event": lambda f, s: s.wait(f.event),
+    "the default stream joins": lambda f, s: cudaffi.asstream(None).wait(s),
+    "threads": lambda f, s: f.kernel(None, None, block=4096, stream=s),
+    "blocks": lambda f, s: f.kernel(None, None, grid=(1, 1 << 16), stream=s),
+    "shared": lambda f, s: f.kernel(None, None, shared=1 << 20, stream=s),
+    "cluster": lambda f, s: f.kernel(None, None, grid=32, cluster=32, stream=s),
+    "cooperative": lambda f, s: f.kernel(None, None, grid=999, cooperative=True, stream=s),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_captured_is_refused_before_it_spoils_the_capture(
+    dev, kernel, capture, name
+):
+    class Fixtures:
+        x, pool, managed = dev.zeros(8), dev.create_pool(), dev.allocate(8, "managed")
+        graph, other = cudaffi.Graph(dev), dev.create_stream(nonblocking=True)
+        event = other.record()
+
+    Fixtures.kernel = kernel
+    with Fixtures.graph.capture() as stream:
+        kernel(None, None, stream=stream)
+    with capture as stream:
+        kernel(None, None, stream=stream)
+        with pytest.raises(ValueError, match="captur|can have at most"):
+            REFUSED[name](Fixtures, stream)
+
+
+def test_the_default_stream_is_refused_during_a_blocking_capture(dev, kernel, cupy, their_stream):
+    x = dev.zeros(8)
+    with cupy.graph(their_stream(nonblocking=False)) as outcome:
+        for use in (x.to_host, partial(kernel, x, None), partial(dev.zeros, 8)):
+            with pytest.raises(ValueError, match="default stream cannot be used"):
+                use()
+        assert x.__cuda_array_interface__["stream"] is None
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_a_stream_that_joins_a_capture_can_still_be_read_after(dev, kernel):
+    x, side, graph = dev.empty(8), dev.create_stream(nonblocking=True), cudaffi.Graph(dev)
+    kernel(x, None, stream=side)
+    with graph.capture() as stream:
+        side.wait(stream)
+        kernel(None, None, stream=side)
+        x.to_host()
+        stream.wait(side)
+
+
+def test_one_that_another_package_captures_on_says_what_to_do(dev, kernel, package):
+    x, side = dev.empty(8), dev.create_stream(nonblocking=True)
+    kernel(x, None, stream=side)
+    with package.graph(side.handle) as outcome, pytest.raises(ValueError, match="synchronize"):
+        x.to_host()
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_a_launch_that_misses_the_capture_warns_before_it_runs(sim, dev, kernel, capture):
+    other, graph = dev.create_stream(nonblocking=True), cudaffi.Graph(dev)
+    with graph.capture() as stream:
+        kernel(None, None, stream=stream)
+    with capture as stream:
+        kernel(None, None, stream=stream)
+        before = sim.launches
+        for launch in (partial(kernel, None, None), graph.launch):
+            with warnings.catch_warnings(action="error"), pytest.raises(cudaffi.UsageWarning):
+                launch(stream=other)
+        assert sim.launches == before
+        with pytest.warns(cudaffi.UsageWarning, match="pass the capturing stream") as caught:
+            kernel(None, None, stream=other)
+        assert (sim.launches, caught[0].filename) == (before + 1, __file__)
+
+
+def test_another_threads_launch_misses_nothing(dev, kernel):
+    graph, caught = cudaffi.Graph(dev), []
+
+    def launch():
+        with warnings.catch_warnings(record=True, action="always") as found:
+            kernel(None, None), kernel(None, None)
+        caught.append(found)
+
+    with graph.capture() as stream:
+        kernel(None, None, stream=stream)
+        thread = threading.Thread(target=launch)
+        thread.start()
+        thread.join()
+    assert caught == [[]]

@@ -1,0 +1,117 @@
+"""What has to wait is put off, and what is put off is bounded."""
+
+import sys
+
+import pytest
+from support import process
+
+import cudaffi
+from cudaffi.core import releases
+
+ONE = {"grid": 1, "block": 1}
+MIB = 1 << 20
+# A sixteenth of the simulated device.
+LIMIT = 64 * MIB
+
+
+@pytest.fixture
+def running(sim, dev, kernel_of):
+    """A stream on which a kernel of ours runs until it is waited for."""
+    stream, kernel, sim.busy = dev.create_stream(nonblocking=True), kernel_of(), 1
+    kernel(**ONE, stream=stream)
+    return stream
+
+
+def test_a_finaliser_runs_no_python_and_calls_no_cuda(sim, dev, torch):
+    things = [dev.zeros(8), dev.create_stream(), dev.create_pool().allocate(8), cudaffi.Graph()]
+    things += [dev.create_event(), dev.allocate_growable(8), dev.zeros(8).__dlpack__()]
+    called = []
+    sim.take_trace()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    things.clear()
+    sys.setprofile(None)
+    assert (called, sim.take_trace()) == ([], [])
+
+
+def test_ctrl_c_ends_a_loop_that_drops_arrays():
+    code = """
+        import os, signal, threading, cudaffi
+        dev = cudaffi.Device(0)
+        for turn in range(30):
+            try:
+                threading.Timer(0.002 + turn / 7000, os.kill, (os.getpid(), signal.SIGINT)).start()
+                for _ in range(1_000_000):
+                    dev.empty(8)
+                print("swallowed")
+            except KeyboardInterrupt:
+                pass
+        print(dev.to_device([1, 2]).to_host())
+    """
+    assert process.output(code) == "[1 2]"
+
+
+def test_memory_goes_back_without_another_call_once_the_gpu_is_idle(
+    sim, dev, running, release_thread
+):
+    before, waits = sim.allocated, sim.waits
+    dev.allocate(MIB)
+    release_thread.until(lambda: releases._state.stalling)
+    dev.memory_info()
+    assert (sim.allocated > before, sim.waits) == (True, waits)
+    sim.run_stream(running)
+    release_thread.until(lambda: sim.allocated == before)
+
+
+def test_much_memory_goes_back_although_it_is_not(sim, dev, running, release_thread):
+    before, waits = sim.allocated, sim.own_waits
+    dev.allocate(2 * LIMIT)
+    release_thread.until(lambda: sim.allocated == before)
+    assert sim.own_waits == waits
+
+
+@pytest.mark.parametrize("source", ["device", "pool"])
+def test_the_bytes_that_are_put_off_are_bounded(sim, dev, kernel_of, running, source):
+    kernel, before, peak = kernel_of("u64"), sim.allocated, 0
+    allocator = dev if source == "device" else dev.create_pool()
+    for _ in range(50):
+        streams = [dev.create_stream(nonblocking=True) for _ in range(2)]
+        buffer = allocator.allocate(8 * MIB, **{"stream": streams[0]} if source == "pool" else {})
+        kernel(buffer, **ONE, stream=streams[1])
+        peak = max(peak, sim.allocated - before)
+    assert LIMIT < peak <= LIMIT + 17 * MIB
+
+
+def test_so_is_their_number(sim, dev, running):
+    before, peak = sim.alive, 0
+    for _ in range(3 * releases.MAX_COUNT):
+        dev.allocate(8)
+        peak = max(peak, sim.alive - before)
+    assert releases.MAX_COUNT <= peak <= releases.MAX_COUNT + 1
+
+
+def test_so_are_imported_arrays(dev, cupy, kernel_of, running):
+    kernel = kernel_of("u64")
+    for _ in range(3 * releases.MAX_COUNT):
+        kernel(cudaffi.asarray(cupy.empty()), **ONE, stream=running)
+    assert cupy.blocks <= releases.MAX_COUNT + 3
+
+
+def test_what_is_put_off_does_not_make_an_allocation_fail(sim, dev, running):
+    sim.capacity = sim.allocated + 3 * MIB
+    for _ in range(3):
+        dev.allocate(2 * MIB)
+    with pytest.raises(cudaffi.OutOfMemoryError):
+        dev.allocate(4 * MIB)
+
+
+def test_all_is_freed_at_exit():
+    code = """
+        import atexit, ctypes, os
+        library = ctypes.CDLL(os.environ["CUDAFFI_DRIVER_PATH"])
+        atexit.register(lambda: print(ctypes.c_long.in_dll(library, "allocated").value))
+        import cudaffi
+        x = cudaffi.Device(0).zeros(8)
+        x.__dlpack__(), x.to_host()
+        del x
+    """
+    assert process.output(code) == "0"

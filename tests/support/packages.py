@@ -1,0 +1,190 @@
+"""Stand-ins for PyTorch and CuPy over the simulated driver.
+
+Like the real ones, they have a current stream, and an allocator that hands freed memory straight
+back to the stream that it was first taken for. What cudaffi asks of them runs no Python code.
+"""
+
+import ctypes
+import sys
+import weakref
+from collections import defaultdict
+from contextlib import contextmanager
+from operator import attrgetter
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from cudaffi import driver as cu
+
+NBYTES = 64
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Tensor(ctypes.Structure):
+    """DLPack's."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("unused", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+def head_of(capsule):
+    return VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+
+
+def tensor_in(capsule):
+    if "versioned" in repr(capsule):
+        return head_of(capsule).tensor
+    return Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+
+
+def join(first, then):
+    """As a user of the bindings would order two streams."""
+    event = cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING)
+    cu.cuEventRecord(event, first)
+    cu.cuStreamWaitEvent(then, event, 0)
+    cu.cuEventDestroy(event)
+
+
+class Array:
+    """`nbytes` may claim more than there is, so that a test needs no large memory."""
+
+    package = None
+    is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
+    data_ptr, get_device = attrgetter("data.ptr"), attrgetter("data.device_id")
+
+    def __init__(self, address, owner, nbytes=NBYTES, base=None):
+        self.data = SimpleNamespace(ptr=address, device_id=0)
+        self.owner, self.nbytes, self.shape = owner, nbytes, (NBYTES,)
+        self.base = self._base = base
+        self.negated = self.conjugated = False
+        self.device = 0
+
+    def view(self):
+        return type(self)(self.data.ptr, self.owner, NBYTES, base=self)
+
+    def touch(self):
+        """One of the package's own operators."""
+        cu.cuMemsetD8Async(self.data.ptr, 0, 1, self.package.current)
+
+    def untyped_storage(self):
+        return SimpleNamespace(resizable=lambda: isinstance(self.owner, _Block), _cdata=0)
+
+    def record_stream(self, stream):
+        self.owner.recorded.append(stream)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream=None, max_version=None):
+        if stream != -1 and (stream or 1) != (self.package.current or 1):
+            join(self.package.current, stream or 1)
+        interface = {"version": 3, "shape": self.shape, "typestr": "u1"}
+        interface["data"] = self.data.ptr, False
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self)).__dlpack__()
+
+
+class _Block:
+    def __init__(self, package, address):
+        self.recorded = []
+        weakref.finalize(self, package.freed.append, (address, package.current, self.recorded))
+
+
+class Package(ModuleType):
+    def __init__(self, name):
+        super().__init__(name)
+        self.current, self.freed = 0, []
+        self._pools, self._taken = defaultdict(list), []
+        self._handles, self._streams = {}, {}
+        self.Tensor = self.ndarray = type("Array", (Array,), {"package": self})
+        self._C = SimpleNamespace(
+            _cuda_getCurrentRawStream=self._handles.__getitem__, _storage_Use_Count=lambda _: 2
+        )
+        self.cuda = SimpleNamespace(
+            get_current_stream=self._streams.__getitem__, current_stream=self._handles.__getitem__
+        )
+        self.use(0)
+
+    def use(self, stream):
+        self.current = int(stream)
+        self._handles.update({0: self.current, 1: 0})
+        self._streams.update({0: SimpleNamespace(ptr=self.current), 1: SimpleNamespace(ptr=0)})
+
+    @contextmanager
+    def stream(self, stream):
+        before = self.current
+        self.use(stream)
+        try:
+            yield
+        finally:
+            self.use(before)
+
+    @contextmanager
+    def graph(self, stream):
+        """Captures in global mode. Gives a list that then holds the executable."""
+        outcome = []
+        with self.stream(stream):
+            cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_GLOBAL)
+            try:
+                yield outcome
+            finally:
+                graph = cu.cuStreamEndCapture(stream)
+        outcome.append(cu.cuGraphInstantiate(graph, 0))
+        cu.cuGraphDestroy(graph)
+
+    def empty(self, nbytes=NBYTES):
+        """It touches the memory, as the operator that makes an array would."""
+        while self.freed:
+            address, home, recorded = self.freed.pop()
+            for stream in recorded:
+                join(stream, home)
+            self._pools[home].append(address)
+        if not self._pools[self.current]:
+            self._taken.append(int(cu.cuMemAlloc(NBYTES)))
+            self._pools[self.current].append(self._taken[-1])
+        address = self._pools[self.current].pop()
+        array = self.ndarray(address, _Block(self, address), nbytes)
+        array.touch()
+        return array
+
+    def from_dlpack(self, array):
+        capsule = array.__dlpack__(stream=self.current or 1, max_version=(1, 0))
+        return self.ndarray(tensor_in(capsule).data, capsule)
+
+    @property
+    def blocks(self):
+        """How many it has had to take from the driver."""
+        return len(self._taken)
+
+    def reset(self):
+        self.use(0)
+        self.freed.clear()
+        self._pools.clear()
+        while self._taken:
+            cu.cuMemFree(self._taken.pop())
+
+
+def install(name):
+    sys.modules[name] = Package(name)
+    return sys.modules[name]
