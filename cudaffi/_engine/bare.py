@@ -17,9 +17,16 @@ LEGACY, PER_THREAD = 1, 2
 
 _PARAMETERS = {
     "cuCtxGetCurrent": "uint64_t *",
+    "cuCtxPopCurrent": "uint64_t *",
+    "cuCtxPushCurrent": "uint64_t",
+    "cuCtxSetCurrent": "uint64_t",
+    "cuEventCreate": "uint64_t *, unsigned",
+    "cuEventDestroy": "uint64_t",
+    "cuEventRecord": "uint64_t, uint64_t",
     "cuLaunchKernel": f"uint64_t, {'unsigned, ' * 7} uint64_t, void *, void *",
     "cuLaunchKernelEx": "char *, uint64_t, void *, void *",
     "cuStreamIsCapturing": "uint64_t, int *",
+    "cuStreamWaitEvent": "uint64_t, uint64_t, unsigned",
     "cuThreadExchangeStreamCaptureMode": "int *",
 }
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from . import bare
+from . import bare, primitives
 from .backend import HAS_C_ENGINE
 from .scope import default_scope
 
@@ -45,6 +45,9 @@ def quick(method: F) -> F:
 def enable_quick_paths() -> None:
     """Until this has run, and in ABI mode, they hand everything to Python."""
     if default_scope("driver").loader.load().module.mode == "api":
-        from ._native import DRIVER_FUNCTIONS, install_driver
+        from . import _native
 
-        install_driver(tuple(map(bare.address, DRIVER_FUNCTIONS)), bare.default_stream(), bare.fail)
+        addresses = tuple(map(bare.address, _native.DRIVER_FUNCTIONS))
+        _native.install_driver(addresses, bare.default_stream(), bare.fail)
+        for name in primitives.__all__:
+            setattr(primitives, name, getattr(_native, name))

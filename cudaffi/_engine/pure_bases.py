@@ -12,7 +12,7 @@ from typing import Any
 
 # The fences that a queue keeps. Its lists have one slot more, for `Queue.tend`.
 RING = 64
-# A queue is tended once it has come to hold this many more bytes.
+# A queue is tended once it has come to hold this many more bytes, or a ring's worth of arrays.
 TEND_BYTES = 8 << 20
 # The uses of some memory are pruned whenever they have reached a multiple of this many queues.
 _PRUNE_STEP = 16
@@ -81,7 +81,7 @@ class QueueBase:
         with _lock:
             entry = self.held.get(id(array))
             if entry is None:
-                self.untended_bytes += getattr(array, "nbytes", 0)
+                self.untended_bytes += max(getattr(array, "nbytes", 0), TEND_BYTES // RING)
             if entry is None or entry[1] < number:
                 self.held[id(array)] = array, number, keeper
 

@@ -8,17 +8,13 @@ from pickle import UnpicklingError
 from typing import TYPE_CHECKING, ClassVar
 
 from .. import driver as cu
-from .._dispatch.dl import ffi
-from .._engine.bare import fail, functions
+from .._engine import primitives
 from .._engine.bases import enable_quick_paths
 from ..errors import CudaError
 
 if TYPE_CHECKING:
     from .device import Device
     from .streams.queue import DefaultQueue
-
-_WORD, _INT = ffi.typeof("uint64_t *"), ffi.typeof("int *")
-_RELAXED = 2
 
 _lock = threading.RLock()
 contexts: dict[int, Context] = {}
@@ -46,12 +42,12 @@ class Context:
     def device(self) -> Device:
         return Context.device_class(self.ordinal)
 
-    def current(self) -> _Current:
-        """Makes it current for a `with` block. A thread that had no context keeps this one."""
-        return _Current(self)
+    def current(self) -> primitives.Current:
+        """For a `with` block, in which nobody's capture minds a query or an allocation."""
+        return primitives.Current(self.word)
 
     def is_current(self) -> bool:
-        return _current_word() == self.word
+        return primitives.current_context() == self.word
 
     def drain(self) -> None:
         """Block until all work that is queued in it has run, without spoiling anyone's capture.
@@ -69,36 +65,6 @@ class Context:
         while self._pinned_bytes:
             with self.current():
                 cu.cuMemFreeHost(self._pinned_bytes.pop())
-
-
-class _Current:
-    """It also relaxes the thread's capture mode, or an allocation or a query would spoil another
-    package's capture on any thread."""
-
-    __slots__ = ("_context", "_is_pushed", "_mode")
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    def __enter__(self) -> None:
-        current = _current_word()
-        self._is_pushed = current not in (0, self._context.word)
-        if current != self._context.word:
-            (cu.cuCtxPushCurrent if current else cu.cuCtxSetCurrent)(self._context.handle)
-        self._mode = ffi.new(_INT, _RELAXED)
-        functions.cuThreadExchangeStreamCaptureMode(self._mode)
-
-    def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
-        functions.cuThreadExchangeStreamCaptureMode(self._mode)
-        if self._is_pushed:
-            cu.cuCtxPopCurrent()
-
-
-def _current_word() -> int:
-    word = ffi.new(_WORD)
-    if status := functions.cuCtxGetCurrent(word):
-        fail("cuCtxGetCurrent", status)
-    return word[0]  # type: ignore[no-any-return]
 
 
 def context_of(ordinal: int) -> Context:

@@ -70,7 +70,7 @@ def join(first, then):
 class Array:
     """`nbytes` may claim more than there is, so that a test needs no large memory."""
 
-    package = None
+    package, dtype, strides = None, "their uint8", (1,)
     is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
     data_ptr, get_device = attrgetter("data.ptr"), attrgetter("data.device_id")
 
@@ -87,6 +87,9 @@ class Array:
     def touch(self):
         """One of the package's own operators."""
         cu.cuMemsetD8Async(self.data.ptr, 0, 1, self.package.current)
+
+    def stride(self):
+        return self.strides
 
     def untyped_storage(self):
         return SimpleNamespace(resizable=lambda: isinstance(self.owner, _Block), _cdata=0)

@@ -2,7 +2,7 @@
  * the driver may be waiting for a callback that needs it. */
 #include "objects.h"
 
-enum { EVENT_DISABLE_TIMING = 2, CAPTURE_MODE_RELAXED = 2 };
+enum { EVENT_DISABLE_TIMING = 2 };
 
 Driver driver;
 

@@ -6,11 +6,6 @@
 /* The fields of _Replay in core/graphs/graph.py. */
 enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE };
 
-static PyObject *none_if(bool is_done)
-{
-    return is_done ? Py_NewRef(Py_None) : NULL;
-}
-
 /* NULL if there is any other keyword. */
 static PyObject *stream_keyword(PyObject *const *values, PyObject *keywords)
 {

@@ -30,6 +30,7 @@ static bool add_objects(PyObject *module)
     if (Py_Version >= 0x030C0000)
         launcher_spec.flags |= 1U << 11;
     return state_setup(module) && driver_setup(module) && add_type(module, &packages_spec)
+           && add_type(module, &current_spec) && PyModule_AddFunctions(module, primitives) == 0
            && (QueueType = add_type(module, &queue_spec)) && add_type(module, &uses_spec)
            && (MemoryType = add_type(module, &memory_spec)) && (StreamType = add_type(module, &stream_spec))
            && (EventType = add_type(module, &event_spec)) && add_type(module, &launcher_spec);

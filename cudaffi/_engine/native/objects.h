@@ -33,6 +33,7 @@ extern PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, 
 
 bool state_setup(PyObject *module);
 bool decline(void);
+PyObject *none_if(bool is_done);
 PyObject *dict_get(PyObject *dict, PyObject *key);
 PyObject *dict_get_by_number(PyObject *dict, uint64_t key);
 PyObject *read_field(PyObject *self, PyObject **field);
@@ -52,7 +53,7 @@ static PyMutex bookkeeping;
 
 /* driver.c. Handles are words. */
 
-enum { LEGACY = 1, PER_THREAD = 2, NOT_READY = 600 };
+enum { LEGACY = 1, PER_THREAD = 2, CAPTURE_MODE_RELAXED = 2, NOT_READY = 600, CAPTURE_IMPLICIT = 906 };
 
 typedef struct {
     int id;
@@ -69,6 +70,9 @@ typedef struct {
 /* Of the revisions of cuStreamGetCaptureInfo, the shorter ones ignore the last arguments. */
 #define DRIVER_FUNCTIONS(X) \
     X(cuCtxGetCurrent, uint64_t *) \
+    X(cuCtxPopCurrent, uint64_t *) \
+    X(cuCtxPushCurrent, uint64_t) \
+    X(cuCtxSetCurrent, uint64_t) \
     X(cuEventCreate, uint64_t *, unsigned) \
     X(cuEventDestroy, uint64_t) \
     X(cuEventQuery, uint64_t) \
@@ -110,6 +114,11 @@ bool create_event(uint64_t *event);
 bool record_event(uint64_t event, uint64_t stream);
 bool wait_for_event(uint64_t stream, uint64_t event);
 bool order_streams(uint64_t first, uint64_t then);
+
+/* primitives.c */
+
+extern PyType_Spec current_spec;
+extern PyMethodDef primitives[];
 
 /* packages.c */
 

@@ -28,9 +28,21 @@ void queue_finish(Queue *queue, uint64_t number)
         queue->finished = number;
 }
 
+static bool is_reached(Queue *queue, uint64_t number)
+{
+    uint64_t stamp = slot_value(queue->stamps, number);
+    bool is_so = stamp != 0 && ask_relaxed(driver.cuEventQuery, slot_value(queue->events, number)) == 0;
+    if (is_so)
+        queue_finish(queue, stamp);
+    return is_so;
+}
+
 bool queue_fence(Queue *queue, uint64_t *number)
 {
     *number = queue_advance(queue);
+    /* The span that loses its fence must not be left to a later one, if it has run. */
+    if (slot_value(queue->stamps, *number) > queue->finished && !is_reached(queue, *number - 1))
+        is_reached(queue, *number);
     uint64_t event = slot_value(queue->events, *number);
     if (event == 0 && !(create_event(&event) && set_slot(queue->events, *number, event)))
         return false;
@@ -50,18 +62,14 @@ bool queue_precede(Queue *queue, uint64_t number, uint64_t stream)
         Py_XDECREF(result);
         return result != NULL;
     }
-    uint64_t event = slot_value(queue->events, number);
-    if (ask_relaxed(driver.cuEventQuery, event) != 0)
-        return wait_for_event(stream, event);
-    queue_finish(queue, number);
-    return true;
+    return is_reached(queue, number) || wait_for_event(stream, slot_value(queue->events, number));
 }
 
 static bool count_bytes(Queue *queue, PyObject *array)
 {
     PyObject *nbytes = PyObject_GetAttr(array, names.nbytes);
-    if (nbytes != NULL && PyLong_Check(nbytes))
-        queue->untended_bytes += (Py_ssize_t)PyLong_AsUnsignedLongLongMask(nbytes);
+    uint64_t size = nbytes != NULL && PyLong_Check(nbytes) ? PyLong_AsUnsignedLongLongMask(nbytes) : 0;
+    queue->untended_bytes += (Py_ssize_t)Py_MAX(size, TEND_BYTES / RING);
     Py_XDECREF(nbytes);
     decline();
     return !PyErr_Occurred();

@@ -31,6 +31,11 @@ bool decline(void)
     return false;
 }
 
+PyObject *none_if(bool is_done)
+{
+    return is_done ? Py_NewRef(Py_None) : NULL;
+}
+
 /* A new reference, or NULL. */
 PyObject *dict_get(PyObject *dict, PyObject *key)
 {

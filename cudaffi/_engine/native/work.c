@@ -200,7 +200,8 @@ HOT static bool wait_for_write(Work *work, Uses *uses)
     Queue *queue = uses_pending_write(uses, &number);
     if (queue == NULL)
         return true;
-    bool is_ordered = (queue == work->home && work->handle == LEGACY) || queue_precede(queue, number, work->handle);
+    bool is_same = queue == (work->handle == LEGACY ? work->home : work->queue) && !queue->is_ambiguous;
+    bool is_ordered = is_same || queue_precede(queue, number, work->handle);
     Py_DECREF((PyObject *)queue);
     return is_ordered;
 }
@@ -265,7 +266,7 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
             return false;
     }
     bool holds_more = held_count != 0 && (!queue->is_watched || queue->untended_bytes >= TEND_BYTES);
-    return !needs_fence || (number % RING != 0 && !holds_more) || call_method(queue, names.tend);
+    return !holds_more || call_method(queue, names.tend);
 }
 
 HOT bool work_end(Work *work)

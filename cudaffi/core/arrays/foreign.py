@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ... import driver as cu
+from ..._engine import primitives
 from ..context import current_ordinal
-from ..streams.ordering import CAPTURING, LEGACY, PER_THREAD, state_of
+from ..streams.ordering import CAPTURING, LEGACY, PER_THREAD
 from ..streams.packages import Package, packages
 from ..streams.work import Work
 from . import dlpack
@@ -16,6 +17,8 @@ from .dlpack import NO_ORDERING, View
 
 # Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
 _JAX = ("jax", "jaxlib")
+# What DLPack has shown a package's own dtypes to be. Later arrays of those need no capsule.
+_dtypes: dict[object, np.dtype[Any]] = {}
 
 
 class Foreign:
@@ -38,7 +41,9 @@ class Foreign:
             self.stream = self._interface.get("stream") or None
 
     def is_capturing(self) -> bool:
-        return self.stream not in (None, LEGACY) and state_of(self.stream or 0) == CAPTURING
+        return (
+            self.stream not in (None, LEGACY) and primitives.state_of(self.stream or 0) == CAPTURING
+        )
 
     def address(self) -> int:
         """Its first element's, if its package tells that without an export, or else 0."""
@@ -68,8 +73,16 @@ class Foreign:
             work.follow(self.stream, self.ordinal)
         if self._interface is not None:
             return _view_of_interface(self.array, self._interface)
+        array, layout_of = self.array, self._package and self._package.layout_of
+        dtype = _dtypes.get(array.dtype) if layout_of else None
+        if layout_of and dtype is not None and (address := self.address()):
+            strides, keeper = layout_of(array, dtype.itemsize)
+            return View(address, tuple(array.shape), strides, dtype, False, keeper)
         try:
-            return _through_dlpack(self.array, self._consumer(work))
+            view = _through_dlpack(array, self._consumer(work))
+            if layout_of and view.dtype is not None:
+                _dtypes[array.dtype] = view.dtype
+            return view
         except BufferError:
             # An array of records has no DLPack form, but may have the other.
             if not hasattr(self.array, "__cuda_array_interface__"):

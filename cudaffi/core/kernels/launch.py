@@ -7,11 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 from ..._dispatch.dl import ffi
+from ..._engine import primitives
 from ..._engine.bare import fail, functions
 from ..._engine.bases import capturing_threads
 from ..._engine.convert import ARGUMENT_ERRORS
 from ..context import Context, context_of, current_ordinal
-from ..streams.ordering import LEGACY, state_of
+from ..streams.ordering import LEGACY
 from ..streams.packages import packages
 from ..streams.queue import Queue
 from ..streams.work import StreamLike, StreamOwner, Work
@@ -52,10 +53,10 @@ def _run_plainly(function: Function, context: Context, packed: Arguments, shape:
         handle, queue = stream._word, stream._queue
     else:
         return False
-    if not handle or capturing_threads or not context.is_current() or state_of(handle):
+    if not handle or capturing_threads or not context.is_current() or primitives.state_of(handle):
         return False
     for current in packages.current_streams(context.ordinal):
-        if current != handle and current != LEGACY and state_of(current):
+        if current != handle and current != LEGACY and primitives.state_of(current):
             return False
     for allocation in memory:
         write = allocation.uses.write

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ... import driver as cu
+from ..._engine import primitives
 from ..._engine.bases import capturing_threads, recordings
 from ..._engine.callbacks import GraphLifetime
 from ..._engine.scope import default_scope
 from ...errors import CudaError
 from .. import releases
 from ..context import Context
-from .ordering import BLOCKED, CAPTURING, LEGACY, state_of
+from .ordering import BLOCKED, CAPTURING, LEGACY
 from .packages import packages
 from .queue import Queue
 from .uses import Tracked, Uses
@@ -73,7 +74,9 @@ def is_this_thread_capturing(current_streams: list[int]) -> bool:
     """As far as can be known: the driver tells that only by spoiling the capture."""
     if capturing_threads and threading.get_ident() in capturing_threads:
         return True
-    return any(state_of(stream) == CAPTURING for stream in current_streams if stream != LEGACY)
+    return any(
+        primitives.state_of(stream) == CAPTURING for stream in current_streams if stream != LEGACY
+    )
 
 
 @contextmanager
@@ -114,7 +117,7 @@ def synchronize(context: Context) -> None:
         try:
             is_safe = not (
                 capturing_threads
-                or state_of(LEGACY) == BLOCKED
+                or primitives.state_of(LEGACY) == BLOCKED
                 or is_this_thread_capturing(packages.current_streams(context.ordinal))
                 or any(queue.is_capturing() for queue in context.default_queue.own.copy())
             )

@@ -11,9 +11,10 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from ..._engine import primitives
 from ..._engine.bases import TEND_BYTES
 from ...errors import CudaError
-from .ordering import RUNNING, state_of
+from .ordering import RUNNING
 from .packages import packages
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def _hand_back(queue: Queue, entry: _Entry) -> bool:
         return False
     stream = package.current_stream(queue.ordinal)
     is_here = package.device_of and package.device_of(array) == queue.ordinal
-    if not is_here or state_of(stream) != RUNNING:
+    if not is_here or primitives.state_of(stream) != RUNNING:
         return False
     queue.precede(number, stream)
     package.reuse_after_current_stream(array)

@@ -29,6 +29,8 @@ class Package(NamedTuple):
     # Whether the values differ from what is in memory.
     is_negated: Callable[[Any], bool] | None = None
     is_conjugated: Callable[[Any], bool] | None = None
+    # An array's strides in bytes, given the size of its elements, and what keeps its memory.
+    layout_of: Callable[[Any, int], tuple[tuple[int, ...], object]] | None = None
     # The array that a view is of, or None.
     base_of: Callable[[Any], Any] | None = None
     # Whether dropping the array frees memory of the package's own allocator, and a way to keep
@@ -79,6 +81,11 @@ def _torch(torch: Any) -> tuple[type, Package]:
         storage = tensor.untyped_storage()
         return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) <= 2  # type: ignore[no-any-return]
 
+    def layout_of(tensor: Any, itemsize: int) -> tuple[tuple[int, ...], object]:
+        # The tensor itself can be given other memory.
+        strides = tuple([stride * itemsize for stride in tensor.stride()])
+        return strides, (tensor, tensor.untyped_storage())
+
     return torch.Tensor, Package(
         _exchange_table(torch.Tensor),
         torch._C._cuda_getCurrentRawStream,
@@ -87,6 +94,7 @@ def _torch(torch: Any) -> tuple[type, Package]:
         torch.Tensor.get_device,
         torch.Tensor.is_neg,
         torch.Tensor.is_conj,
+        layout_of,
         attrgetter("_base"),
         can_reuse if hasattr(torch._C, "_storage_Use_Count") else lambda _: False,
         lambda tensor: tensor.record_stream(torch.cuda.current_stream(tensor.device)),
@@ -100,6 +108,7 @@ def _cupy(cupy: Any) -> tuple[type, Package]:
         attrgetter("ptr"),
         attrgetter("data.ptr"),
         attrgetter("data.device_id"),
+        layout_of=lambda array, _: (array.strides, array),
         base_of=attrgetter("base"),
     )
 

@@ -13,6 +13,7 @@ import time
 from bisect import bisect_left
 
 from ... import driver as cu
+from ..._engine import primitives
 from ..._engine.bare import default_stream
 from ..._engine.bases import RING, QueueBase
 from ...errors import CudaError
@@ -20,7 +21,7 @@ from .. import releases
 from ..context import Context
 from ..resource import Resource
 from . import holding
-from .ordering import LEGACY, PER_THREAD, RUNNING, state_of
+from .ordering import LEGACY, PER_THREAD, RUNNING
 from .packages import packages
 
 _MAX_BORROWED = 64
@@ -54,6 +55,9 @@ class Queue(QueueBase):
         """End the open span, for an operation on this stream, and give its number."""
         number = self.advance()
         slot = number % RING if slot is None else slot
+        # The span that loses its fence must not be left to a later one, if it has run.
+        if self.stamps[slot] > self.finished and not self._is_reached((number - 1) % RING):
+            self._is_reached(slot)
         if self.is_ambiguous and self.newest_event:
             # The handle may have passed to a new stream, and a later fence must imply the earlier.
             cu.cuStreamWaitEvent(self.handle, self.newest_event, 0)
@@ -62,15 +66,14 @@ class Queue(QueueBase):
         return number
 
     def tend(self) -> None:
-        """Called by an operation on this stream, once in a ring or when it holds more."""
+        """Called by an operation on this stream, when it has come to hold more."""
         self.poll()
-        if self.held:
-            # Outside the ring, so that progress shows however far the GPU is behind.
-            if self.stamps[RING] <= self.finished:
-                self.fence(RING)
-            self.untended_bytes = 0
-            holding.limit(self)
-        if self.held and not self.is_watched:
+        # Outside the ring, so that progress shows however far the GPU is behind.
+        if self.stamps[RING] <= self.finished:
+            self.fence(RING)
+        self.untended_bytes = 0
+        holding.limit(self)
+        if not self.is_watched:
             self.is_watched = True
             releases.watch(self._watch)
 
@@ -112,7 +115,7 @@ class Queue(QueueBase):
     def is_capturing(self) -> bool:
         """Only for one of our own."""
         with self._lock:
-            return not self._is_ended and state_of(self.handle) != RUNNING
+            return not self._is_ended and primitives.state_of(self.handle) != RUNNING
 
     def end(self) -> None:
         """Its stream, which is idle, is about to be destroyed."""
@@ -174,10 +177,11 @@ class Queue(QueueBase):
         return is_reached
 
     def _watch(self) -> bool:
+        """It ends a round after the last array has gone, since a loop would only start it again."""
         self.is_watched = False
-        holding.let_go_of_finished(self)
         if self.held:
             self.is_watched = True
+            holding.let_go_of_finished(self)
         return self.is_watched
 
 

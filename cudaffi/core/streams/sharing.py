@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ..._engine import primitives
 from .captures import is_this_thread_capturing, recording_of
-from .ordering import BLOCKED, CAPTURING, LEGACY, RUNNING, order, state_of
+from .ordering import BLOCKED, CAPTURING, LEGACY, RUNNING, order
 from .packages import packages
 from .uses import Tracked
 
@@ -12,7 +13,7 @@ def make_ready(memory: Tracked, stream: int) -> None:
     """Work queued on a stream from now on comes after all earlier work on the memory."""
     context, uses = memory.context, memory.uses
     with context.current():
-        state = state_of(stream)
+        state = primitives.state_of(stream)
         if state == CAPTURING:
             recording = recording_of(stream)
             recording.keep(memory)
@@ -28,7 +29,7 @@ def make_ready(memory: Tracked, stream: int) -> None:
             uses.precede(stream)
             # Those that have it already may have queued work of their own.
             for other in set(packages.current_streams(context.ordinal)) if uses.is_shared else ():
-                if other != stream and state_of(other) == RUNNING:
+                if other != stream and primitives.state_of(other) == RUNNING:
                     order(context, other, stream)
 
 
@@ -44,5 +45,7 @@ def export_to_anyone(memory: Tracked) -> int | None:
             make_ready(memory, stream)
         memory.uses.is_shared = True
         # Waiting for the default stream would spoil the consumer's capture.
-        is_usable = state_of(LEGACY) == RUNNING and not is_this_thread_capturing(currents)
+        is_usable = primitives.state_of(LEGACY) == RUNNING and not is_this_thread_capturing(
+            currents
+        )
     return LEGACY if is_usable else None

@@ -8,13 +8,14 @@ from __future__ import annotations
 from typing import Any, Protocol, TypeAlias
 
 from ... import driver as cu
-from ..._engine.bases import RING, TEND_BYTES, StreamBase
+from ..._engine import primitives
+from ..._engine.bases import TEND_BYTES, StreamBase
 from ...errors import CudaError
 from .. import checks
 from ..context import Context, context_of, current_ordinal
 from ..resource import Owner
 from .captures import Recording, capture_id, is_this_thread_capturing, recording_of
-from .ordering import BLOCKED, CAPTURING, LEGACY, RUNNING, order, state_of
+from .ordering import BLOCKED, CAPTURING, LEGACY, RUNNING, order
 from .packages import packages
 from .queue import Queue
 from .uses import Tracked, Uses
@@ -101,7 +102,7 @@ class Work:
         if self._entered:
             self._entered.__enter__()
         try:
-            if state := state_of(self.handle):
+            if state := primitives.state_of(self.handle):
                 if state == BLOCKED:
                     raise ValueError(
                         "the default stream cannot be used while a stream that waits for it is "
@@ -188,9 +189,9 @@ class Work:
         with context.current():
             # No order can be had between a capture and what is outside it.
             if self.recording is None:
-                can_order = state_of(stream) == RUNNING
+                can_order = primitives.state_of(stream) == RUNNING
             else:
-                can_order = state_of(stream) == CAPTURING and (
+                can_order = primitives.state_of(stream) == CAPTURING and (
                     capture_id(stream) == capture_id(self.handle)
                 )
         if can_order:
@@ -239,7 +240,10 @@ class Work:
         return stream == self.handle or any(stream == other for _, other in self._followers)
 
     def _wait_for_write(self, queue: Queue, number: int) -> None:
-        is_same_stream = self.handle == LEGACY and queue is self.context.default_queue
+        is_same_stream = queue is (
+            self.context.default_queue if self.handle == LEGACY else self._queue
+        )
+        is_same_stream &= not queue.is_ambiguous
         if not is_same_stream and not queue.has_finished(number):
             queue.precede(number, self.handle)
 
@@ -259,10 +263,7 @@ class Work:
             self._written.write = queue, number
         for array, keeper in self._arrays:
             queue.hold(array, number, keeper)
-        if needs_fence and (
-            not number % RING
-            or (self._arrays and (not queue.is_watched or queue.untended_bytes >= TEND_BYTES))
-        ):
+        if self._arrays and (not queue.is_watched or queue.untended_bytes >= TEND_BYTES):
             queue.tend()
 
     def _lead_followers(self) -> None:
@@ -276,7 +277,7 @@ class Work:
     def _lead_packages(self) -> None:
         """Their next operation on memory that we share comes after this one."""
         for stream in set(packages.current_streams(self.context.ordinal)):
-            if not self._is_joined_with(stream) and state_of(stream) == RUNNING:
+            if not self._is_joined_with(stream) and primitives.state_of(stream) == RUNNING:
                 order(self.context, self.handle, stream)
 
     def _leave(self) -> None:
