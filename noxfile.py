@@ -50,6 +50,7 @@ nox.options.sessions = [
     "tests-12.9",
     f"tests-{NEWEST}",
     "sanitizers",
+    "staging",
     "compat",
     "pure",
     "installs",
@@ -126,6 +127,19 @@ def sanitizers(session: nox.Session) -> None:
     options = ["--capture=sys", "-m", "not slow and not toolkit and not gpu"]
     for tests in (ENGINE_TESTS, ["tests/simulated"]):
         pytest(session, *options, *tests, **environment)
+
+
+@nox.session(python=False)
+def staging(session: nox.Session) -> None:
+    """Test the threads of staged copies under ThreadSanitizer."""
+    native, program = ROOT / "cudaffi" / "_engine" / "native", CACHE / "staging_check"
+    CACHE.mkdir(exist_ok=True)
+    sources = [native / "staging.c", ROOT / "tests" / "support" / "staging_check.c"]
+    # The sanitizer does not see the stores that bypass the cache, so it gets plain copies.
+    flags = ["-O1", "-g", "-fsanitize=thread", "-U__SSE2__", "-pthread", f"-I{native}"]
+    session.run("gcc", *flags, *sources, "-o", program)
+    # With newer kernels' random addresses it cannot map its shadow memory.
+    session.run("setarch", "-R", program)
 
 
 @nox.session(name="free-threaded", python=False)

@@ -39,7 +39,8 @@ Job = Callable[[], np.ndarray]
 
 
 def measure(bench: Workbench, rounds: int) -> Results:
-    ours = {name: _Cudaffi(module) for name, module in bench.copies.items()}
+    # The first release neither follows a side stream nor copies without waiting.
+    ours = {name: _Cudaffi(each) for name, each in bench.copies.items() if name != "baseline"}
     contenders = ours | ({"CuPy": _CuPy(bench.cupy)} if bench.cupy else {})
     jobs = {
         f"a solver: {SOLVER_STEPS} steps, each into a temporary": {
@@ -50,11 +51,9 @@ def measure(bench: Workbench, rounds: int) -> Results:
         },
     }
     if bench.torch:
-        # The first release does not follow a side stream, and gives wrong numbers.
         jobs[f"training: {TRAINING_STEPS} steps with a custom activation, on a side stream"] = {
             name: _training(bench.torch, each.on_tensors(bench.torch))
             for name, each in contenders.items()
-            if name != "baseline"
         }
     results: Results = {}
     for title, runs in jobs.items():
@@ -139,21 +138,21 @@ class _Cudaffi:
         return solve
 
     def pipeline(self) -> Job:
-        dev, iterate, nbytes = self.dev, self.kernels["iterate"], 4 * BATCH
+        dev, iterate = self.dev, self.kernels["iterate"]
         streams = [dev.create_stream(nonblocking=True) for _ in range(3)]
-        inputs, outputs = ([dev.allocate(nbytes, "pinned") for _ in range(BATCHES)] for _ in "io")
-        for pinned, batch in zip(inputs, _batches(), strict=True):
-            pinned.copy_from(batch)
+        inputs, outputs = (dev.pinned((BATCHES, BATCH), np.float32) for _ in "io")
+        inputs[:] = _batches()
 
         def run() -> np.ndarray:
             for i in range(BATCHES):
-                stream, x = streams[i % 3], dev.allocate(nbytes)
-                x.copy_from(inputs[i], stream=stream)
+                stream = streams[i % 3]
+                x = dev.empty(BATCH, np.float32, stream=stream)
+                x.copy_from(inputs[i], stream=stream, wait=False)
                 iterate(x, BATCH, grid=BATCH // BLOCK, block=BLOCK, stream=stream)
-                x.copy_to(outputs[i], stream=stream)
+                x.to_host(out=outputs[i], stream=stream, wait=False)
             for stream in streams:
                 stream.synchronize()
-            return np.frombuffer(outputs[-1].host_view(), np.float32)
+            return outputs[-1]
 
         return run
 

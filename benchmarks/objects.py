@@ -1,5 +1,6 @@
 """What people do with the objects in a loop, in each ordinary form, in nanoseconds."""
 
+import re
 import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ from sampling import Results, interleave, summarise
 from workbench import Workbench
 
 SMALL, LARGE = 1 << 10, 4 << 20
+SHAPES = {"square": (32, 32), "wide": (8192, 8192), "flag": (1,)}
 
 
 class Case(NamedTuple):
@@ -82,9 +84,24 @@ OPERATIONS = {
         )
         for name, size in (("4 kB", SMALL), ("16 MiB", LARGE))
     },
+    "`zeros` and drop, 4 kB": Case(
+        f"dev.zeros({SMALL}, f4)",
+        f"cupy.zeros({SMALL}, f4)",
+        torch=f"torch.zeros({SMALL}, device=cuda)",
+    ),
+    "a slice": Case("x[1:-1]", "x[1:-1]", torch="t[1:-1]"),
+    "a reshape": Case(*["x.reshape(32, 32)"] * 2, torch="t.reshape(32, 32)"),
+    "set a row": Case(*["square[0] = 1.0"] * 2, torch="tensor_square[0] = 1.0"),
+    "set a column": Case(*["square[:, 0] = 1.0"] * 2, torch="tensor_square[:, 0] = 1.0"),
+    "a transposed copy": Case(*["square.T.copy()"] * 2, torch="tensor_square.T.contiguous()"),
+    "read a flag": Case(*["bool(flag)"] * 2, torch="bool(tensor_flag)"),
+    "a column of 8192² to the host": Case(
+        "wide[:, 3].to_host()", "wide[:, 3].get()", torch="tensor_wide[:, 3].cpu()"
+    ),
     "a 16 MiB temporary and a launch": Case(
         _launch("x", f"dev.empty({LARGE}, f4)"),
         f"k((2,), (1,), (scale, x, cupy.empty({LARGE}, f4), length))",
+        torch=f"torch.mul(t, 2, out=u); torch.empty({LARGE}, device=cuda)",
     ),
     "4 kB up, launch, down": Case(
         f"v = dev.to_device(host); {_launch('v', 'v')}; v.to_host()",
@@ -102,8 +119,9 @@ def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
     for title, case in cases.items():
         statements = dict.fromkeys(bench.copies, case.ours)
         statements |= {"CuPy": case.cupy, "cuda.core": case.core, "PyTorch": case.torch}
-        if case.within and "capture" in case.within:
-            statements.pop("baseline", None)  # It may spoil one.
+        # The first release has no views, and may spoil a capture.
+        if "capture" in (case.within or "") or re.search(r"\[|reshape|\.T|bool", case.ours):
+            statements.pop("baseline", None)
         runs, settings = {}, {}
         for name, statement in statements.items():
             if statement and name in spaces and _has_names(spaces[name], statement, case.within):
@@ -141,6 +159,9 @@ def _common_names(bench: Workbench) -> dict[str, Any]:
         names |= {name: torch.zeros(SMALL, device="cuda") for name in "tu"}
         names |= {"side": torch.cuda.Stream(), "default": torch.cuda.default_stream()}
         names["cuda"] = torch.device("cuda")
+        names |= {
+            f"tensor_{name}": torch.zeros(shape, device="cuda") for name, shape in SHAPES.items()
+        }
     if cupy:
         names |= {name: cupy.zeros(SMALL, np.float32) for name in "cd"}
         names["cupy_side"] = side = cupy.cuda.Stream(non_blocking=True)
@@ -161,6 +182,7 @@ def _ours(bench: Workbench, cudaffi: ModuleType) -> dict[str, Any]:
     dev, captured = cudaffi.Device(0), []
     kernel = cudaffi.ObjectCode._from_parts(*bench.code._parts()).kernel("k4")
     arrays = {name: dev.zeros(SMALL, np.float32) for name in ("x", "y", "shared")}
+    arrays |= {name: dev.zeros(shape, np.float32) for name, shape in SHAPES.items()}
 
     @contextmanager
     def capture() -> Iterator[Any]:
@@ -200,6 +222,7 @@ def _peers(bench: Workbench) -> dict[str, dict[str, Any]]:
             "k": kernel,
             "x": x,
             "y": x.copy(),
+            **{name: cupy.zeros(shape, np.float32) for name, shape in SHAPES.items()},
             "other": cupy.cuda.Stream(non_blocking=True),
             "graph": outcome[0],
             "capture": partial(_cupy_capture, stream),

@@ -9,7 +9,7 @@ int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { *context = CONTEXT; return 0; }
 int cuCtxGetCurrent(void **context) { *context = CONTEXT; return 0; }
-int cuMemAlloc_v2(void **pointer, size_t size) { *pointer = (void *)0x7f0000000000; return 0; }
+int cuMemAlloc_v2(size_t *pointer, size_t size) { static size_t end = 1L << 40; *pointer = end; end += size; return 0; }
 int cuStreamCreate(void **stream, unsigned flags) { *stream = (void *)0x2000; return 0; }
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return cuStreamCreate(stream, flags); }
 int cuStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }

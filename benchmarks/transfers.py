@@ -12,7 +12,9 @@ from cudaffi import driver as cu
 SIZES = {
     "4 kB": 4 << 10,
     "64 kB": 64 << 10,
+    "512 kB": 512 << 10,
     "1 MiB": 1 << 20,
+    "4 MiB": 4 << 20,
     "16 MiB": 16 << 20,
     "32 MiB": 32 << 20,
     "256 MiB": 256 << 20,
@@ -28,7 +30,7 @@ def measure(bench: Workbench, rounds: int) -> Results:
         fewer = 4 if size > 256 << 20 else 2 if size > 32 << 20 else 1
         for case, contenders in _cases(bench, size).items():
             runs = {name: _repeated(copy, repeats) for name, copy in contenders.items()}
-            samples = interleave(runs, max(rounds // fewer, 3), cu.cuCtxSynchronize)
+            samples = interleave(runs, max(rounds // fewer, 3), bench.synchronize)
             results[f"{label} {case}"] = {
                 name: summarise([repeats * size / seconds / 1e9 for seconds in taken])
                 for name, taken in samples.items()
@@ -49,11 +51,12 @@ def _repeated(copy: Callable[[], object], repeats: int) -> Callable[[], object]:
 def _cases(bench: Workbench, size: int) -> dict[str, dict[str, Callable[[], Any]]]:
     host, device = np.ones(size, np.uint8), bench.device
     array = device.to_device(host)
-    pointer = array.handle
+    buffer = device.allocate(size)
+    pointer = buffer.handle
 
     def download_new() -> Any:
         cu.cuMemcpyDtoH(out := np.empty_like(host), pointer, size)
-        return out
+        return out, buffer  # Which also keeps the buffer alive.
 
     cases: dict[str, dict[str, Callable[[], Any]]] = {
         "up": {
@@ -67,6 +70,23 @@ def _cases(bench: Workbench, size: int) -> dict[str, dict[str, Callable[[], Any]
         "up, new array": {"cudaffi": lambda: device.to_device(host)},
         "down, new array": {"cudaffi": array.to_host, "the driver": download_new},
     }
+    pinned = device.pinned(size, np.uint8)
+    cases["up"]["pinned"] = lambda: cu.cuMemcpyHtoD(pointer, pinned, size)
+    cases["down"]["pinned"] = lambda: cu.cuMemcpyDtoH(pinned, pointer, size)
+    if baseline := bench.copies.get("baseline"):
+        older = baseline.Device(0)
+        old = older.to_device(host)
+        for case, copy in zip(
+            cases,
+            (
+                lambda: old.copy_from(host),
+                lambda: old.to_host(out=host),
+                lambda: older.to_device(host),
+                old.to_host,
+            ),
+            strict=True,
+        ):
+            cases[case]["baseline"] = copy
     if cupy := bench.cupy:
         theirs = cupy.asarray(host)
         for case, copy in zip(

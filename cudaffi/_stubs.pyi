@@ -10,11 +10,14 @@ from typing_extensions import Buffer
 
 _Get = TypeVar("_Get")
 _Set = TypeVar("_Set")
+_Handle = TypeVar("_Handle", covariant=True)
 
 Int: TypeAlias = int | numpy.integer[Any]
 Float: TypeAlias = float | numpy.floating[Any] | numpy.integer[Any]
 Text: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Memory: TypeAlias = int | Handle | Struct | Buffer | numpy.ndarray[Any, Any] | None
+Memory: TypeAlias = (
+    int | Handle | Struct | Buffer | numpy.ndarray[Any, Any] | Owner[DevicePointer] | None
+)
 Image: TypeAlias = int | str | Buffer | numpy.ndarray[Any, Any]
 KernelParams: TypeAlias = tuple[Any, ...] | list[Any] | int | None
 Callback: TypeAlias = Callable[..., Any] | int
@@ -24,6 +27,10 @@ Fields: TypeAlias = tuple[Any, ...]
 class ForeignStream(Protocol):
     @property
     def __cuda_stream__(self) -> Any: ...
+
+class Owner(Protocol[_Handle]):
+    @property
+    def handle(self) -> _Handle: ...
 
 class Enumeration(enum.IntEnum): ...  # type: ignore[misc]
 

@@ -151,6 +151,8 @@ class Planner:
             raise GeneratorError(f"{self.names[0]}: `{role}` is no role; see docs/rules.md")
         if role not in {"callback", *_UNTYPED, *_TYPED_BY_ATTRIBUTE} and "type" not in slot:
             slot["type"] = self.vocabulary.pointee_name(self.header, ctype)
+        if (nbytes := self.rules.member("device_bytes", self.names, member.name)) is not None:
+            slot["device_bytes"] = nbytes
         self.vocabulary.note_declared(member.type, slot)
         return slot
 

@@ -16,8 +16,10 @@ _RULE = re.compile(
     r"(?: (?P<failure>(?:also-)?on-failure)| (?P<argument>.+))?"
 )
 _LOOKED_UP = (
-    "functions declarations single_outputs structs returns logs cleanups lifetimes bridges keep_gil"
+    "functions declarations single_outputs structs returns logs cleanups lifetimes bridges "
+    "keep_gil device_bytes"
 ).split()
+_WITH_MEMBERS = ("functions", "structs", "device_bytes")
 _READ_WHOLE = (
     "library integer_handles picklable text_fields shared substitutes attributes advice"
 ).split()
@@ -78,7 +80,7 @@ class Rules:
     def unused(self) -> Iterator[str]:
         for table in _LOOKED_UP:
             for name in self[table]:
-                members = self[table][name] if table in ("functions", "structs") else ()
+                members = self[table][name] if table in _WITH_MEMBERS else ()
                 for key in [(table, name), *((table, name, member) for member in members)]:
                     if key not in self._used:
                         yield ".".join(key)

@@ -26,6 +26,8 @@ class Slot(TypedDict, total=False):
     optional: bool
     indirect: bool
     length: str
+    # How much of a `DeviceArray` or `Buffer` the call touches. It may be empty for a `void *`.
+    device_bytes: str
     argument: str
     on_failure: Literal["only", "also"]
     callback: CallbackPlan

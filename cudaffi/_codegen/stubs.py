@@ -178,7 +178,7 @@ class StubWriter:
             *entry.get("substitutes", ()),
             *["_t.ForeignStream"] * (entry.get("type", name) == "CUstream"),
         ]
-        return name, " | ".join([name, *others, "_t.Int", "None"])
+        return name, " | ".join([name, *others, f"_t.Owner[{name}]", "_t.Int", "None"])
 
 
 def _model(entry: Entry) -> Plan:

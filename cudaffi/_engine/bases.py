@@ -17,6 +17,9 @@ else:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+CacheBase = _bases.CacheBase
+LeaseBase = _bases.LeaseBase
+known_dtypes = _bases.known_dtypes
 EventBase = _bases.EventBase
 LauncherBase = _bases.LauncherBase
 MemoryBase = _bases.MemoryBase
@@ -37,14 +40,25 @@ def quick(method: F) -> F:
     from ._native import make_quick_method
 
     parameters = inspect.signature(method).parameters.values()
-    signature = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    signature = inspect.Signature([_plain(each) for each in parameters])
     doc = f"{method.__name__}(${str(signature)[1:]}\n--\n\n{inspect.getdoc(method) or ''}"
     return cast("F", make_quick_method(method.__qualname__, doc, method))
 
 
+def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
+    """A built-in's signature has no annotations, and only constants for defaults."""
+    is_class = isinstance(parameter.default, type) and parameter.default is not parameter.empty
+    default = parameter.default.__name__ if is_class else parameter.default
+    return parameter.replace(annotation=parameter.empty, default=default)
+
+
+def has_quick_paths() -> bool:
+    return default_scope("driver").loader.load().module.mode == "api"
+
+
 def enable_quick_paths() -> None:
     """Until this has run, and in ABI mode, they hand everything to Python."""
-    if default_scope("driver").loader.load().module.mode == "api":
+    if has_quick_paths():
         from . import _native
 
         addresses = tuple(map(bare.address, _native.DRIVER_FUNCTIONS))

@@ -106,6 +106,11 @@ def items(value: Any) -> Sequence[Any]:
     )
 
 
+def is_our_memory(value: object) -> bool:
+    """A `DeviceArray` or a `Buffer`."""
+    return hasattr(type(value), "_for_bindings")
+
+
 def host_memory(value: Any, writable: bool) -> tuple[int, int | None, object]:
     """A `void *`: its address, its size if that is known, and what keeps it alive."""
     if value is None or isinstance(value, Handle):
@@ -141,6 +146,8 @@ def kernel_params(value: Any) -> tuple[int, object]:
 
 
 def _sized_value(value: Any, position: int) -> Any:
+    if is_our_memory(value):
+        return ffi.new("uint64_t *", value._for_bindings(None))
     if isinstance(value, Handle):
         return ffi.new("uint64_t *", value._value)
     if isinstance(value, Block):

@@ -35,7 +35,14 @@ class _Behaviour(_Base):
 
     @classmethod
     def _unwrap(cls, value: Any) -> Any:
-        return value
+        """One of cudaffi's objects gives its handle, if that is of this class."""
+        if not hasattr(type(value), "_stands_for_its_handle"):
+            return value
+        try:
+            handle = value.handle
+        except ValueError as error:
+            raise ValueError(f"gives no handle: {error}") from None
+        return handle._value if isinstance(handle, cls) else value
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._value:#x})"

@@ -21,6 +21,7 @@ VALUE, COUNT, TEXT, READ, WRITE, OVERWRITE, STRUCT, LIST, KERNEL_PARAMS, TYPED_P
 OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(10, 13)
 _MEMORY = {"read": READ, "write": WRITE, "overwrite": OVERWRITE}
 _MAX_PARAMETERS = 16
+_ANY_LENGTH, _NO_ARRAYS = -1, -2
 
 
 def accelerate(function: Any, call: Call, status: Codec | None = None) -> None:
@@ -28,7 +29,7 @@ def accelerate(function: Any, call: Call, status: Codec | None = None) -> None:
 
     Given the codec of the `status`, it returns `(status, outputs...)` and never raises for one.
     """
-    steps = [_step(call, parameter) for parameter in call.parameters]
+    steps = [_step(call, parameter, status is None) for parameter in call.parameters]
     complete = [step for step in steps if step is not None]
     if call.is_plain and len(complete) == len(steps) <= _MAX_PARAMETERS:
         _native.install_plan(
@@ -44,7 +45,7 @@ def accelerate(function: Any, call: Call, status: Codec | None = None) -> None:
         )
 
 
-def _step(call: Call, parameter: Parameter) -> Step | None:
+def _step(call: Call, parameter: Parameter, takes_objects: bool) -> Step | None:
     role, codec = parameter.slot["role"], getattr(parameter, "codec", None)
     source = call.inputs.index(parameter) if parameter.is_input else 0
 
@@ -55,6 +56,7 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
             source,
             related,
             adjustment,
+            _array_length(call, parameter) if takes_objects else (_NO_ARRAYS, 1),
             parameter.optional,
             detail,
         )
@@ -90,6 +92,19 @@ def _step(call: Call, parameter: Parameter) -> Step | None:
         return step(TYPED_PARAMS, parameter.scalars)  # type: ignore[attr-defined]
     operation = {"text": TEXT, "kernel_params": KERNEL_PARAMS, **_MEMORY}.get(role)
     return None if operation is None else step(operation)
+
+
+def _array_length(call: Call, parameter: Parameter) -> tuple[int, int]:
+    """Which argument counts the units that a `DeviceArray` must have here, and their size."""
+    length = parameter.slot.get("device_bytes")
+    if not length:
+        is_taken = length is not None or parameter.slot["role"] == "value"
+        return _ANY_LENGTH if is_taken else _NO_ARRAYS, 1
+    unit, _, name = length.rpartition(" * ")
+    count = call.by_name.get(name)
+    if count in call.inputs and (unit or "1").isdecimal():
+        return call.inputs.index(count), int(unit or 1)
+    return _NO_ARRAYS, 1
 
 
 def _attribute_step(parameter: Any, step: Any) -> Step:

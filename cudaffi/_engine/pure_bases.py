@@ -24,6 +24,7 @@ recordings: dict[int, Any] = {}
 capturing_threads: dict[int, list[int]] = {}
 array_types: dict[type, Any] = {}
 dlpack_types: dict[Any, tuple[int, int]] = {}
+known_dtypes: dict[Any, tuple[Any, int, type]] = {}
 
 _lock = threading.RLock()
 
@@ -87,8 +88,10 @@ class QueueBase:
 
 
 class UsesBase:
-    __slots__ = ("home", "is_raw", "is_shared", "latest", "write")
+    __slots__ = ("home", "inherited", "is_raw", "is_shared", "latest", "unnoted", "write")
     home: Any
+    inherited: tuple[Any, int] | None
+    unnoted: int
     is_raw: bool
     is_shared: bool
     latest: dict[Any, int]
@@ -114,10 +117,73 @@ class UsesBase:
 
 
 class MemoryBase:
-    __slots__ = ("_context_word", "_uses", "_word")
+    __slots__ = (
+        "_context_word",
+        "_dtype",
+        "_is_contiguous",
+        "_is_readonly",
+        "_itemsize",
+        "_nbytes",
+        "_resource",
+        "_shape",
+        "_strides",
+        "_uses",
+        "_word",
+    )
     _word: int
     _context_word: int
     _uses: Any
+    _resource: Any
+    _nbytes: int
+    _is_contiguous: bool
+    _is_readonly: bool
+    # Only arrays have these.
+    _itemsize: int
+    _shape: tuple[int, ...]
+    _strides: tuple[int, ...]
+    _dtype: Any
+
+
+class CacheBase:
+    __slots__ = ("bins", "home", "lease_type", "limit", "nbytes")
+    bins: dict[int, list[Any]]
+    home: Any
+    lease_type: type
+    limit: int
+    nbytes: int
+
+    def put(self, block: Any) -> bool:
+        """Take it if there is room, and all of its uses are known."""
+        uses = block.uses
+        with _lock:
+            if (
+                uses.is_shared
+                or uses.is_raw
+                or uses.unnoted
+                or block.size > self.limit - self.nbytes
+            ):
+                return False
+            self.nbytes += block.size
+            self.bins[block.size].append(block)
+            return True
+
+    def remove(self, block: Any) -> bool:
+        """False if another thread has taken it first."""
+        with _lock:
+            try:
+                self.bins[block.size].remove(block)
+            except ValueError:
+                return False
+            self.nbytes -= block.size
+            return True
+
+
+class LeaseBase:
+    """Its twin puts the block back into the cache when it dies."""
+
+    __slots__ = ("block", "cache")
+    block: Any
+    cache: Any
 
 
 class StreamBase:

@@ -3,7 +3,7 @@
 import sys
 
 from .arrays.array import DeviceArray
-from .arrays.importing import asarray
+from .arrays.creating import MemoryPool, asarray
 from .compiling.linker import Linker
 from .compiling.object_code import ObjectCode
 from .compiling.program import Program
@@ -12,7 +12,6 @@ from .graphs.graph import Graph
 from .kernels.kernel import Kernel, Launcher
 from .memory.buffer import Buffer
 from .memory.growable import GrowableBuffer
-from .memory.pool import MemoryPool
 from .streams.event import Event
 from .streams.partition import Partition
 from .streams.stream import Stream, asstream

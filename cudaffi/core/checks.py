@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Callable
+from types import UnionType
 from typing import Any, TypeVar, cast
 
-from ..errors import UsageWarning
+from ..errors import ConfigurationError, UsageWarning
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., None])
@@ -38,7 +40,7 @@ def instance(name: str, value: T, kind: type) -> T:
     return value
 
 
-def made_by(maker: str, first: type) -> Callable[[F], F]:
+def made_by(maker: str, first: type | UnionType) -> Callable[[F], F]:
     """For an `__init__` that users do not call, known by the internal type that it takes first."""
 
     def decorate(initialise: F) -> F:
@@ -90,3 +92,13 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UsageWarning, stacklevel=level)
+
+
+def megabytes(variable: str, default: int) -> int:
+    """The bytes that a cache's environment variable allows."""
+    value = os.environ.get(variable, "").strip()
+    if value and not value.isdecimal():
+        raise ConfigurationError(
+            f"{variable}={value!r} is not understood. Use a number of megabytes, or 0 for no cache."
+        )
+    return min(int(value) << 20, sys.maxsize) if value else default

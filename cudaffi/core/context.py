@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 from .. import driver as cu
 from .._engine import primitives
 from .._engine.bases import enable_quick_paths
-from ..errors import CudaError
+from ..errors import CudaError, OutOfMemoryError
 
 if TYPE_CHECKING:
     from .device import Device
@@ -57,8 +57,13 @@ class Context:
         """
         with self.current():
             # One byte stays, so that the driver need not map and unmap a page each time.
-            for _ in range(1 if self._pinned_bytes else 2):
-                self._pinned_bytes.append(cu.cuMemHostAlloc(1, 0))
+            try:
+                for _ in range(1 if self._pinned_bytes else 2):
+                    self._pinned_bytes.append(cu.cuMemHostAlloc(1, 0))
+            except OutOfMemoryError:
+                if not self._pinned_bytes:
+                    cu.cuCtxSynchronize()
+                    return
             cu.cuMemFreeHost(self._pinned_bytes.pop())
 
     def free_pinned_bytes(self) -> None:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
 from .. import driver as cu
+from .._engine.bases import quick
 from ..errors import CudaError, Error
 from . import checks, pickles, releases
+from .arrays import creating
 from .arrays.array import DeviceArray, host_array
-from .arrays.layout import layout_of
+from .arrays.creating import MemoryPool
 from .context import Context, context_of, current_ordinal, device_count, stored_ordinal, uuid_of
 from .memory.buffer import Buffer, allocate
+from .memory.cache import Cache, cache_of
 from .memory.growable import GrowableBuffer
-from .memory.pool import MemoryPool
 from .resource import Resource
 from .streams import captures
 from .streams.event import Event
@@ -25,7 +28,7 @@ from .streams.stream import Stream, create_stream
 from .streams.work import StreamLike
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from .arrays.layout import Shape
 
@@ -51,6 +54,8 @@ class Device:
 
     _known: ClassVar[dict[int, Device]] = {}
     _ordinal: int
+    # For the quick form of `empty`, from the first array on.
+    _cache: Cache | None = None
 
     def __new__(cls, ordinal: int = 0) -> Device:
         ordinal = checks.whole_number("ordinal", ordinal)
@@ -165,24 +170,46 @@ class Device:
         """A pool that holds on to `keep` bytes of freed memory, by default all of it."""
         return MemoryPool(self._context, keep)
 
-    def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
-        """An uninitialised array in C order."""
-        shape, dtype, nbytes = layout_of(shape, dtype)
-        return DeviceArray(allocate(self._context, nbytes, "device"), shape, dtype)
+    @quick
+    def empty(
+        self, shape: Shape, dtype: DTypeLike = np.float64, *, stream: StreamLike = None
+    ) -> DeviceArray:
+        """An uninitialised array in C order, from a cache. It may be used on any stream.
 
+        Naming the one that uses it lets a loop there reuse its temporaries without waiting.
+        """
+        self._cache = cache_of(self._context)
+        return creating.empty(self._context, shape, dtype, stream)
+
+    @quick
     def zeros(
         self, shape: Shape, dtype: DTypeLike = np.float64, *, stream: StreamLike = None
     ) -> DeviceArray:
-        array = self.empty(shape, dtype)
+        """As `empty`, with every byte zero."""
+        array = self.empty(shape, dtype, stream=stream)
         array.buffer.fill(0, stream=stream)
         return array
 
-    def to_device(self, array: ArrayLike, *, stream: StreamLike = None) -> DeviceArray:
+    def to_device(
+        self, array: ArrayLike, dtype: DTypeLike | None = None, *, stream: StreamLike = None
+    ) -> DeviceArray:
         """A copy of a host array, in C order. Returns once the source may be changed."""
-        source = host_array(array)
-        target = self.empty(source.shape, source.dtype)
+        source = host_array(array, dtype)
+        target = self.empty(source.shape, source.dtype, stream=stream)
         target.copy_from(source, stream=stream)
         return target
+
+    def pinned(self, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """An uninitialised NumPy array in pinned memory, for copies with `wait=False`."""
+        return creating.pinned(self._context, shape, dtype)
+
+    def pin(self, array: NDArray[Any]) -> AbstractContextManager[NDArray[Any]]:
+        """Pins a NumPy array for a `with` block, whose end waits for the GPU's queued work."""
+        return creating.pin(self._context, array)
+
+    def trim(self) -> None:
+        """Give the cache of dropped arrays back to the device. It waits for the queued work."""
+        cache_of(self._context).trim()
 
     def split(self, sm_counts: Iterable[int | None], *, aligned: bool = True) -> list[Partition]:
         """Disjoint partitions with at least these numbers of SMs. A last None takes all it can.

@@ -2,9 +2,9 @@
 
 A finaliser only appends to a list, through C alone, so it cannot swallow Ctrl-C or call CUDA at a
 bad moment. The list is worked off by later calls and by a thread of its own. A release may have to
-come `after` some queued work, which is polled. One that `stalls`, as a free does, waits for the
-whole context and holds up every thread's calls meanwhile; it runs once the streams that we know
-are idle, or when too much has piled up.
+come `after` some queued work, which is polled. One that `stalls`, as a free does, comes after all
+work in the context, and holds up every thread's calls meanwhile; it runs once the streams that we
+know are idle, or when too much has piled up.
 """
 
 from __future__ import annotations
@@ -17,16 +17,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .. import driver as cu
 from .._engine.bases import dropped, waiting, watchers
-from ..errors import CudaError, Error, OutOfMemoryError
+from ..errors import CudaError, Error
 from .context import Context, contexts
 
-T = TypeVar("T")
-
-# What is put off on one device stays below these, and below a sixteenth of its memory.
+# What is put off stays within these. See also `spare_bytes`.
 MAX_BYTES = 1 << 30
 MAX_COUNT = 1024
 # The thread rests between rounds, or a loop that drops things would keep losing the GIL to it.
@@ -57,6 +55,11 @@ class Release(weakref.ref[Any]):
     parents: tuple[object, ...]
     stalls: bool
 
+    def ties_up(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        if nbytes >= _URGENT_BYTES and len(self.bells) == 1:
+            self.bells.append(weakref.ref(self(), _state.urgent_bell.put))
+
 
 class _ThisThread(threading.local):
     # CUDA must not be called on the threads where it runs host callbacks.
@@ -81,18 +84,37 @@ class _State:
 
 
 this_thread = _ThisThread()
+# Each lets go of what is kept for the life of the process.
+before_exit: list[Callable[[], object]] = []
 _state = _State()
 _inherited: list[object] = []
 
 
-def expect(release: Release) -> None:
-    """From now on it is run when its resource, which is still alive, has died."""
-    resource = release()
+def on_death(
+    resource: object,
+    context: Context,
+    handle: Any,
+    function: Callable[[Any], object] | None,
+    parents: tuple[object, ...] = (),
+    after: Progress | None = None,
+    stalls: bool = False,
+    nbytes: int = 0,
+) -> Release:
+    """Have `function(handle)` called, with the context current, once the resource has died."""
+    release = Release(resource, dropped.append)
+    release.context, release.handle, release.function = context, handle, function
+    release.parents, release.after, release.stalls = parents, after, stalls
     release.bells = [weakref.ref(resource, _state.bell.put)]
-    if release.nbytes >= _URGENT_BYTES:
-        release.bells.append(weakref.ref(resource, _state.urgent_bell.put))
+    release.ties_up(nbytes)
     _state.expected.add(release)
-    _start_thread()
+    if _state.thread is None:
+        _start_thread()
+    return release
+
+
+def living(context: Context) -> list[tuple[Release, object]]:
+    """Each release that is still expected, and its resource."""
+    return [(each, each()) for each in _state.expected.copy() if each.context is context]
 
 
 def watch(watcher: Callable[[], bool], *, slowly: bool = False) -> None:
@@ -121,8 +143,8 @@ def run_due() -> None:
             _sort_dropped()
 
 
-def run_stalling(is_right_time: Callable[[Context], bool]) -> bool:
-    """Those of the contexts for which it is the right time. Gives whether there were any."""
+def run_stalling(is_right_time: Callable[[Context], bool]) -> None:
+    """Those of the contexts for which it is the right time, after all the work queued there."""
     if _state.slow_watchers:
         with _state.lock:
             _call(_state.slow_watchers)
@@ -130,8 +152,8 @@ def run_stalling(is_right_time: Callable[[Context], bool]) -> bool:
     # Taken even if there are none, so that those which another thread has begun are over.
     with _state.stalling_lock:
         if not (batch := list(_state.stalling)):
-            return False
-        chosen = set(filter(is_right_time, {release.context for release in batch}))
+            return
+        chosen = set(filter(_drains, filter(is_right_time, {each.context for each in batch})))
         ran = [
             release
             for release in batch
@@ -142,7 +164,6 @@ def run_stalling(is_right_time: Callable[[Context], bool]) -> bool:
         _let_go_of_parents(release)
     if has_parents:
         run_stalling(is_right_time)
-    return bool(ran)
 
 
 def hurry(is_chosen: Callable[[Release], bool], function: Callable[[Release], None]) -> None:
@@ -157,43 +178,46 @@ def make_room(context: Context) -> None:
     """Before more is made. It blocks only while too much is put off."""
     run_dropped()
     if _is_over_limit(context):
-        _flush(context)
-
-
-def allocating(context: Context, allocate: Callable[[], T]) -> T:
-    """What is put off must not make an allocation fail."""
-    make_room(context)
-    try:
-        return allocate()
-    except OutOfMemoryError:
-        if not _flush(context):
-            raise
-    return allocate()
+        flush(context)
 
 
 def is_idle(context: Context) -> bool:
     try:
         return context.default_queue.all_are_idle()
-    except Error:
-        return True  # The context is lost, and its work with it.
+    except Error as error:
+        return _is_lost(error)
 
 
-def _flush(context: Context) -> bool:
-    run_dropped()
-    had_any, is_crowded = _state.nbytes[context] > 0, len(waiting) > MAX_COUNT
+def flush(context: Context) -> None:
+    """Block until the memory that is put off has been released."""
+    run_due()
+    is_crowded = len(waiting) > MAX_COUNT
     for release in list(waiting):
         after = release.after
         if after and (is_crowded or (release.nbytes and release.context is context)):
             with suppress(ValueError):  # Its stream is capturing, so it has to stay.
                 after.wait()
-    return run_stalling(lambda other: other is context or _is_over_limit(other)) or had_any
+    run_stalling(lambda other: other is context or _is_over_limit(other))
+
+
+def spare_bytes(context: Context) -> int:
+    """How much of a device's memory we may keep from other packages without using it."""
+    return min(MAX_BYTES, context.total_memory // 16)
 
 
 def _is_over_limit(context: Context) -> bool:
     return (
-        _state.nbytes[context] > min(MAX_BYTES, context.total_memory // 16)
+        _state.nbytes[context] > spare_bytes(context)
         or len(waiting) + len(_state.stalling) > MAX_COUNT
     )
+
+
+def _drains(context: Context) -> bool:
+    try:
+        context.drain()
+    except Error as error:
+        return _is_lost(error)
+    return True
 
 
 def _sort_dropped() -> None:
@@ -211,7 +235,7 @@ def _is_due(release: Release) -> bool:
     try:
         return release.after is None or release.after.is_done()
     except Error as error:
-        return not _is_in_callback(error)
+        return _is_lost(error)
 
 
 def _run_waiting(release: Release, function: Callable[[Any], object] | None) -> None:
@@ -231,8 +255,7 @@ def _run(
             with release.context.current():
                 function(release.handle)
     except Error as error:
-        # Any other failure means that the context is lost, and everything in it with it.
-        if _is_in_callback(error):
+        if not _is_lost(error):
             among[release] = None
             return False
     return True
@@ -244,8 +267,10 @@ def _let_go_of_parents(release: Release) -> None:
     release.function, release.parents, release.after = None, (), None
 
 
-def _is_in_callback(error: Error) -> bool:
-    return isinstance(error, CudaError) and error.code == cu.CUDA_ERROR_NOT_PERMITTED
+def _is_lost(error: Error) -> bool:
+    """Whether the context is gone, and everything in it, so that there is nothing to try again."""
+    passing = cu.CUDA_ERROR_NOT_PERMITTED, cu.CUDA_ERROR_OUT_OF_MEMORY
+    return not (isinstance(error, CudaError) and error.code in passing)
 
 
 def _call(all_watchers: set[Callable[[], bool]]) -> None:
@@ -298,6 +323,8 @@ def _finish() -> None:
     _state.bell.put(None)
     _state.thread.join(_EXIT_PATIENCE_SECONDS)
     if not _state.thread.is_alive() and not _inherited:
+        for let_go in before_exit:
+            let_go()
         run_stalling(is_idle)
         with suppress(Error):
             for context in filter(is_idle, contexts.values()):

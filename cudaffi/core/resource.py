@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
-from .._engine.bases import dropped
 from . import releases
 from .context import Context
 
@@ -36,20 +35,19 @@ class Resource(Generic[H]):
     ) -> None:
         self.context = context
         self.handle = handle
-        job = releases.Release(self, dropped.append)
-        job.context, job.handle, job.function, job.parents = context, handle, release, parents
-        job.after, job.stalls, job.nbytes = after, stalls, nbytes
-        self._release = job
-        releases.expect(job)
+        self._release = releases.on_death(
+            self, context, handle, release, parents, after, stalls, nbytes
+        )
 
     def ties_up(self, nbytes: int) -> None:
-        self._release.nbytes = nbytes
-        releases.expect(self._release)
+        self._release.ties_up(nbytes)
 
 
 class Owner(Generic[H]):
     __slots__ = ()
     _resource: Resource[H] | None
+    # The bindings look for this.
+    _stands_for_its_handle = True
 
     @property
     def handle(self) -> H:

@@ -1,5 +1,6 @@
 """Each example checks its own result against NumPy."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def test_compute_sanitizer_finds_no_error_and_no_leak(example):
         ["compute-sanitizer", *options, sys.executable, "-P", example],
         capture_output=True,
         text=True,
+        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0"},
         check=False,
     )
     assert done.returncode == 0, done.stdout

@@ -31,6 +31,16 @@ def through_arrays(dev, saxpy, stream, host):
     return y.to_host(stream=stream)
 
 
+def through_views(dev, saxpy, stream, host):
+    x, out = dev.empty((host.size, 2), host.dtype, stream=stream), dev.pinned(host.size, host.dtype)
+    x[:, 1].copy_from(host, stream=stream)
+    y = x[::-1, 1].copy(stream=stream)
+    saxpy(2, y, y, host.size, grid=-(-host.size // 256), block=256, stream=stream)
+    y[::-1].to_host(out=out, stream=stream, wait=False)
+    stream.synchronize()
+    return out
+
+
 def through_a_pool(dev, saxpy, stream, host):
     with dev.create_pool() as pool, dev.create_stream(nonblocking=True) as other:
         x = cudaffi.DeviceArray(pool.allocate(host.nbytes, stream=stream), host.shape, host.dtype)
@@ -100,7 +110,7 @@ def through_pytorchs_capture(dev, saxpy, stream, host):
         return result
 
 
-WAYS = [through_arrays, through_a_pool, through_a_graph, through_pinned_memory]
+WAYS = [through_arrays, through_views, through_a_pool, through_a_graph, through_pinned_memory]
 if torch:
     WAYS += [through_a_side_stream, through_pytorchs_capture]
 
@@ -130,6 +140,7 @@ def test_mixed_work_on_many_threads(pytestconfig):
         rounds = sum(threads.map(lambda seed: work(dev, saxpy, seed, deadline), range(THREADS)))
         gc.collect()
         dev.synchronize()
+        dev.trim()
         if torch:
             torch.cuda.empty_cache()
         ctypes.CDLL(None).malloc_trim(0)

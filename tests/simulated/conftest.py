@@ -15,6 +15,7 @@ import cudaffi
 from cudaffi import driver as cu
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi.core import releases
+from cudaffi.core.arrays import strided
 
 
 class Simulator:
@@ -28,7 +29,7 @@ class Simulator:
         self._variable(name).value = value
 
     def _variable(self, name):
-        is_wide = name in ("allocated", "capacity", "free_stream", "launch_stream")
+        is_wide = name in ("allocated", "capacity", "free_stream", "launch_stream", "moved")
         return (ctypes.c_long if is_wide else ctypes.c_int).in_dll(self.library, name)
 
     def take_trace(self):
@@ -64,6 +65,7 @@ class Simulator:
         gc.collect()
         for ordinal in (0, 1, 0):
             cudaffi.Device(ordinal).synchronize()
+            cudaffi.Device(ordinal).trim()
         return self.alive
 
 
@@ -112,6 +114,7 @@ def gate(simulator):
         device.make_current()
         device.create_event()
         device._context.drain()
+        strided.kernels_of(device._context)
         default = device._context.default_queue
         for flags in (cu.CU_STREAM_DEFAULT, cu.CU_STREAM_NON_BLOCKING):
             default.helper(flags)

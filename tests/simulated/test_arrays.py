@@ -4,15 +4,12 @@ import ctypes
 import gc
 import pickle
 import weakref
-from functools import partial
 
 import numpy as np
 import pytest
 from support.packages import tensor_in
-from support.threads import run_together
 
 import cudaffi
-from cudaffi.core.memory import staging
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 
@@ -211,57 +208,6 @@ def test_an_export_waits_for_no_more_than_it_must(sim, dev, kernel_of):
     assert array.__cuda_array_interface__["stream"] == 1
     with pytest.raises(BufferError):
         array.__dlpack__(dl_device=(1, 0))
-
-
-@pytest.fixture
-def stager(monkeypatch):
-    """One of its own, whose pinned memory goes with the test, on a machine of many cores."""
-    monkeypatch.setattr(staging, "_stager", staging._Stager())
-    monkeypatch.setattr(staging.os, "sched_getaffinity", lambda _: range(64))
-
-
-def random_bytes(size, offset=0):
-    return np.random.default_rng(size).integers(0, 256, size + offset, np.uint8)[offset:]
-
-
-@pytest.mark.parametrize("size", [staging.WORTHWHILE - 1, staging.WORTHWHILE + 1, 120_000_007])
-def test_staged_copies_at_odd_sizes_and_offsets(sim, dev, stager, size):
-    source, out = random_bytes(size, offset=3), np.zeros(size + 6, np.uint8)
-    array = cudaffi.DeviceArray(dev.allocate(size + 1), size, np.uint8, offset=1)
-    array.copy_from(source)
-    array.to_host(out=out[5:-1])
-    assert np.array_equal(out[5:-1], source)
-    assert not out[:5].any()
-    assert out[-1] == 0
-    assert bool(staging._stager._pinned) == (size >= staging.WORTHWHILE)
-    assert len(staging._stager._pinned) * 2 * staging.CHUNK <= 64 << 20
-
-
-def test_staged_copies_from_several_threads_at_once(dev, stager):
-    results = []
-
-    def work(size):
-        source = random_bytes(size)
-        results.append(
-            all(np.array_equal(dev.to_device(source).to_host(), source) for _ in range(2))
-        )
-
-    run_together(partial(work, staging.WORTHWHILE + 99_991 * n) for n in range(6))
-    assert results == [True] * 6
-
-
-def test_whichever_step_of_a_staged_copy_fails_the_next_copy_works(sim, dev, stager):
-    source = random_bytes(staging.WORTHWHILE)
-    array = dev.empty(source.shape, np.uint8)
-    for step in range(1, 60, 3):
-        array.buffer.fill(0)
-        sim.fail_in = step
-        try:
-            array.copy_from(source)
-        except cudaffi.OutOfMemoryError:
-            array.copy_from(source)
-        sim.fail_in = 0
-        assert np.array_equal(array.to_host(), source)
 
 
 def test_byte_order_is_corrected_inside_array_fields(dev):

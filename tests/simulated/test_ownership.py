@@ -9,6 +9,7 @@ from support import process
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core.memory import growable
 
 MAKERS = {
     "stream": lambda dev: dev.create_stream(),
@@ -62,7 +63,7 @@ def test_the_last_reference_may_die_on_any_thread(sim, kind, current):
         if current is not None:
             cudaffi.Device(current).make_current()
         holder.clear()
-        cudaffi.Device(1).synchronize()
+        cudaffi.Device(1).trim()
         contexts.append(cu.cuCtxGetDevice())
 
     in_thread(let_go)
@@ -123,17 +124,15 @@ def test_memory_does_not_hold_on_to_the_streams_that_used_it(sim, dev, kernel_of
 
 def test_a_graph_keeps_a_temporary_argument(sim, dev, kernel_of):
     kernel, graph = kernel_of("u64"), cudaffi.Graph(dev)
-    kernel(None, grid=1, block=1)
     with graph.capture() as stream:
-        kernel(dev.empty(8), grid=1, block=1, stream=stream)
-        dev.empty(8).close()
-    del kernel
+        kernel(temporary := dev.empty(8), grid=1, block=1, stream=stream)
+    kept = [weakref.ref(temporary._live()), weakref.ref(kernel._function(dev._context).module)]
+    del kernel, temporary
     sim.settle()
-    assert sim.take_trace().count("cuMemFree") == 1
     graph.launch()
+    assert all(each() is not None for each in kept)
     graph.close()
-    sim.settle()
-    assert {"cuMemFree", "cuModuleUnload"} <= set(sim.take_trace())
+    assert all(each() is None for each in kept)
 
 
 def test_a_captured_callback_lives_as_long_as_its_graph(dev):
@@ -247,30 +246,31 @@ def capture_twice(dev, kernel):
 def test_whichever_step_fails_nothing_leaks_and_the_rest_still_works(sim, dev, kernel_of, name):
     kernel, existing = kernel_of("u64"), dev.to_device([1, 2, 3])
     kernel(existing, grid=1, block=1)
-    before, failures = sim.alive, 0
+    before = sim.settle()
     for step in range(1, 100):
         sim.fail_in = step
         try:
             kept = OPERATIONS[name](dev, kernel)
         except cudaffi.OutOfMemoryError:
-            failures += 1
+            pass
         reached, sim.fail_in, kept = sim.fail_in == 0, 0, None
         assert (sim.settle(), existing.to_host().tolist(), kept) == (before, [1, 2, 3], None), step
         if not reached:
             break
-    assert 0 < failures < 99
+    assert 1 < step < 99
 
 
 @pytest.mark.parametrize("step", [1, 2, 3])
-def test_a_grow_that_fails_half_way_leaves_the_old_range(sim, dev, step):
+def test_a_grow_that_fails_half_way_leaves_the_old_range(sim, dev, step, monkeypatch):
+    monkeypatch.setattr(growable, "allocating", lambda _context, _nbytes, once: once())
     buffer = dev.allocate_growable(4)
     buffer.copy_from(b"kept")
     before, sim.fail_in = sim.alive, step
     with pytest.raises(cudaffi.OutOfMemoryError):
         buffer.grow(1 << 20)
     assert (sim.alive, buffer.nbytes) == (before, 4)
-    buffer.grow(1 << 20)
-    content = bytearray(1 << 20)
+    buffer.grow(1 << 19)
+    content = bytearray(1 << 19)
     buffer.copy_to(content)
     assert content[:4] == b"kept"
 

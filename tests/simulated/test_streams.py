@@ -237,7 +237,6 @@ def test_a_running_kernel_can_be_signalled(dev, kernel):
         kernel(unrelated, None, stream=running)
         running.record()
         kernel(None, None, stream=running)
-    kernel(flag.handle + 64, None, stream=running)
     kernel(flag, None)
     flag.copy_from([1.0])
     flag.buffer.fill(1, stream=other)

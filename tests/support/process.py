@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+# For a program that imports from `support`.
+PATH = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
 
 
 def run(*arguments, check=True, cwd=None, timeout=300, **environment):

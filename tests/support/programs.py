@@ -2,7 +2,7 @@
 
 Each array has a `last` stream. Before an operation on another, the program joins the two by hand
 unless CUDA or one of the five rules already orders them. The simulated driver then reports what
-nothing ordered. The program uses only names of the first release, so that it can judge that too.
+nothing ordered.
 """
 
 import gc
@@ -97,7 +97,9 @@ class Program:
         assert self.sim.own_waits == before, f"the host waited in {self.step}"
 
     def pick(self, kind):
-        return self.random.choice([each for each in self.memory if getattr(each, kind)] or [None])
+        return self.random.choice(
+            [each for each in self.memory if getattr(each, kind) is not None] or [None]
+        )
 
     def any_stream(self):
         """A handle, and what is passed as `stream=`."""
@@ -170,11 +172,53 @@ class Program:
             memory.theirs.touch()
             memory.last, memory.is_theirs_last = memory.theirs.package.current, True
 
+    def do_write_a_view(self):
+        if not (memory := self.pick("ours")):
+            return
+        (handle, stream), kind, array = self.any_stream(), self.random.randrange(5), memory.ours
+        self.prepare(memory, handle)
+        with self.without_blocking():
+            if kind == 0:
+                array[::2].fill(3, stream=stream)
+            elif kind == 1:
+                array[1:].copy_from(array[:-1], stream=stream)
+            elif kind == 2:
+                array.reshape(8, 8).T.copy_from(array.reshape(8, 8), stream=stream)
+            else:
+                view = array if kind == 3 else array[::-1]
+                view.copy_from(self.dev.pinned(NBYTES, "u1"), stream=stream, wait=False)
+        self.written(memory, handle, stream)
+
+    def do_copy(self):
+        if source := self.pick("ours"):
+            handle, stream = self.any_stream()
+            self.prepare(source, handle)
+            with self.without_blocking():
+                self.memory.append(Memory(source.ours[::-1].copy(stream=stream)))
+            source.last, source.is_theirs_last = handle, False
+            self.written(self.memory[-1], handle, stream)
+
+    def do_use_a_temporary(self):
+        """Its memory comes from the cache, and may have been used anywhere."""
+        stream = self.any_stream()[1]
+        with self.without_blocking():
+            array = self.dev.empty(NBYTES, "u1", stream=self.random.choice([stream, None]))
+            self.kernel(array[8:], None, None, **ONE, stream=stream)
+
+    def do_read_without_waiting(self):
+        if memory := self.pick("ours"):
+            handle, stream = self.any_stream()
+            self.prepare(memory, handle, is_promised=stream is None and memory.theirs is None)
+            view = memory.ours[:: self.random.choice([1, -1])]
+            with self.without_blocking():
+                view.to_host(out=self.dev.pinned(NBYTES, "u1"), stream=stream, wait=False)
+            memory.last, memory.is_theirs_last = handle, False
+
     def do_read(self):
         if memory := self.pick("ours"):
             handle, stream = self.any_stream()
             self.prepare(memory, handle, is_promised=stream is None)
-            memory.ours.to_host(stream=stream)
+            memory.ours[:: self.random.choice([1, 1, 2])].to_host(stream=stream)
             memory.last = READY
 
     def choose_arguments(self):
@@ -183,7 +227,7 @@ class Program:
             (
                 memory,
                 memory.theirs
-                if not memory.ours or (memory.theirs and self.random.random() < 0.5)
+                if memory.ours is None or (memory.theirs and self.random.random() < 0.5)
                 else memory.ours,
             )
             for memory in chosen
@@ -225,7 +269,7 @@ class Program:
 
     def do_import(self):
         memory = self.pick("theirs")
-        if memory and not memory.ours:
+        if memory and memory.ours is None:
             handle, stream = self.any_stream()
             self.prepare(memory, memory.theirs.package.current)
             with self.without_blocking():

@@ -15,6 +15,7 @@ from support import kernels
 
 import cudaffi
 from cudaffi._engine.kernel_values import BYTES, INTEGER, REAL
+from cudaffi.core.arrays import strided
 from cudaffi.core.compiling import includes, ptx
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
@@ -356,3 +357,10 @@ def test_wrong_arguments_are_named():
     ]:
         with pytest.raises(TypeError, match=message):
             call()
+
+
+def test_the_ptx_of_strided_copies_assembles(toolkit):
+    if toolkit < 12000:
+        pytest.skip("CUDA 11.8 has no nvJitLink")
+    code = cudaffi.Program(strided.ptx()).compile(arch=ARCH)
+    assert b"cudaffi_fill_16" in code.code

@@ -249,7 +249,7 @@ bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
         bool filled = step->operation == STEP_VALUE ? scalar_pack(&step->scalar, args[step->source], word)
                       : step->operation >= STEP_OUT ? prepare_output(frame, step, word)
                                                     : pack_input(frame, step, args[step->source], word);
-        if (!filled)
+        if (!filled && !accept_owner(step, args, word))
             return false;
     }
     return true;

@@ -127,7 +127,7 @@ static PyObject *call_simply(const Plan *plan, PyObject *const *args)
     Word words[MAX_PARAMETERS], output = {0};
     const Step *step = plan->steps;
     for (; step < plan->steps + plan->inputs; step++) {
-        if (!scalar_pack(&step->scalar, args[step->source], &words[step->target]))
+        if (!scalar_pack(&step->scalar, args[step->source], &words[step->target]) && !accept_owner(step, args, &words[step->target]))
             return call_python(plan->general, args, plan->inputs, NULL);
     }
     const Scalar *kind = NULL;

@@ -35,8 +35,8 @@ typedef struct {
 } Handle;
 
 extern PyTypeObject *HandleType;
-/* The commonest kernel argument, and CUstream. Each is NULL until it is made. */
-extern PyTypeObject *device_pointer_type, *stream_handle_type;
+/* The commonest kernel argument, CUstream and CUevent. Each is NULL until it is made. */
+extern PyTypeObject *device_pointer_type, *stream_handle_type, *event_handle_type;
 extern PyType_Spec handle_spec;
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value);
 bool handle_is_kin(PyObject *value, PyTypeObject *type);
@@ -104,7 +104,7 @@ typedef enum {
     STEP_OUT_ATTRIBUTE,
 } Operation;
 
-enum { MAX_PARAMETERS = 16, MAX_ATTRIBUTE = 64 };
+enum { MAX_PARAMETERS = 16, MAX_ATTRIBUTE = 64, ANY_LENGTH = -1, NO_ARRAYS = -2 };
 
 typedef struct {
     Operation operation;
@@ -112,6 +112,8 @@ typedef struct {
     int source;     /* which Python argument it reads */
     int related;    /* the word that holds its length or its attribute, or -1 */
     int adjustment; /* added to that length */
+    /* For one of our arrays: the Python argument that counts its units, and their size. */
+    int count_source, unit;
     bool optional;
     Scalar scalar;
     PyObject *type;     /* a struct's class, or the scalar of each ctypes type */
@@ -157,6 +159,11 @@ typedef struct {
 const Scalar *output_scalar(const Step *step, const Word *words);
 bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args);
 void frame_release(Frame *frame);
+
+/* owners.c */
+
+bool accept_owner(const Step *step, PyObject *const *args, Word *word);
+bool accept_raw_memory(PyObject *value, void **address);
 
 /* call.c */
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DIMENSIONS = 32, NO_ORDERING = -1 };
+enum { NO_ORDERING = -1 };
 
 static const char OLD_NAME[] = "dltensor", VERSIONED_NAME[] = "dltensor_versioned";
 
@@ -66,90 +66,49 @@ static void destroy_capsule(PyObject *capsule)
         delete_export(PyCapsule_GetPointer(capsule, name));
 }
 
-static bool accept_option(PyObject *name, PyObject *value, Request *request)
+static bool accept_request(const Given *given, Request *request)
 {
-    bool is_known = name == names.stream || name == names.max_version || name == names.dl_device || name == names.copy;
-    if (value == Py_None || (name == names.copy && value == Py_False))
-        return is_known;
-    if (name == names.stream && PyLong_CheckExact(value))
-        return (request->stream = PyLong_AsLongLong(value)) >= NO_ORDERING && !PyErr_Occurred();
-    if (name != names.max_version || !PyTuple_Check(value) || PyTuple_Size(value) != 2)
+    PyObject *values[] = {Py_None, Py_None, Py_None, Py_None};
+    if (!accept_given(given, 0, 4, (PyObject *[]){names.stream, names.max_version, names.dl_device, names.copy}, values))
         return false;
-    request->is_versioned = PyLong_AsLong(PyTuple_GetItem(value, 0)) >= 1;
-    return !PyErr_Occurred();
+    PyObject *stream = values[0], *version = values[1];
+    if (values[2] != Py_None || (values[3] != Py_None && values[3] != Py_False) || (stream != Py_None && !PyLong_CheckExact(stream))
+        || (version != Py_None && (!PyTuple_Check(version) || PyTuple_Size(version) != 2)))
+        return false;
+    request->stream = stream == Py_None ? 0 : PyLong_AsLongLong(stream);
+    request->stream = request->stream == 0 ? LEGACY : request->stream;
+    request->is_versioned = version != Py_None && PyLong_AsLong(PyTuple_GetItem(version, 0)) >= 1;
+    return PyErr_Occurred() ? decline() : request->stream >= NO_ORDERING;
 }
 
-static bool accept_request(PyObject *const *values, PyObject *keywords, Request *request)
+static bool accept_type(const Memory *array, Tensor *tensor)
 {
-    *request = (Request){0};
-    for (Py_ssize_t i = 0; keywords != NULL && i < PyTuple_Size(keywords); i++) {
-        if (!accept_option(PyTuple_GetItem(keywords, i), values[i], request))
-            return decline();
-    }
-    if (request->stream == 0)
-        request->stream = LEGACY;
+    PyObject *type = dict_get(dlpack_types, array->dtype);
+    if (type == NULL)
+        return decline();
+    tensor->code = (uint8_t)number_at(type, 0);
+    tensor->bits = (uint8_t)number_at(type, 1);
+    Py_DECREF(type);
     return true;
 }
 
-static bool accept_type(PyObject *self, Tensor *tensor)
-{
-    PyObject *dtype = PyObject_GetAttr(self, names._dtype);
-    PyObject *type = dtype == NULL ? NULL : dict_get(dlpack_types, dtype);
-    if (type != NULL) {
-        tensor->code = (uint8_t)number_at(type, 0);
-        tensor->bits = (uint8_t)number_at(type, 1);
-    }
-    Py_XDECREF(dtype);
-    Py_XDECREF(type);
-    return type != NULL;
-}
-
 /* The tensor's shape and strides point to room for MAX_DIMENSIONS. */
-static bool accept_layout(PyObject *self, Tensor *tensor)
+static bool accept_layout(const Memory *array, Tensor *tensor)
 {
-    PyObject *shape = PyObject_GetAttr(self, names._shape);
-    PyObject *strides = shape == NULL ? NULL : PyObject_GetAttr(self, names._strides);
-    bool is_plain = strides != NULL && (tensor->ndim = (int)PyTuple_Size(shape)) <= MAX_DIMENSIONS;
+    bool is_plain = (tensor->ndim = (int)PyTuple_Size(array->shape)) <= MAX_DIMENSIONS;
     for (int axis = 0; is_plain && axis < tensor->ndim; axis++) {
-        int64_t stride = (int64_t)number_at(strides, axis), itemsize = tensor->bits / 8;
-        tensor->shape[axis] = (int64_t)number_at(shape, axis);
-        tensor->strides[axis] = stride / itemsize;
-        is_plain = stride >= 0 && stride % itemsize == 0;
+        int64_t stride = (int64_t)number_at(array->strides, axis);
+        tensor->shape[axis] = (int64_t)number_at(array->shape, axis);
+        tensor->strides[axis] = stride / array->itemsize;
+        is_plain = stride >= 0 && stride % array->itemsize == 0;
     }
-    Py_XDECREF(shape);
-    Py_XDECREF(strides);
     return is_plain;
-}
-
-static PyObject *writable_allocation(PyObject *self)
-{
-    PyObject *allocation = PyObject_GetAttr(self, names._resource);
-    PyObject *readonly = allocation == NULL ? NULL : PyObject_GetAttr(allocation, names.readonly);
-    if (readonly != Py_False)
-        Py_CLEAR(allocation);
-    Py_XDECREF(readonly);
-    return allocation;
-}
-
-static bool has_other_uses(Uses *uses, uint64_t stream)
-{
-    PyObject *key, *number;
-    Py_ssize_t position = 0;
-    bool has_any = uses->is_raw && stream != LEGACY;
-    LOCK();
-    while (!has_any && PyDict_Next(uses->latest, &position, &key, &number)) {
-        Queue *queue = (Queue *)key;
-        bool is_same = queue->handle == stream && !queue->is_borrowed && queue->context == uses->home->context;
-        has_any = !is_same && PyLong_AsUnsignedLongLongMask(number) > queue->finished;
-    }
-    UNLOCK();
-    return has_any;
 }
 
 /* The twin of make_ready in core/streams/sharing.py. */
 static bool make_ready(Work *work, Uses *uses)
 {
-    if (has_other_uses(uses, work->handle)) {
+    if (uses_any_other(uses, work->handle)) {
         PyObject *result = PyObject_CallMethod((PyObject *)uses, "precede", "K", work->handle);
         Py_XDECREF(result);
         if (result == NULL)
@@ -190,20 +149,18 @@ static PyObject *make_capsule(const Tensor *described, bool is_versioned, PyObje
     return capsule;
 }
 
-PyObject *export_array(PyObject *self, PyObject *const *values, PyObject *keywords)
+PyObject *export_array(PyObject *self, const Given *given)
 {
     Memory *memory = (Memory *)self;
     Request request;
-    if (memory->context == 0 || !accept_request(values, keywords, &request))
+    if (memory->context == 0 || memory->is_readonly || !accept_request(given, &request))
         return NULL;
     Uses *uses = memory->uses;
     int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS];
     Tensor tensor = {(void *)(uintptr_t)memory->address, DLPACK_CUDA, uses->home->ordinal, .lanes = 1, shape, strides, 0};
-    PyObject *allocation = accept_type(self, &tensor) && accept_layout(self, &tensor) ? writable_allocation(self) : NULL;
-    if (allocation == NULL) {
-        decline();
+    if (!accept_type(memory, &tensor) || !accept_layout(memory, &tensor))
         return NULL;
-    }
+    PyObject *allocation = read_field(self, &memory->resource);
     Work work = {.home = uses->home, .handle = (uint64_t)request.stream};
     bool is_ready = request.stream == NO_ORDERING || (accept_consumer(&work, uses) && make_ready(&work, uses));
     uses->is_shared |= is_ready;

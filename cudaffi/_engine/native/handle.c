@@ -5,7 +5,7 @@
 #include <string.h>
 #include <structmember.h>
 
-PyTypeObject *HandleType, *device_pointer_type, *stream_handle_type;
+PyTypeObject *HandleType, *device_pointer_type, *stream_handle_type, *event_handle_type;
 
 PyObject *handle_from_value(PyTypeObject *type, uint64_t value)
 {
@@ -153,5 +153,7 @@ PyObject *make_handle_type(PyObject *Py_UNUSED(module), PyObject *args)
         device_pointer_type = (PyTypeObject *)Py_XNewRef(type);
     if (stream_handle_type == NULL && strcmp(name, "cudaffi.driver.CUstream") == 0)
         stream_handle_type = (PyTypeObject *)Py_XNewRef(type);
+    if (event_handle_type == NULL && strcmp(name, "cudaffi.driver.CUevent") == 0)
+        event_handle_type = (PyTypeObject *)Py_XNewRef(type);
     return type;
 }

@@ -20,12 +20,13 @@ typedef struct {
     PyObject *keywords;
 } Arguments;
 
-/* The same, as the driver and the Work take them. `memory` is what has each of `uses`. */
+/* The same, as the driver and the Work take them. */
 typedef struct {
     Word words[MAX_KERNEL_PARAMETERS];
     void *pointers[MAX_KERNEL_PARAMETERS];
     Uses *uses[MAX_KERNEL_PARAMETERS];
-    PyObject *memory[MAX_KERNEL_PARAMETERS], *arrays[MAX_KERNEL_PARAMETERS];
+    Memory *memory[MAX_KERNEL_PARAMETERS];
+    PyObject *arrays[MAX_KERNEL_PARAMETERS];
 } Packed;
 
 /* PTX does not say whether an integer is signed, so either range will do. */
@@ -61,10 +62,10 @@ static bool point_to_sized(const Parameter *parameter, PyObject *value, void **p
     return parameter->kind == KIND_BYTES || foreign_is(value, FOREIGN_INTEGER) || PyObject_TypeCheck(value, HandleType);
 }
 
-static bool accept_memory(Work *work, Packed *packed, Memory *memory, Word *word)
+static bool accept_memory(Work *work, Memory *memory, Word *word)
 {
     word->integer = memory->address;
-    packed->memory[work->use_count] = (PyObject *)memory;
+    work->memory[work->use_count] = memory;
     work->uses[work->use_count++] = memory->uses;
     return memory->context == work->home->context;
 }
@@ -85,7 +86,7 @@ static bool accept_argument(Work *work, Packed *packed, const Parameter *paramet
         return pack_number(parameter, value, word);
     bool may_be_pointer = parameter->size == 8 && parameter->kind != KIND_REAL;
     if (PyType_IsSubtype(Py_TYPE(value), MemoryType))
-        return may_be_pointer && accept_memory(work, packed, (Memory *)value, word);
+        return may_be_pointer && accept_memory(work, (Memory *)value, word);
     if (point_to_sized(parameter, value, &packed->pointers[i]))
         return true;
     packed->pointers[i] = word;
@@ -96,6 +97,7 @@ static bool accept_argument(Work *work, Packed *packed, const Parameter *paramet
 static bool accept_arguments(Work *work, Packed *packed, const LaunchPlan *plan, const Arguments *given)
 {
     work->uses = packed->uses;
+    work->memory = packed->memory;
     work->arrays = packed->arrays;
     for (Py_ssize_t i = 0; i < plan->count; i++) {
         PyObject *value = given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i];
@@ -122,17 +124,6 @@ static bool accept_geometry(const LaunchPlan *plan, const Arguments *given, Geom
     }
     return given->names != NULL ? geometry_parse_names(given->names, given->array + given->count, geometry)
                                 : given->keywords != NULL && geometry_parse(given->keywords, geometry);
-}
-
-static bool keep_for_graph(Work *work, const Packed *packed, const LaunchPlan *plan)
-{
-    bool is_kept = work_keep(work, plan->module);
-    for (Py_ssize_t i = 0; is_kept && i < work->use_count; i++) {
-        PyObject *allocation = PyObject_GetAttr(packed->memory[i], names._resource);
-        is_kept = allocation != NULL && work_keep(work, allocation);
-        Py_XDECREF(allocation);
-    }
-    return is_kept;
 }
 
 static int launch_with_attributes(const LaunchPlan *plan, const Geometry *g, uint64_t stream, void **pointers)
@@ -169,7 +160,7 @@ static bool launch_in_c(const LaunchPlan *plan, const Geometry *geometry, const 
     Packed packed;
     bool is_done = accept_stream(&work, plan->home, geometry->stream) && accept_arguments(&work, &packed, plan, given)
                    && accept_launch(&work)
-                   && (work.recording == NULL || (geometry_surely_fits(plan, geometry) && keep_for_graph(&work, &packed, plan)))
+                   && (work.recording == NULL || (geometry_surely_fits(plan, geometry) && work_keep(&work, plan->module)))
                    && work_begin(&work) && queue_kernel(plan, geometry, work.handle, plan->count ? packed.pointers : NULL)
                    && work_end(&work);
     work_release(&work);

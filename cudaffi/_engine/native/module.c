@@ -7,6 +7,8 @@ static PyMethodDef functions[] = {
     {"install_plan", install_plan, METH_VARARGS, NULL},
     {"make_quick_method", make_quick_method, METH_VARARGS, NULL},
     {"install_driver", install_driver, METH_VARARGS, NULL},
+    {"set_host_arrays", set_host_arrays, METH_VARARGS, NULL},
+    {"run_staged_copy", run_staged_copy, METH_VARARGS, NULL},
     {0},
 };
 
@@ -33,7 +35,8 @@ static bool add_objects(PyObject *module)
            && add_type(module, &current_spec) && PyModule_AddFunctions(module, primitives) == 0
            && (QueueType = add_type(module, &queue_spec)) && add_type(module, &uses_spec)
            && (MemoryType = add_type(module, &memory_spec)) && (StreamType = add_type(module, &stream_spec))
-           && (EventType = add_type(module, &event_spec)) && add_type(module, &launcher_spec);
+           && (EventType = add_type(module, &event_spec)) && (CacheType = add_type(module, &cache_spec))
+           && add_type(module, &lease_spec) && add_type(module, &launcher_spec);
 }
 
 static bool populate(PyObject *module)

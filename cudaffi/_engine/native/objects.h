@@ -19,7 +19,7 @@
 
 #define NAMES(X) \
     X(grid) X(block) X(shared) X(stream) X(cluster) X(cooperative) X(max_version) X(dl_device) X(copy) \
-    X(_size) X(_launch) X(_resource) X(_replay) X(_shape) X(_strides) X(_dtype) X(readonly) X(nbytes) \
+    X(_size) X(_launch) X(_replay) X(_cache) X(nbytes) X(base) X(shape) X(dtype) X(byte) X(source) X(out) X(wait) \
     X(__cuda_stream__) X(tend) X(let_go) X(prune) X(look_again)
 
 typedef struct {
@@ -29,7 +29,7 @@ typedef struct {
 } Names;
 
 extern Names names;
-extern PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types;
+extern PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
 
 bool state_setup(PyObject *module);
 bool decline(void);
@@ -37,6 +37,7 @@ PyObject *none_if(bool is_done);
 PyObject *dict_get(PyObject *dict, PyObject *key);
 PyObject *dict_get_by_number(PyObject *dict, uint64_t key);
 PyObject *read_field(PyObject *self, PyObject **field);
+void write_field(PyObject *self, PyObject **field, PyObject *value);
 uint64_t number_at(PyObject *tuple, Py_ssize_t index);
 bool call_method(void *self, PyObject *name);
 void free_with_members(PyObject *self, const PyMemberDef *members);
@@ -82,6 +83,13 @@ typedef struct {
     X(cuLaunchKernel, uint64_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
       uint64_t, void **, void **) \
     X(cuLaunchKernelEx, const LaunchConfig *, uint64_t, void **, void **) \
+    X(cuMemcpyAsync, uint64_t, uint64_t, size_t, uint64_t) \
+    X(cuMemcpyDtoH, void *, uint64_t, size_t) \
+    X(cuMemcpyDtoHAsync, void *, uint64_t, size_t, uint64_t) \
+    X(cuMemcpyHtoD, uint64_t, const void *, size_t) \
+    X(cuMemcpyHtoDAsync, uint64_t, const void *, size_t, uint64_t) \
+    X(cuMemsetD8Async, uint64_t, unsigned char, size_t, uint64_t) \
+    X(cuPointerGetAttributes, unsigned, int *, void **, uint64_t) \
     X(cuStreamGetCaptureInfo, uint64_t, int *, uint64_t *, void *, void *, void *, void *) \
     X(cuStreamGetId, uint64_t, uint64_t *) \
     X(cuStreamIsCapturing, uint64_t, int *) \
@@ -174,8 +182,9 @@ Queue *queue_of(Queue *home, uint64_t stream);
 typedef struct {
     PyObject_HEAD
     Queue *home;
-    PyObject *latest, *write;
+    PyObject *latest, *write, *inherited;
     char is_shared, is_raw;
+    int unnoted;
     /* The entry of `latest` that was last noted. */
     const Queue *noted_queue;
     uint64_t noted_number;
@@ -184,6 +193,7 @@ typedef struct {
 extern PyType_Spec uses_spec;
 bool uses_note(Uses *uses, Queue *queue, uint64_t number);
 Queue *uses_pending_write(Uses *uses, uint64_t *number);
+bool uses_any_other(Uses *uses, uint64_t stream);
 
 /* owners.c. `context` is 0 once the owner is closed. */
 
@@ -191,6 +201,10 @@ typedef struct {
     PyObject_HEAD
     uint64_t address, context;
     Uses *uses;
+    PyObject *resource;
+    Py_ssize_t nbytes, itemsize;
+    char is_readonly, is_contiguous;
+    PyObject *shape, *strides, *dtype; /* NULL in a buffer */
 } Memory;
 
 typedef struct {
@@ -200,7 +214,7 @@ typedef struct {
     PyObject *queue; /* None if the stream is borrowed */
 } Stream;
 
-enum { OUTSIDE_CAPTURES = 0 };
+enum { UNKNOWN_CAPTURE = -1, OUTSIDE_CAPTURES = 0, MAX_DIMENSIONS = 32 };
 
 typedef struct {
     PyObject_HEAD
@@ -232,26 +246,88 @@ typedef struct {
     /* What it touches; the caller owns these. */
     Py_ssize_t use_count, array_count;
     Uses **uses;
+    Memory **memory; /* what has each of `uses`; NULL for work that cannot be captured */
     PyObject **arrays;
+    bool holds_arrays; /* even without `stream=`, since they have no package to order their reuse */
+    Uses *written;
 } Work;
 
 bool accept_stream(Work *work, Queue *home, PyObject *stream);
 bool accept_producer(Work *work, PyObject *package);
 bool accept_imported_packages(Work *work);
 bool accept_launch(Work *work);
+bool accept_copy(Work *work);
 bool work_begin(Work *work);
 bool work_end(Work *work);
+bool work_wait(Work *work);
 bool work_keep(Work *work, PyObject *thing);
 bool work_find_queue(Work *work);
 void work_release(Work *work);
 
-/* methods.c */
+/* cache.c */
+
+typedef struct {
+    PyObject_HEAD
+    Queue *home;
+    PyObject *bins, *lease_type;
+    Py_ssize_t nbytes, limit;
+} Cache;
+
+typedef struct {
+    PyObject_HEAD
+    Cache *cache;
+    PyObject *block;
+} Lease;
+
+extern PyTypeObject *CacheType;
+extern PyType_Spec cache_spec, lease_spec;
+bool cache_lend(Cache *cache, Queue *queue, Memory *array);
+
+/* quick_methods.c. The C form of a method gives NULL without an exception to decline. */
+
+typedef struct {
+    PyObject *const *args;
+    Py_ssize_t count;
+    PyObject *keywords;
+} Given;
 
 PyObject *make_quick_method(PyObject *module, PyObject *args);
+bool accept_given(const Given *given, int positional, int count, PyObject *const *parameters, PyObject **values);
 
-/* export.c. It gives NULL without an exception to decline. */
+/* Its name, its function in streams.c, arrays.c, transfer.c or export.c, and its base type. */
+#define QUICK_METHODS(X) \
+    X("Event.record", event_record, EventType) \
+    X("Event.is_done", event_is_done, EventType) \
+    X("Event.synchronize", event_synchronize, EventType) \
+    X("Stream.is_done", stream_is_done, StreamType) \
+    X("Stream.synchronize", stream_synchronize, StreamType) \
+    X("Stream.wait", stream_wait, StreamType) \
+    X("Graph.launch", graph_launch, &PyBaseObject_Type) \
+    X("Device.empty", device_empty, &PyBaseObject_Type) \
+    X("Device.zeros", device_zeros, &PyBaseObject_Type) \
+    X("Buffer.fill", buffer_fill, MemoryType) \
+    X("Buffer.copy_from", buffer_copy_from, MemoryType) \
+    X("DeviceArray.copy_from", array_copy_from, MemoryType) \
+    X("DeviceArray.to_host", array_to_host, MemoryType) \
+    X("DeviceArray.__getitem__", array_getitem, MemoryType) \
+    X("DeviceArray.__dlpack__", export_array, MemoryType)
 
-PyObject *export_array(PyObject *self, PyObject *const *values, PyObject *keywords);
+#define X(name, function, type) PyObject *function(PyObject *self, const Given *given);
+QUICK_METHODS(X)
+#undef X
+
+/* transfer.c */
+
+/* NumPy's class of arrays, and the size from which Python decides whether to stage a copy. */
+typedef struct {
+    PyObject *type;
+    Py_ssize_t staged_from;
+} HostArrays;
+
+extern HostArrays host_arrays;
+PyObject *set_host_arrays(PyObject *module, PyObject *args);
+PyObject *run_staged_copy(PyObject *module, PyObject *args);
+bool fill_bytes(Memory *memory, unsigned char byte, PyObject *stream);
 
 /* launch_plan.c: one kernel in one context. The kinds match kernel_values.py. */
 

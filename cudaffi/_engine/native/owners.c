@@ -7,6 +7,14 @@ static PyMemberDef memory_members[] = {
     {"_word", T_ULONGLONG, offsetof(Memory, address), 0, NULL},
     {"_context_word", T_ULONGLONG, offsetof(Memory, context), 0, NULL},
     {"_uses", T_OBJECT_EX, offsetof(Memory, uses), 0, NULL},
+    {"_resource", T_OBJECT_EX, offsetof(Memory, resource), 0, NULL},
+    {"_nbytes", T_PYSSIZET, offsetof(Memory, nbytes), 0, NULL},
+    {"_itemsize", T_PYSSIZET, offsetof(Memory, itemsize), 0, NULL},
+    {"_is_readonly", T_BOOL, offsetof(Memory, is_readonly), 0, NULL},
+    {"_is_contiguous", T_BOOL, offsetof(Memory, is_contiguous), 0, NULL},
+    {"_shape", T_OBJECT_EX, offsetof(Memory, shape), 0, NULL},
+    {"_strides", T_OBJECT_EX, offsetof(Memory, strides), 0, NULL},
+    {"_dtype", T_OBJECT_EX, offsetof(Memory, dtype), 0, NULL},
     {0},
 };
 
@@ -41,3 +49,42 @@ static PyMemberDef event_members[] = {
 DEFINE_BASE(memory, Memory)
 DEFINE_BASE(stream, Stream)
 DEFINE_BASE(event, Event)
+
+/* Python sees to what has to come before an address is first given out. */
+bool accept_raw_memory(PyObject *value, void **address)
+{
+    Memory *memory = (Memory *)value;
+    *address = &memory->address;
+    return PyObject_TypeCheck(value, MemoryType) && memory->context != 0 && memory->uses->is_raw;
+}
+
+static bool is_long_enough(const Step *step, PyObject *const *args, const Memory *memory)
+{
+    Word count;
+    return step->count_source == ANY_LENGTH
+           || (memory->is_contiguous && scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = 8}, args[step->count_source], &count)
+               && count.integer <= (uint64_t)memory->nbytes / (uint64_t)step->unit);
+}
+
+/* One of our objects, where a binding takes its handle. */
+bool accept_owner(const Step *step, PyObject *const *args, Word *word)
+{
+    if (step->count_source == NO_ARRAYS)
+        return false;
+    PyObject *value = args[step->source], *wanted = step->scalar.type;
+    void *address;
+    if (wanted == (PyObject *)stream_handle_type && PyObject_TypeCheck(value, StreamType)) {
+        word->integer = ((Stream *)value)->handle;
+        return wanted != NULL && ((Stream *)value)->context != 0;
+    }
+    if (wanted == (PyObject *)event_handle_type && PyObject_TypeCheck(value, EventType)) {
+        word->integer = ((Event *)value)->handle;
+        ((Event *)value)->recorded_in = UNKNOWN_CAPTURE;
+        return wanted != NULL && ((Event *)value)->context != 0;
+    }
+    bool takes_address = step->operation != STEP_VALUE || (wanted != NULL && wanted == (PyObject *)device_pointer_type);
+    if (!takes_address || !accept_raw_memory(value, &address))
+        return false;
+    word->integer = ((Memory *)value)->address;
+    return is_long_enough(step, args, (Memory *)value);
+}

@@ -61,8 +61,8 @@ static int parse_step(PyObject *description, Step *step)
 {
     int operation, optional;
     PyObject *detail;
-    if (!PyArg_ParseTuple(description, "iiiiipO", &operation, &step->target, &step->source,
-                          &step->related, &step->adjustment, &optional, &detail))
+    if (!PyArg_ParseTuple(description, "iiiii(ii)pO", &operation, &step->target, &step->source,
+                          &step->related, &step->adjustment, &step->count_source, &step->unit, &optional, &detail))
         return 0;
     step->operation = (Operation)operation;
     step->optional = optional;

@@ -2,7 +2,7 @@
 #include "objects.h"
 
 Names names;
-PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types;
+PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
 
 static bool share(PyObject *module, const char *name, PyObject **global, PyObject *value)
 {
@@ -17,8 +17,8 @@ bool state_setup(PyObject *module)
     return true NAMES(X) && SHARE(dropped, PyList_New(0)) && SHARE(waiting, PyDict_New())
            && SHARE(watchers, PySet_New(NULL)) && SHARE(recordings, PyDict_New())
            && SHARE(capturing_threads, PyDict_New()) && SHARE(array_types, PyDict_New())
-           && SHARE(dlpack_types, PyDict_New()) && PyModule_AddIntMacro(module, RING) == 0
-           && PyModule_AddIntMacro(module, TEND_BYTES) == 0;
+           && SHARE(dlpack_types, PyDict_New()) && SHARE(known_dtypes, PyDict_New())
+           && PyModule_AddIntMacro(module, RING) == 0 && PyModule_AddIntMacro(module, TEND_BYTES) == 0;
 #undef SHARE
 #undef X
 }
@@ -56,19 +56,33 @@ PyObject *dict_get_by_number(PyObject *dict, uint64_t key)
     return value;
 }
 
+#ifdef Py_GIL_DISABLED
+#define BEGIN_FIELD_ACCESS(self) Py_BEGIN_CRITICAL_SECTION(self)
+#define END_FIELD_ACCESS() Py_END_CRITICAL_SECTION()
+#else
+#define BEGIN_FIELD_ACCESS(self) (void)self
+#define END_FIELD_ACCESS()
+#endif
+
 /* A new reference to a member that another thread may be replacing. */
 PyObject *read_field(PyObject *self, PyObject **field)
 {
     PyObject *value;
-#ifdef Py_GIL_DISABLED
-    Py_BEGIN_CRITICAL_SECTION(self);
+    BEGIN_FIELD_ACCESS(self);
     value = Py_NewRef(*field);
-    Py_END_CRITICAL_SECTION();
-#else
-    (void)self;
-    value = Py_NewRef(*field);
-#endif
+    END_FIELD_ACCESS();
     return value;
+}
+
+/* Takes the reference to `value`. */
+void write_field(PyObject *self, PyObject **field, PyObject *value)
+{
+    PyObject *earlier;
+    BEGIN_FIELD_ACCESS(self);
+    earlier = *field;
+    *field = value;
+    END_FIELD_ACCESS();
+    Py_XDECREF(earlier);
 }
 
 uint64_t number_at(PyObject *tuple, Py_ssize_t index)

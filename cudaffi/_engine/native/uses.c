@@ -50,6 +50,22 @@ HOT Queue *uses_pending_write(Uses *uses, uint64_t *number)
     return (Queue *)pending;
 }
 
+/* Whether work on any other stream may be pending. */
+bool uses_any_other(Uses *uses, uint64_t stream)
+{
+    PyObject *key, *number;
+    Py_ssize_t position = 0;
+    bool has_any = uses->is_raw && stream != LEGACY;
+    LOCK();
+    while (!has_any && PyDict_Next(uses->latest, &position, &key, &number)) {
+        Queue *queue = (Queue *)key;
+        bool is_same = queue->handle == stream && !queue->is_borrowed && queue->context == uses->home->context;
+        has_any = !is_same && PyLong_AsUnsignedLongLongMask(number) > queue->finished;
+    }
+    UNLOCK();
+    return has_any;
+}
+
 static PyObject *uses_note_method(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 2 || !PyObject_TypeCheck(args[0], QueueType) || !PyLong_Check(args[1]))
@@ -84,6 +100,8 @@ static PyMemberDef uses_members[] = {
     {"home", T_OBJECT_EX, offsetof(Uses, home), 0, NULL},
     {"latest", T_OBJECT_EX, offsetof(Uses, latest), 0, NULL},
     {"write", T_OBJECT_EX, offsetof(Uses, write), 0, NULL},
+    {"inherited", T_OBJECT_EX, offsetof(Uses, inherited), 0, NULL},
+    {"unnoted", T_INT, offsetof(Uses, unnoted), 0, NULL},
     {"is_shared", T_BOOL, offsetof(Uses, is_shared), 0, NULL},
     {"is_raw", T_BOOL, offsetof(Uses, is_raw), 0, NULL},
     {0},

@@ -157,6 +157,15 @@ static bool accept_capture(Work *work)
     return is_our_graph(work) || !has_pending_write(work);
 }
 
+static bool uses_shared_memory(const Work *work)
+{
+    for (Py_ssize_t i = 0; i < work->use_count; i++) {
+        if (work->uses[i]->is_shared)
+            return true;
+    }
+    return false;
+}
+
 /* Once the memory and the producers are known. */
 HOT bool accept_launch(Work *work)
 {
@@ -164,6 +173,15 @@ HOT bool accept_launch(Work *work)
         work->handle = work->currents[0];
     StreamState state = stream_state(work->handle);
     return state == STREAM_RUNNING ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
+}
+
+/* As accept_launch, for an operation on our memory alone that no capture is said to miss. */
+bool accept_copy(Work *work)
+{
+    StreamState state = stream_state(work->handle);
+    if (state != STREAM_RUNNING)
+        return state == STREAM_CAPTURING && accept_capture(work);
+    return work->is_given || !uses_shared_memory(work) || accept_imported_packages(work);
 }
 
 bool work_keep(Work *work, PyObject *thing)
@@ -174,7 +192,7 @@ bool work_keep(Work *work, PyObject *thing)
 /* A package's own graph on its own stream follows its own rules for its arrays. */
 static bool keep_arrays(Work *work)
 {
-    bool is_foreign = is_our_graph(work);
+    bool is_foreign = work->holds_arrays || is_our_graph(work);
     for (int i = 0; i < work->producer_count; i++)
         is_foreign |= work->currents[i] != work->handle;
     for (Py_ssize_t i = 0; is_foreign && i < work->array_count; i++) {
@@ -186,8 +204,14 @@ static bool keep_arrays(Work *work)
 
 static bool begin_in_capture(Work *work)
 {
-    for (Py_ssize_t i = 0; !is_our_graph(work) && i < work->use_count; i++)
-        work->uses[i]->is_shared = true;
+    for (Py_ssize_t i = 0; i < work->use_count; i++) {
+        PyObject *allocation = read_field((PyObject *)work->memory[i], &work->memory[i]->resource);
+        bool is_kept = work_keep(work, allocation);
+        Py_DECREF(allocation);
+        if (!is_kept)
+            return false;
+        work->uses[i]->is_shared |= !is_our_graph(work);
+    }
     PyObject *stream = PyLong_FromUnsignedLongLong(work->handle);
     bool is_added = stream != NULL && PySet_Add(PyTuple_GetItem(work->recording, STREAMS), stream) == 0;
     Py_XDECREF(stream);
@@ -221,15 +245,6 @@ HOT bool work_begin(Work *work)
     return true;
 }
 
-static bool uses_shared_memory(const Work *work)
-{
-    for (Py_ssize_t i = 0; i < work->use_count; i++) {
-        if (work->uses[i]->is_shared)
-            return true;
-    }
-    return false;
-}
-
 static bool lead_followers(Work *work)
 {
     for (int i = uses_shared_memory(work) ? 0 : work->package_count; i < work->package_count; i++) {
@@ -252,7 +267,8 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
 {
     Queue *queue = work->queue;
     uint64_t number = queue->now;
-    bool needs_fence = queue->is_borrowed || held_count != 0;
+    Uses *written = work->is_given ? NULL : work->written;
+    bool needs_fence = queue->is_borrowed || held_count != 0 || written != NULL;
     if (needs_fence && !queue_fence(queue, &number))
         return false;
     if (number > queue->newest_use)
@@ -260,6 +276,12 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
     for (Py_ssize_t i = 0; i < work->use_count; i++) {
         if (!uses_note(work->uses[i], queue, number))
             return false;
+    }
+    if (written != NULL) {
+        PyObject *write = Py_BuildValue("OK", queue, number);
+        if (write == NULL)
+            return false;
+        write_field((PyObject *)written, &written->write, write);
     }
     for (Py_ssize_t i = 0; i < held_count; i++) {
         if (!queue_hold(queue, work->arrays[i], number, Py_None))
@@ -269,17 +291,34 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
     return !holds_more || call_method(queue, names.tend);
 }
 
-HOT bool work_end(Work *work)
+HOT static bool finish(Work *work)
 {
-    if (work->recording != NULL)
-        return true;
     if (!work->is_given && !lead_followers(work))
         return false;
     /* Without `stream=`, their packages free the arrays in an order that includes this. */
-    Py_ssize_t held_count = work->is_given ? work->array_count : 0;
+    Py_ssize_t held_count = work->is_given || work->holds_arrays ? work->array_count : 0;
     if (work->queue == NULL && work->use_count == 0 && held_count == 0)
         return true;
     return work_find_queue(work) && remember(work, held_count);
+}
+
+HOT bool work_end(Work *work)
+{
+    if (work->recording != NULL || finish(work))
+        return true;
+    /* An interrupt may have kept a use from being noted. */
+    for (Py_ssize_t i = 0; i < work->use_count; i++)
+        work->uses[i]->unnoted++;
+    return false;
+}
+
+/* In place of work_end: nothing is left to remember once the operation has run. */
+bool work_wait(Work *work)
+{
+    uint64_t number = queue_advance(work->queue);
+    bool is_done = succeeded("cuStreamSynchronize", ask_relaxed(driver.cuStreamSynchronize, work->handle));
+    queue_finish(work->queue, is_done ? number : 0);
+    return is_done;
 }
 
 HOT void work_release(Work *work)

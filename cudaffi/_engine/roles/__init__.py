@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from .base import Parameter
-from .inputs import Image, InOut, KernelParams, List, MemoryInput, Pointee, Text, Value
+from .inputs import (
+    DevicePointer,
+    Image,
+    InOut,
+    KernelParams,
+    List,
+    MemoryInput,
+    Pointee,
+    Text,
+    Value,
+)
 from .outputs import Borrowed, Dropped, Out, OutBytes, OutList, OutStruct, Size
 
 TYPE_CHECKING = False
@@ -37,6 +47,8 @@ def class_for(slot: Slot) -> type[Parameter]:
     role = slot["role"]
     if "length" in slot and role in _LISTS:
         return _LISTS[role]
+    if role == "value" and "device_bytes" in slot:
+        return DevicePointer
     if role in _ROLES:
         return _ROLES[role]
     # The rare roles are imported late, to keep the first call quick.

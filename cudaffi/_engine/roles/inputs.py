@@ -35,15 +35,41 @@ class Text(Parameter):
             frame.words[self.position] = memory.address_of(copy)
 
 
+class DevicePointer(Value):
+    """One for which a rule gives the number of bytes that the call touches."""
+
+    phase = POINTERS
+
+    def accept(self, frame: Frame, value: Any) -> None:
+        frame.kept[self.name] = value
+        if not convert.is_our_memory(value):
+            super().accept(frame, value)
+
+    def prepare(self, frame: Frame) -> None:
+        if convert.is_our_memory(value := frame.kept[self.name]):
+            needed = self.call.evaluate(self.slot["device_bytes"], frame)
+            frame.values[self.name] = frame.words[self.position] = value._for_bindings(needed)
+
+
 class MemoryInput(Parameter):
     is_input = True
     phase = POINTERS
 
     def accept(self, frame: Frame, value: Any) -> None:
+        if convert.is_our_memory(value):
+            frame.kept[self.name] = value
+            return
         converted = convert.host_memory(value, writable=self.slot["role"] == "write")
         frame.words[self.position], frame.values[self.name], frame.kept[self.name] = converted
 
     def prepare(self, frame: Frame) -> None:
+        if convert.is_our_memory(value := frame.kept[self.name]):
+            length = self.slot.get("device_bytes", self.length)
+            nbytes = self.call.evaluate(length, frame) if length else None
+            frame.words[self.position] = value._for_bindings(
+                nbytes, "device_bytes" not in self.slot
+            )
+            return
         size = frame.values[self.name]
         if size is not None and self.length and size < (needed := self.evaluate_length(frame)):
             raise ValueError(f"holds {size} bytes, but the call needs {needed} ({self.length})")
@@ -53,7 +79,7 @@ class Image(MemoryInput):
     """Code, which as text must end in a NUL."""
 
     def accept(self, frame: Frame, value: Any) -> None:
-        if value is None:
+        if value is None or convert.is_our_memory(value):
             raise convert.wrong_type("bytes, str or an address", value)
         if isinstance(value, str):
             value = convert.encode(value)

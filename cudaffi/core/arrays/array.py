@@ -1,32 +1,46 @@
-"""Device arrays: a buffer with a shape, strides and a dtype, but no arithmetic."""
+"""Device arrays: memory with a shape, strides and a dtype, but no arithmetic."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from ..._engine.bases import quick
 from .. import checks
+from ..context import context_of
 from ..memory import transfer
-from ..memory.allocation import Allocation, Memory
 from ..memory.buffer import Buffer
 from ..streams import sharing
 from ..streams.ordering import LEGACY
 from ..streams.work import StreamLike, handle_of
-from . import dlpack, foreign
-from .layout import Shape, c_strides, extent, is_native, is_packed, layout_of
+from . import borrowing, copies, dlpack, foreign, views
+from .base import Array
+from .layout import Shape, check_dtype, check_strides, is_native, layout_of
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike, NDArray
+    from numpy.typing import DTypeLike, NDArray
 
 
-class DeviceArray(Memory):
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[DeviceArray, Any], Any]:
+    def method(self: DeviceArray, other: Any) -> Any:
+        if isinstance(other, DeviceArray):
+            return compare(self.item(), other.item())
+        return bool(compare(self._element(), other)) if _is_number(other) else NotImplemented
+
+    return method
+
+
+class DeviceArray(Array):
     """A view of a buffer. `strides` and `offset` are in bytes; the default is C order."""
 
-    __slots__ = ("_dtype", "_is_contiguous", "_shape", "_strides")
+    __slots__ = ()
+    # So that a NumPy number leaves a comparison to us.
+    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -42,43 +56,30 @@ class DeviceArray(Memory):
                 f"buffer must be a Buffer, not {type(buffer).__name__}; cudaffi.asarray takes "
                 "other packages' arrays"
             )
-        self._shape, self._dtype, nbytes = layout_of(shape, dtype)
-        packed = c_strides(self._shape, self._dtype.itemsize)
-        self._strides = (
-            packed
-            if strides is None
-            else tuple(
-                checks.whole_number("strides", s, -(1 << 63))
-                for s in checks.items("strides", strides)
-            )
-        )
-        if len(self._strides) != len(self._shape):
-            raise ValueError(f"strides {self._strides} do not fit the shape {self._shape}")
-        self._is_contiguous = is_packed(self._shape, self._strides, packed)
-        low, high = (
-            (0, nbytes)
-            if self._is_contiguous
-            else extent(self._shape, self._strides, self._dtype.itemsize)
-        )
-        offset = checks.whole_number("offset", offset)
-        if offset + low < 0 or offset + high > buffer.nbytes:
+        lengths, checked, _ = layout_of(shape, dtype)
+        self._lay_out(lengths, check_strides(strides, lengths), checked)
+        self._word = offset = checks.whole_number("offset", offset)
+        low, high = self._span()
+        if low < 0 or high > buffer.nbytes:
             raise ValueError(
-                f"the array spans bytes {offset + low} to {offset + high}, but the buffer has "
-                f"{buffer.nbytes}"
+                f"the array spans bytes {low} to {high}, but the buffer has {buffer.nbytes}"
             )
         self._attach(buffer._live(), buffer._word + offset)
 
     @classmethod
-    def _over(cls, allocation: Allocation, view: dlpack.View) -> Self:
-        """For a layout that is known to be right."""
-        assert view.dtype is not None
-        self = cls.__new__(cls)
-        self._shape, self._dtype = view.shape, view.dtype
-        packed = c_strides(view.shape, view.dtype.itemsize)
-        self._strides = packed if view.strides is None else view.strides
-        self._is_contiguous = is_packed(view.shape, self._strides, packed)
-        self._attach(allocation, view.address)
-        return self
+    def from_address(
+        cls,
+        address: Any,
+        shape: Shape,
+        dtype: DTypeLike,
+        strides: Iterable[int] | None = None,
+        owner: object = None,
+    ) -> Self:
+        """A view of GPU memory from elsewhere. `owner` lives for as long as that is in use."""
+        lengths, checked, _ = layout_of(shape, dtype)
+        first = checks.whole_number("address", address, 0, (1 << 64) - 1)
+        view = dlpack.View(first, lengths, check_strides(strides, lengths), checked, False, owner)
+        return borrowing.adopt(cls, context_of(borrowing.device_at(view)), view)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,47 +111,105 @@ class DeviceArray(Memory):
     @property
     def buffer(self) -> Buffer:
         """The bytes that the array spans."""
-        low, high = extent(self.shape, self._strides, self._dtype.itemsize)
-        return Buffer(self._live(), self._word + low, high - low)
+        low, high = self._span()
+        return Buffer(self._live(), low, high - low)
 
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    @quick
+    def __getitem__(self, key: Any) -> Self:
+        """A view, by integers, slices, `...` and None."""
+        return self._view(*views.indexed(self.shape, self._strides, key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """A number, a host array or a GPU array, which is broadcast as in NumPy."""
+        target = self[key]
+        if _is_number(value):
+            target.fill(value)
+        elif (on_gpu := target._on_gpu(value, None)) is None:
+            copies.assign_from_host(target, np.asarray(value, self._dtype, order="C"), None)
+        elif on_gpu[0]._dtype != self._dtype:
+            raise TypeError(
+                f"the source is {on_gpu[0]._dtype}, but the array is {self._dtype}; a copy on "
+                "the GPU does not convert"
+            )
+        else:
+            copies.broadcast(target, *on_gpu)
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def reshape(self, *shape: Any) -> Self:
+        """A view in another shape, in which one length may be -1. It never copies."""
+        wanted = _unpacked(shape)
+        return self._view(0, *views.reshaped(self.shape, self._strides, self._itemsize, wanted))
+
+    def transpose(self, *axes: Any) -> Self:
+        """A view with its axes in this order, by default reversed."""
+        order = None if not axes or axes[0] is None else _unpacked(axes)
+        return self._view(0, *views.transposed(self.shape, self._strides, order))
+
+    def view(self, dtype: DTypeLike) -> Self:
+        """The same bytes as another dtype. Another size changes the length of the last axis."""
+        new = check_dtype(dtype)
+        layout = views.retyped(self.shape, self._strides, self._itemsize, new.itemsize)
+        return self._view(0, *layout, new)
+
+    def fill(self, value: Any, *, stream: StreamLike = None) -> None:
+        """Set every element to a value, converted as by NumPy."""
+        element = np.zeros((), self.dtype)
+        element[()] = value
+        copies.fill(self, element.tobytes(), stream)
+
+    def copy(self, *, stream: StreamLike = None) -> Self:
+        """A new array in C order. The copy is only queued."""
+        return copies.packed_copy(self, stream)  # type: ignore[no-any-return]
+
+    def item(self) -> Any:
+        """The value of an array of one element, as a Python number."""
+        return self._element().item()
+
+    @quick
     def to_host(
-        self, *, out: NDArray[Any] | None = None, stream: StreamLike = None
+        self, *, out: NDArray[Any] | None = None, stream: StreamLike = None, wait: bool = True
     ) -> NDArray[Any]:
-        """A NumPy copy, made after the work on `stream`. Returns once the data is there."""
+        """A NumPy copy. It returns once the data is there.
+
+        With `wait=False` the copy is only queued, and needs an `out` in pinned memory.
+        """
+        if not wait:
+            transfer.require_pinned("out", out)
         if out is None:
             out = np.empty(self.shape, self._dtype)
         elif not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise TypeError("out must be a writable NumPy array")
-        elif out.shape != self._shape or out.dtype != self._dtype:
+        elif out.shape != self.shape or out.dtype != self._dtype:
             self._refuse_other_layout("out", out)
-        if self._is_contiguous and out.flags.c_contiguous:
-            transfer.download(out, self, out.nbytes, stream)
-            return out
-        span = self.buffer
-        content = np.empty(span.nbytes, np.uint8)
-        transfer.download(content, span, span.nbytes, stream)
-        out[...] = np.ndarray(
-            self._shape, self._dtype, content, self._word - span._word, self._strides
-        )
+        copies.download(out, self, stream, wait)
         return out
 
-    def copy_from(self, source: ArrayLike | DeviceArray, *, stream: StreamLike = None) -> None:
-        """Fill it from a host array or a `DeviceArray` of the same shape and dtype.
+    @quick
+    def copy_from(self, source: Any, *, stream: StreamLike = None, wait: bool = True) -> None:
+        """Fill it from a host array or a GPU array of the same shape and dtype.
 
-        A copy on the device is only queued. One from the host returns once that may be changed.
+        A copy on the device is only queued. One from the host returns once that may be changed,
+        or with `wait=False`, which needs pinned memory, at once.
         """
-        other = source if isinstance(source, DeviceArray) else host_array(source)
-        if other.shape != self._shape or other.dtype != self._dtype:
+        other, stream = self._on_gpu(source, stream) or (host_array(source), stream)
+        if other.shape != self.shape or other.dtype != self._dtype:
             self._refuse_other_layout("source", other)
-        self._require_writable()
-        if not self._is_contiguous:
-            raise ValueError("only an array in C order can be filled")
-        if not isinstance(other, DeviceArray):
-            transfer.upload(self, other, other.nbytes, stream)
-        elif other._is_contiguous:
-            transfer.between(self, other, other.nbytes, stream)
-        else:
-            raise ValueError("a source on the device must be in C order")
+        if isinstance(other, DeviceArray):
+            copies.between(self, other, stream)
+            return
+        if not wait:
+            # Not `other` alone, which may be a copy that was made for its order.
+            transfer.require_pinned(
+                "the source", source if isinstance(source, np.ndarray) else other
+            )
+            transfer.require_pinned("the source", other)
+        copies.upload(self, other, stream, wait)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -207,6 +266,41 @@ class DeviceArray(Memory):
             raise TypeError("an array without dimensions has no length")
         return self._shape[0]
 
+    def __bool__(self) -> bool:
+        if self.size == 1:
+            return bool(self._element())
+        checks.warn(
+            f"the truth of an array of shape {self._shape} only says whether its first axis is "
+            "empty; take one element, or use to_host().any() or len()"
+        )
+        return len(self) > 0
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __eq__(self, other: object) -> bool:
+        """One element and a number compare by value. Arrays are equal only to themselves."""
+        if not _is_number(other) or self._resource is None:
+            return NotImplemented
+        if self.size == 1:
+            return bool(self._element() == other)
+        checks.warn(
+            f"an array of shape {self._shape} never equals a number; take one element, or "
+            "compare to_host()"
+        )
+        return False
+
+    __hash__ = object.__hash__
+    __lt__, __le__, __gt__, __ge__ = map(
+        _comparison, (operator.lt, operator.le, operator.gt, operator.ge)
+    )
+
     def __repr__(self) -> str:
         state = (
             f"{self._shape} {self._dtype} on device {self._resource.context.ordinal}"
@@ -215,15 +309,41 @@ class DeviceArray(Memory):
         )
         return f"<DeviceArray {state}>"
 
+    def _element(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self._shape} is not one number; index it first")
+        return self.to_host().reshape(())[()]
+
+    def _on_gpu(self, source: Any, stream: StreamLike) -> tuple[DeviceArray, StreamLike] | None:
+        """A source as one of our arrays, and the stream for the copy. None if it is on the host."""
+        if isinstance(source, DeviceArray):
+            return source, stream
+        other = None if isinstance(source, np.ndarray) else borrowing.recognise(source)
+        if other is None:
+            return None
+        if stream is None and other.is_capturing():
+            stream = other.stream
+        return borrowing.borrow(DeviceArray, other, stream), stream
+
     def _refuse_other_layout(self, name: str, other: Any) -> NoReturn:
         raise ValueError(
             f"{name} is {other.shape} {other.dtype}, but the array is {self.shape} {self._dtype}"
         )
 
 
-def host_array(array: Any) -> NDArray[Any]:
+def host_array(array: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """In C order and in this machine's byte order."""
     if type(array) is not np.ndarray and foreign.is_on_gpu(array):
         raise TypeError("this array is already on a GPU; cudaffi.asarray shares it without a copy")
-    host = np.asarray(array, order="C")
+    host = np.asarray(array, dtype, order="C")
     return host if is_native(host.dtype) else host.astype(host.dtype.newbyteorder("="))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number | np.generic)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """NumPy takes lengths and axes one by one, or together."""
+    is_together = len(arguments) == 1 and isinstance(arguments[0], Iterable)
+    return tuple(arguments[0]) if is_together else arguments

@@ -63,3 +63,13 @@ def is_packed(shape: tuple[int, ...], strides: tuple[int, ...], packed: tuple[in
         or 0 in shape
         or all(n == 1 or a == b for n, a, b in zip(shape, strides, packed, strict=True))
     )
+
+
+def check_strides(strides: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    if strides is None:
+        return None
+    listed = checks.items("strides", strides)
+    checked = tuple(checks.whole_number("strides", stride, -(1 << 63)) for stride in listed)
+    if len(checked) != len(shape):
+        raise ValueError(f"strides {checked} do not fit the shape {shape}")
+    return checked

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._dispatch import folders
-from ...errors import ConfigurationError
+from .. import checks
 from .object_code import ObjectCode
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def fetch(
 
     Nor is anything stored if the files behind the key changed while `build` read them.
     """
-    limit = _limit()
+    limit = checks.megabytes("CUDAFFI_CACHE_MB", _DEFAULT_MEGABYTES << 20)
     folder = folders.cache_folder("code") if limit and key is not None else None
     if folder is None:
         return build()
@@ -57,16 +57,6 @@ def fetch(
         folders.write_atomically(str(path), hashlib.sha256(payload).digest() + payload)
         _evict(folder, limit)
     return code
-
-
-def _limit() -> int:
-    value = os.environ.get("CUDAFFI_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
-    if not value.isdecimal():
-        raise ConfigurationError(
-            f"CUDAFFI_CACHE_MB={value!r} is not understood. Use a number of megabytes, or 0 for "
-            "no cache."
-        )
-    return int(value) << 20
 
 
 def _evict(folder: str, limit: int) -> None:

@@ -27,6 +27,8 @@ class ObjectCode:
     It is loaded into a device when one of its kernels is first launched there.
     """
 
+    _stands_for_its_handle = True
+
     def __init__(self, code: bytes | os.PathLike[str]) -> None:
         if not isinstance(code, bytes | bytearray | memoryview | os.PathLike):
             raise TypeError(

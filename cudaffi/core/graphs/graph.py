@@ -14,6 +14,7 @@ from ..._engine.bases import quick
 from ...errors import CudaError
 from ..device import Device, context_for
 from ..memory.allocation import Allocation
+from ..memory.cache import Lease
 from ..resource import H, Owner, Resource
 from ..streams.captures import Recording, capturing
 from ..streams.packages import Package, packages
@@ -23,7 +24,7 @@ from ..streams.work import StreamLike, Work
 
 
 class _Replay(NamedTuple):
-    """All that a launch needs. native/methods.c reads it by position."""
+    """All that a launch needs. native/streams.c reads it by position."""
 
     word: int
     uses: tuple[Uses, ...]
@@ -114,7 +115,9 @@ class Graph(Owner[cu.CUgraph]):
                 cu.cuGraphInstantiate(handle, 0),
                 partial(_destroy, lock, cu.cuGraphExecDestroy),
             )
-        touched = (thing.uses if isinstance(thing, Allocation) else thing for thing in things)
+        touched = (
+            thing.uses if isinstance(thing, Allocation | Lease) else thing for thing in things
+        )
         uses = (launches, *(each for each in touched if isinstance(each, Uses)))
         owners = tuple(dict.fromkeys(filter(None, map(packages.of, things))))
         self._replay = _Replay(

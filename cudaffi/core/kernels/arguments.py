@@ -27,7 +27,7 @@ _NUMBER_FORMATS = {
 
 # Each argument's bytes, the memory among them, and other packages' arrays by position. The bytes
 # of those are left empty, since asking for an address may order streams.
-Arguments = tuple[list[bytes], list[Allocation], list[tuple[int, foreign.Foreign]]]
+Arguments = tuple[list[bytes], list[Memory], list[tuple[int, foreign.Foreign]]]
 
 
 class Signature:
@@ -53,10 +53,9 @@ class Signature:
                     except (struct.error, OverflowError):
                         values.append(argument_bytes(parameter, value))
                 elif takes_address and isinstance(value, Memory):
-                    allocation: Any = value._resource
-                    if allocation is None or allocation.context is not context:
+                    if value._context_word != context.word:
                         _check_usable(value, context)
-                    memory.append(allocation)
+                    memory.append(value)
                     values.append(pack_address(value._word))
                 else:
                     values.append(_pack_other(parameter, takes_address, value, context, packed))
@@ -73,7 +72,7 @@ def first_device(given: tuple[Any, ...]) -> int | None:
     for value in given:
         if isinstance(value, Memory):
             if value._resource is not None:
-                return value._resource.context.ordinal
+                return value._live().context.ordinal
         elif type(value) not in (int, float) and (
             type(value) in array_types or not is_plain_value(value)
         ):
@@ -120,7 +119,7 @@ def _pack_other(
 
 
 def _check_usable(value: Memory, context: Context) -> None:
-    allocation: Allocation | None = value._resource  # type: ignore[assignment]
+    allocation: Allocation | None = value._resource
     if allocation is None:
         raise ValueError(f"is a closed {type(value).__name__}")
     if allocation.origin.kind == "device":

@@ -8,6 +8,7 @@ from functools import partial
 from ... import driver as cu
 from ..._engine.kernel_values import Parameter
 from ..context import Context
+from ..memory.cache import allocating
 from ..resource import Resource
 
 # For each kernel its parameters, or None where they could not be read.
@@ -33,12 +34,7 @@ class Image:
         with self._lock, context.current():
             if context not in self._modules:
                 # With options, even none, a failure carries the JIT's log.
-                module = cu.cuModuleLoadDataEx(self.code, [], [])
-                unload = partial(_unload, context)
-                self._modules[context] = Resource(context, module, unload, stalls=True)
+                load = partial(cu.cuModuleLoadDataEx, self.code, [], [])
+                module = allocating(context, len(self.code), load)
+                self._modules[context] = Resource(context, module, cu.cuModuleUnload, stalls=True)
             return self._modules[context]
-
-
-def _unload(context: Context, module: cu.CUmodule) -> None:
-    context.drain()
-    cu.cuModuleUnload(module)

@@ -62,6 +62,7 @@ class Kernel(_Launchable):
     """
 
     __slots__ = ("_stored_code",)
+    _stands_for_its_handle = True
 
     @checks.made_by("ObjectCode.kernel", Image)
     def __init__(self, image: Image, name: str, stored_code: object) -> None:

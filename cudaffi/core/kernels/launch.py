@@ -58,22 +58,27 @@ def _run_plainly(function: Function, context: Context, packed: Arguments, shape:
     for current in packages.current_streams(context.ordinal):
         if current != handle and current != LEGACY and primitives.state_of(current):
             return False
-    for allocation in memory:
-        write = allocation.uses.write
+    for each in (uses := [value._uses for value in memory]):
+        write = each.write
         is_ready = not write or write[0] is queue or write[1] <= write[0].finished
-        if queue is None or not is_ready or (stream is None and allocation.uses.is_shared):
+        if queue is None or not is_ready or (stream is None and each.is_shared):
             return False
     for position, array in foreign:
         address = array.stream == handle and array.ordinal == context.ordinal and array.address()
         if not address or (memory and handle != home.default_stream):
             return False
         values[position] = pack_address(address)
-    _queue(function, values, shape, handle)
-    if queue is not None:
-        number = queue.newest_use = queue.now
-        for allocation in memory:
-            if allocation.uses.latest.get(queue) != number:
-                allocation.uses.note(queue, number)
+    try:
+        _queue(function, values, shape, handle)
+        if queue is not None:
+            number = queue.newest_use = queue.now
+            for each in uses:
+                if each.latest.get(queue) != number:
+                    each.note(queue, number)
+    except BaseException:
+        for each in uses:
+            each.unnoted += 1
+        raise
     return True
 
 
@@ -87,8 +92,8 @@ def _run_in_order(function: Function, context: Context, packed: Arguments, shape
         else:
             geometry.check_limits(signature.name, function.handle, context.ordinal, shape)
             work.keep(function.module)
-        for allocation in memory:
-            work.use(allocation)
+        for value in memory:
+            work.use(value._live())
         for position, array in foreign:
             try:
                 values[position] = pack_address(array.address_for(work))

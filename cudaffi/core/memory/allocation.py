@@ -26,15 +26,16 @@ class Origin(NamedTuple):
     reaches_peers: bool = True
     # Whether the driver's release waits for the whole context, or only the known uses come first.
     release_stalls: bool = True
+    fills_the_device: bool = True
 
 
 DEVICE = Origin("device", is_sendable=True)
-PINNED = Origin("pinned", kind="pinned")
-MANAGED = Origin("managed", kind="managed")
+PINNED = Origin("pinned", kind="pinned", fills_the_device=False)
+MANAGED = Origin("managed", kind="managed", fills_the_device=False)
 GROWABLE = Origin("growable", reaches_peers=False)
 POOL = Origin("pool", reaches_peers=False, release_stalls=False)
-OTHER_PROCESS = Origin("another process's")
-OTHER_PACKAGE = Origin("another package's", release_stalls=False)
+OTHER_PROCESS = Origin("another process's", fills_the_device=False)
+OTHER_PACKAGE = Origin("another package's", release_stalls=False, fills_the_device=False)
 
 
 class Allocation(Resource[cu.CUdeviceptr]):
@@ -71,17 +72,21 @@ def _after_other_devices(
 
 
 class Memory(MemoryBase, Owner[cu.CUdeviceptr]):
-    __slots__ = ("__weakref__", "_resource")
+    __slots__ = ("__weakref__",)
 
     def _attach(self, allocation: Allocation, address: int) -> None:
         self._resource = allocation
         self._word, self._context_word = address, allocation.context.word
-        self._uses = allocation.uses
+        self._uses, self._is_readonly = allocation.uses, allocation.readonly
 
     @property
     def handle(self) -> cu.CUdeviceptr:
         """The address, for the bindings. It is valid for as long as this object is open."""
-        self._live().uses.is_raw = True
+        uses = self._live().uses
+        if inherited := uses.inherited:
+            # We will not see the work that it is used for, which must not meet the last owner's.
+            inherited[0].wait(inherited[1])
+        uses.is_raw = True
         return cu.CUdeviceptr(self._word)
 
     @property
@@ -96,6 +101,18 @@ class Memory(MemoryBase, Owner[cu.CUdeviceptr]):
     if TYPE_CHECKING:
 
         def _live(self) -> Allocation: ...
+
+    def _for_bindings(self, nbytes: int | None, on_host: bool = False) -> int:
+        """For a call that touches so many bytes. An error completes "argument 'x' ..."."""
+        if self._resource is None:
+            raise ValueError(f"is a closed {type(self).__name__}")
+        if on_host and self._live().origin.kind == "device":
+            raise TypeError(f"must be memory of the host, and this {type(self).__name__} is not")
+        if nbytes is not None and not self._is_contiguous:
+            raise ValueError("is not in C order; pass a copy() of it, or its .handle")
+        if nbytes is not None and nbytes > self._nbytes:
+            raise ValueError(f"holds {self._nbytes} bytes, but the call needs {nbytes}")
+        return int(self.handle)
 
     def _require_writable(self) -> Allocation:
         allocation = self._live()

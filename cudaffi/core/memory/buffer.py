@@ -8,11 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from ... import driver as cu
-from .. import checks, pickles, releases
+from ..._engine.bases import quick
+from .. import checks, pickles
 from ..context import Context, context_of, stored_ordinal, uuid_of
 from ..streams.work import StreamLike, Work
 from . import transfer
 from .allocation import DEVICE, MANAGED, OTHER_PROCESS, PINNED, Allocation, Memory, Origin
+from .cache import Lease, allocating, cache_of
 
 if TYPE_CHECKING:
     from ..device import Device
@@ -29,12 +31,12 @@ _KINDS: dict[str, tuple[Origin, Callable[[int], Any], Callable[[Any], None]]] = 
 class Buffer(Memory):
     """`Device.allocate` and `MemoryPool.allocate` make one. One from the former pickles for IPC."""
 
-    __slots__ = ("_nbytes",)
+    __slots__ = ()
 
-    @checks.made_by("Device.allocate", Allocation)
+    @checks.made_by("Device.allocate", Allocation | Lease)
     def __init__(self, allocation: Allocation, address: int, nbytes: int) -> None:
         self._attach(allocation, address)
-        self._nbytes = nbytes
+        self._nbytes, self._is_contiguous = nbytes, True
 
     @property
     def nbytes(self) -> int:
@@ -46,7 +48,9 @@ class Buffer(Memory):
         """One of "device", "pinned" and "managed"."""
         return self._live().origin.kind
 
+    @quick
     def fill(self, byte: int, *, stream: StreamLike = None) -> None:
+        """Set every byte."""
         byte = checks.whole_number("byte", byte, 0, 255)
         allocation = self._require_writable()
         with Work(stream, allocation.context) as work:
@@ -54,6 +58,7 @@ class Buffer(Memory):
                 work.write(allocation)
                 cu.cuMemsetD8Async(self._word, byte, self._nbytes, work.handle)
 
+    @quick
     def copy_from(self, source: Any, *, stream: StreamLike = None) -> None:
         """Fill it from a `Buffer` or from host bytes of the same size.
 
@@ -119,6 +124,7 @@ class Buffer(Memory):
         context, handle = allocation.context, b""
         if self._nbytes:
             # The other process knows nothing of our streams.
+            cache_of(context).give_up(allocation)
             allocation.uses.is_raw = True
             allocation.uses.wait_for_everyone()
             with context.current():
@@ -160,7 +166,7 @@ def allocate(context: Context, nbytes: int, kind: str) -> Buffer:
     checks.one_of("kind", kind, _KINDS)
     origin, obtain, free = _KINDS[kind]
     with context.current():
-        address = int(releases.allocating(context, partial(obtain, nbytes))) if nbytes else 0
+        address = int(allocating(context, nbytes, partial(obtain, nbytes))) if nbytes else 0
         release = free if nbytes else None
         allocation = Allocation(context, cu.CUdeviceptr(address), nbytes, origin, release)
     return Buffer(allocation, address, nbytes)
@@ -188,16 +194,9 @@ def _restore(uuid: bytes, handle: bytes, offset: int, nbytes: int) -> Buffer:
             pointer = cu.cuIpcOpenMemHandle(
                 cu.CUipcMemHandle(handle), cu.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
             )
-        allocation = Allocation(
-            context, pointer, nbytes, OTHER_PROCESS, partial(_close_mapping, context)
-        )
+        allocation = Allocation(context, pointer, nbytes, OTHER_PROCESS, cu.cuIpcCloseMemHandle)
         allocation.uses.is_raw = True
     return Buffer(allocation, int(allocation.handle) + offset, nbytes)
-
-
-def _close_mapping(context: Context, pointer: cu.CUdeviceptr) -> None:
-    context.drain()
-    cu.cuIpcCloseMemHandle(pointer)
 
 
 pickles.restorers["buffer"] = _restore

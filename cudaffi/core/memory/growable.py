@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from functools import partial
 
 from ... import driver as cu
-from .. import checks, releases
+from .. import checks
 from ..context import Context
 from .allocation import GROWABLE, Allocation
 from .buffer import Buffer, device_location
+from .cache import allocating
 
 
 class GrowableBuffer(Buffer):
@@ -31,7 +32,6 @@ class GrowableBuffer(Buffer):
         self._mappings = mappings
 
         def release(pointer: cu.CUdeviceptr) -> None:
-            context.drain()
             while mappings:
                 size = mappings.pop()
                 cu.cuMemUnmap(pointer + sum(mappings), size)
@@ -59,7 +59,7 @@ class GrowableBuffer(Buffer):
             if nbytes > mapped:
                 size = self._round_up(nbytes - mapped)
                 grow = partial(self._map, self._word + mapped, size)
-                releases.allocating(allocation.context, grow)
+                allocating(allocation.context, size, grow)
                 self._mappings.append(size)
                 allocation.ties_up(mapped + size)
             self._nbytes = nbytes

@@ -13,10 +13,11 @@ from ..streams.uses import Uses
 from ..streams.work import StreamLike, Work
 from .allocation import POOL, Allocation
 from .buffer import Buffer, allocate, device_location
+from .cache import allocating
 
 
-class MemoryPool(Owner[cu.CUmemoryPool]):
-    """Allocates and frees without waiting for the GPU. `Device.create_pool` makes one."""
+class BufferPool(Owner[cu.CUmemoryPool]):
+    """All of `MemoryPool` that has nothing to do with arrays."""
 
     __slots__ = ("__weakref__", "_resource")
 
@@ -53,8 +54,10 @@ class MemoryPool(Owner[cu.CUmemoryPool]):
             if not nbytes:
                 return allocate(context, 0, "device")
             _free_in_order(pool, work)
-            pointer = releases.allocating(
-                context, partial(cu.cuMemAllocFromPoolAsync, nbytes, pool.handle, work.handle)
+            pointer = allocating(
+                context,
+                nbytes,
+                partial(cu.cuMemAllocFromPoolAsync, nbytes, pool.handle, work.handle),
             )
             uses = _PoolUses(pool, work.queue)
             free = partial(_free, pool, uses, nbytes)
@@ -115,21 +118,16 @@ def _free(
     pool: Resource[cu.CUmemoryPool], uses: Uses, nbytes: int, pointer: cu.CUdeviceptr
 ) -> None:
     """The known uses have run. Any thread may get here, so no user's stream is touched."""
-    context = uses.home.context
-    if not uses.is_shared:
-        cu.cuMemFreeAsync(pointer, uses.home.helper(cu.CU_STREAM_NON_BLOCKING))
-        return
-
-    def free_after_everyone(pointer: cu.CUdeviceptr) -> None:
-        context.drain()
-        cu.cuMemFreeAsync(pointer, uses.home.helper(cu.CU_STREAM_NON_BLOCKING))
-
-    Resource(context, pointer, free_after_everyone, pool, stalls=True, nbytes=nbytes)
+    helper = uses.home.helper(cu.CU_STREAM_NON_BLOCKING)
+    if uses.is_shared:
+        free = partial(cu.cuMemFreeAsync, hStream=helper)
+        Resource(pool.context, pointer, free, pool, stalls=True, nbytes=nbytes)
+    else:
+        cu.cuMemFreeAsync(pointer, helper)
 
 
 def _destroy(context: Context, pool: cu.CUmemoryPool) -> None:
     # With frees still queued, the driver would finish this later, inside whichever thread
     # synchronises next. With many threads at work, that crashed the 13.0 driver.
-    context.drain()
     cu.cuStreamSynchronize(context.default_queue.helper(cu.CU_STREAM_NON_BLOCKING))
     cu.cuMemPoolDestroy(pool)

@@ -41,8 +41,7 @@ class Recording(NamedTuple):
         # One of our graphs waits for the last write at each launch.
         if not self.is_ours:
             memory.uses.is_shared = True
-            if write := memory.uses.write:
-                self.come_after(*write)
+            memory.uses.wait_for_last_write()
 
     def come_after(self, queue: Queue, number: int) -> None:
         """A capture cannot wait for what is outside it, so its graph's launch or the host must."""

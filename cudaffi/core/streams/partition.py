@@ -25,12 +25,7 @@ class Partition(Owner[cu.CUgreenCtx]):
         self._sm_count = sum(group.sm.smCount for group in groups)
         description = cu.cuDevResourceGenerateDesc(groups)
         handle = cu.cuGreenCtxCreate(description, context.ordinal, cu.CU_GREEN_CTX_DEFAULT_STREAM)
-
-        def destroy(handle: cu.CUgreenCtx) -> None:
-            context.drain()
-            cu.cuGreenCtxDestroy(handle)
-
-        self._resource = Resource(context, handle, destroy, stalls=True)
+        self._resource = Resource(context, handle, cu.cuGreenCtxDestroy, stalls=True)
 
     @property
     def sm_count(self) -> int:

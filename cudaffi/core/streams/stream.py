@@ -65,6 +65,7 @@ class Stream(StreamOwner):
         checks.instance("event", event, Event).record(stream=self)
         return event
 
+    @quick
     def wait(self, other: Event | StreamLike) -> None:
         """Later work here waits for an event, or for all that is now on another stream."""
         with Work(self, None) as work:

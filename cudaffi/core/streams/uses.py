@@ -15,6 +15,8 @@ class Uses(UsesBase):
     `write` is the queue and span of its last write without `stream=`, for which all later work
     waits. With `is_shared`, another package may use it on streams that we do not know. With
     `is_raw` the user has its address, and is taken to be using that on the default stream, `home`.
+    `inherited` is the last use by an earlier array of the same cached memory. `unnoted` counts the
+    operations that have begun and are not yet in `latest`, which an interrupt may leave so.
     """
 
     __slots__ = ()
@@ -22,6 +24,7 @@ class Uses(UsesBase):
     def __init__(self, context: Context) -> None:
         self.home, self.latest, self.write = context.default_queue, {}, None
         self.is_shared = self.is_raw = False
+        self.inherited, self.unnoted = None, 0
 
     def pending(self) -> list[tuple[Queue, int]]:
         if self.is_raw:
@@ -38,6 +41,10 @@ class Uses(UsesBase):
         for queue, number in self.pending():
             if queue is not but:
                 queue.wait(number)
+
+    def wait_for_last_write(self) -> None:
+        if write := self.write:
+            write[0].wait(write[1])
 
     def wait_for_other_devices(self) -> None:
         for queue, number in self.pending():

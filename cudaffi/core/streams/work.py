@@ -135,6 +135,11 @@ class Work:
             self._queue = self.context.default_queue.queue_of(self.handle)
         return self._queue
 
+    def queue_if_running(self) -> Queue | None:
+        """Outside the `with` block. None while a capture keeps the stream from being used."""
+        with self.context.current():
+            return self.queue if primitives.state_of(self.handle) == RUNNING else None
+
     def refuse_capture(self, what: str) -> None:
         if self.recording is not None:
             raise ValueError(
@@ -161,6 +166,7 @@ class Work:
         write = uses.write
         if write and write[1] > write[0].finished:
             self._wait_for_write(*write)
+        uses.unnoted += 1
         self._used.append(uses)
 
     def write(self, memory: Tracked) -> None:
@@ -234,7 +240,9 @@ class Work:
 
     def has_run(self, number: int) -> None:
         self.queue.finish(number)
-        self._used, self._written, self._arrays = [], None, []
+        used, self._used, self._written, self._arrays = self._used, [], None, []
+        for uses in used:
+            uses.unnoted -= 1
 
     def _is_joined_with(self, stream: int) -> bool:
         return stream == self.handle or any(stream == other for _, other in self._followers)
@@ -259,6 +267,7 @@ class Work:
             queue.newest_use = number
         for uses in self._used:
             uses.note(queue, number)
+            uses.unnoted -= 1
         if self._written:
             self._written.write = queue, number
         for array, keeper in self._arrays:

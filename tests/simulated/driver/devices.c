@@ -10,7 +10,7 @@ char trace[1 << 16], arguments[4096], first_misuse[256];
 unsigned geometry[7], cluster[3], cooperative;
 void *launch_stream, *launch_context;
 
-static struct { const void *handle; int device; } objects[MAX_OBJECTS];
+static struct { const void *handle; int device; size_t size; CUmemorytype type; } objects[MAX_OBJECTS];
 static int object_count;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static __thread CUcontext stack[16];
@@ -52,6 +52,19 @@ void *add(void *handle)
     objects[object_count++] = (typeof(objects[0])){handle, current_device()};
     alive++;
     return handle;
+}
+
+void describe(const void *start, size_t size, CUmemorytype type)
+{
+    objects[find(start)].size = size, objects[find(start)].type = type;
+}
+
+CUmemorytype type_at(uintptr_t address, int *device)
+{
+    for (int i = 0; i < object_count; i++)
+        if (address - (uintptr_t)objects[i].handle < objects[i].size)
+            return *device = objects[i].device, objects[i].type;
+    return 0;
 }
 
 bool drop(const void *handle)
@@ -113,7 +126,7 @@ CUresult cuCtxSynchronize(void)
 
 CREATE(cuModuleLoadDataEx, CUmodule *out, const void *image, unsigned count, CUjit_option *options, void **values)
 CUresult cuModuleUnload(CUmodule module) { ALLOWED; UNSAFE; wait_for_device(current_device()); return destroy(module); }
-CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) { FALLIBLE; GIVE(out, (CUfunction)module); }
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) { FALLIBLE; GIVE(out, strided_kernel(name) ?: (CUfunction)module); }
 CUresult cuFuncGetAttribute(int *out, CUfunction_attribute which, CUfunction function)
 {
     FALLIBLE;
@@ -130,6 +143,8 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
 /* A kernel touches whatever memory its arguments of 8 bytes point into. */
 static CUresult launch(CUfunction function, const unsigned shape[7], CUstream stream, void **parameters)
 {
+    if (is_strided_kernel(function))
+        return run_strided_kernel(function, stream, parameters[0]);
     CHECK(use(function));
     if (shape[3] * shape[4] * shape[5] > 1024)
         return spoil(stream_of(stream)->capture, CUDA_ERROR_INVALID_VALUE);

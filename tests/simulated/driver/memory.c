@@ -9,6 +9,8 @@ enum { GRANULE = 1 << 16, MAX_RANGES = 4096, IPC_MARK = 0x5a, IPC_BYTES = 64 };
 static struct Range { uintptr_t start; size_t size; int lane; unsigned tick; bool is_freed; } ranges[MAX_RANGES];
 static int range_count;
 void *free_stream;
+/* The bytes of all copies but the strided kernels'. */
+long moved;
 /* The bytes that are allocated, and how many can be. */
 long allocated, capacity = 1L << 40;
 
@@ -75,10 +77,19 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t size)
     *out = (CUdeviceptr)add(malloc(size));
     allocated += malloc_usable_size((void *)*out);
     track(*out, size);
+    describe((void *)*out, size, CU_MEMORYTYPE_DEVICE);
     return CUDA_SUCCESS;
 }
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t size, unsigned flags) { return cuMemAlloc(out, size); }
-CUresult cuMemHostAlloc(void **out, size_t size, unsigned flags) { return cuMemAlloc((CUdeviceptr *)out, size); }
+CUresult cuMemHostAlloc(void **out, size_t size, unsigned flags)
+{
+    ALLOWED;
+    CHECK(cuMemAlloc((CUdeviceptr *)out, size));
+    describe(*out, size, CU_MEMORYTYPE_HOST);
+    return CUDA_SUCCESS;
+}
+CUresult cuMemHostRegister(void *start, size_t size, unsigned flags) { IN_CONTEXT; UNSAFE; describe(add(start), size, CU_MEMORYTYPE_HOST); return CUDA_SUCCESS; }
+CUresult cuMemHostUnregister(void *start) { ALLOWED; UNSAFE; drop(start); return CUDA_SUCCESS; }
 /* It waits for its own context, but not for another device's. */
 CUresult cuMemFree(CUdeviceptr pointer)
 {
@@ -94,7 +105,10 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) { IN_CONTEXT; *total = 1 << 3
 static CUresult copy(uintptr_t to, uintptr_t from, size_t size, CUstream stream)
 {
     CHECK(enqueue(stream, (uintptr_t[]){to, from}, 2));
+    if (to != from && (to > from ? to - from : from - to) < size)
+        misuse("the two sides of a copy overlap");
     memmove((void *)to, (void *)from, size);
+    moved += size;
     return CUDA_SUCCESS;
 }
 
@@ -116,13 +130,20 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size)
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s) { IN_CONTEXT; return copy(to, from, size, s); }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream s) { IN_CONTEXT; return copy(to, (uintptr_t)from, size, s); }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream s) { IN_CONTEXT; return copy((uintptr_t)to, from, size, s); }
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream)
+static CUresult set(CUdeviceptr to, unsigned value, size_t width, size_t count, CUstream stream)
 {
-    IN_CONTEXT;
+    if (to % width)
+        return CUDA_ERROR_INVALID_VALUE;
     CHECK(enqueue(stream, (uintptr_t[]){to}, 1));
-    memset((void *)to, byte, size);
+    for (size_t i = 0; width > 1 && i < count; i++)
+        memcpy((char *)to + i * width, &value, width);
+    if (width == 1)
+        memset((void *)to, value, count);
     return CUDA_SUCCESS;
 }
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream s) { IN_CONTEXT; return set(to, value, 1, count, s); }
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream s) { IN_CONTEXT; return set(to, value, 2, count, s); }
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream s) { IN_CONTEXT; return set(to, value, 4, count, s); }
 CUresult cuMemPrefetchAsync(CUdeviceptr pointer, size_t size, CUmemLocation location, unsigned flags, CUstream stream)
 {
     IN_CONTEXT;
@@ -130,7 +151,14 @@ CUresult cuMemPrefetchAsync(CUdeviceptr pointer, size_t size, CUmemLocation loca
     return capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : enqueue(stream, (uintptr_t[]){pointer}, 1);
 }
 CUresult cuPointerGetAttribute(void *out, CUpointer_attribute which, CUdeviceptr pointer) { FALLIBLE; GIVE((int *)out, 0); }
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr pointer) { FALLIBLE; return CUDA_SUCCESS; }
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr pointer)
+{
+    FALLIBLE;
+    int device = -2, type = type_at(pointer, &device);
+    for (unsigned i = 0; i < count; i++)
+        *(int *)out[i] = which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? type : device;
+    return CUDA_SUCCESS;
+}
 
 CREATE(cuMemPoolCreate, CUmemoryPool *out, const CUmemPoolProps *properties)
 CUresult cuMemPoolDestroy(CUmemoryPool pool) { ALLOWED; UNSAFE; return destroy(pool); }

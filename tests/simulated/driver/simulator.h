@@ -30,6 +30,8 @@ CUcontext current_context(void);
 int current_device(void);
 void misuse(const char *what);
 void *add(void *handle);
+void describe(const void *start, size_t size, CUmemorytype type);
+CUmemorytype type_at(uintptr_t address, int *device);
 bool is_alive(const void *handle);
 bool drop(const void *handle);
 CUresult use(const void *handle);
@@ -85,6 +87,12 @@ CUresult spoil(Capture *capture, CUresult status);
 CUresult refuse_if_unsafe(void);
 CUresult refuse_if_any_capture(bool only_blocking, CUresult status);
 #define UNSAFE CHECK(refuse_if_unsafe())
+
+/* strided.c */
+
+CUfunction strided_kernel(const char *name);
+bool is_strided_kernel(CUfunction function);
+CUresult run_strided_kernel(CUfunction function, CUstream stream, const void *plan);
 
 /* memory.c */
 

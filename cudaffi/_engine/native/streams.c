@@ -1,17 +1,14 @@
-/* The methods that people call in loops. Each gives NULL without an exception to decline. */
+/* The quick methods of streams, events and graphs. Each gives NULL without an exception to decline. */
 #include "objects.h"
-
-#include <string.h>
 
 /* The fields of _Replay in core/graphs/graph.py. */
 enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE };
 
-/* NULL if there is any other keyword. */
-static PyObject *stream_keyword(PyObject *const *values, PyObject *keywords)
+/* NULL if anything else is given. */
+static PyObject *stream_keyword(const Given *given)
 {
-    if (keywords == NULL)
-        return Py_None;
-    return PyTuple_Size(keywords) == 1 && PyTuple_GetItem(keywords, 0) == names.stream ? values[0] : NULL;
+    PyObject *stream = Py_None;
+    return accept_given(given, 0, 1, &names.stream, &stream) ? stream : NULL;
 }
 
 /* After a wait, which may have been what a release was waiting for. */
@@ -36,10 +33,10 @@ static bool end_span(Work *work)
            || queue_fence(queue, &number);
 }
 
-static PyObject *event_record(PyObject *self, PyObject *const *values, PyObject *keywords)
+PyObject *event_record(PyObject *self, const Given *given)
 {
     Event *event = (Event *)self;
-    PyObject *stream = stream_keyword(values, keywords), *result = NULL;
+    PyObject *stream = stream_keyword(given), *result = NULL;
     if (stream == NULL || event->context == 0)
         return NULL;
     Work work;
@@ -51,32 +48,32 @@ static PyObject *event_record(PyObject *self, PyObject *const *values, PyObject 
     return result;
 }
 
-static bool accept_event(const Event *event, PyObject *keywords)
+static bool accept_event(const Event *event, const Given *given)
 {
-    return keywords == NULL && event->context != 0 && event->recorded_in <= OUTSIDE_CAPTURES;
+    return accept_given(given, 0, 0, NULL, NULL) && event->context != 0 && event->recorded_in <= OUTSIDE_CAPTURES;
 }
 
-static PyObject *event_is_done(PyObject *self, PyObject *const *Py_UNUSED(values), PyObject *keywords)
+PyObject *event_is_done(PyObject *self, const Given *given)
 {
     Event *event = (Event *)self;
-    if (!accept_event(event, keywords))
+    if (!accept_event(event, given))
         return NULL;
     int status = ask_relaxed(driver.cuEventQuery, event->handle);
     return status == NOT_READY || succeeded("cuEventQuery", status) ? PyBool_FromLong(status == 0) : NULL;
 }
 
-static PyObject *event_synchronize(PyObject *self, PyObject *const *Py_UNUSED(values), PyObject *keywords)
+PyObject *event_synchronize(PyObject *self, const Given *given)
 {
     Event *event = (Event *)self;
-    return none_if(accept_event(event, keywords)
+    return none_if(accept_event(event, given)
                    && succeeded("cuEventSynchronize", ask_relaxed(driver.cuEventSynchronize, event->handle))
                    && let_go(event->home));
 }
 
 /* Gives the status of a query or a wait, or -1 if it was not made. */
-static int ask_stream(PyObject *self, PyObject *keywords, int (*function)(uint64_t))
+static int ask_stream(PyObject *self, const Given *given, int (*function)(uint64_t))
 {
-    if (keywords != NULL || ((Stream *)self)->context == 0)
+    if (!accept_given(given, 0, 0, NULL, NULL) || ((Stream *)self)->context == 0)
         return -1;
     Work work;
     int status = -1;
@@ -89,17 +86,39 @@ static int ask_stream(PyObject *self, PyObject *keywords, int (*function)(uint64
     return status;
 }
 
-static PyObject *stream_is_done(PyObject *self, PyObject *const *Py_UNUSED(values), PyObject *keywords)
+PyObject *stream_is_done(PyObject *self, const Given *given)
 {
-    int status = ask_stream(self, keywords, driver.cuStreamQuery);
+    int status = ask_stream(self, given, driver.cuStreamQuery);
     bool is_answer = status == NOT_READY || (status >= 0 && succeeded("cuStreamQuery", status));
     return is_answer ? PyBool_FromLong(status == 0) : NULL;
 }
 
-static PyObject *stream_synchronize(PyObject *self, PyObject *const *Py_UNUSED(values), PyObject *keywords)
+PyObject *stream_synchronize(PyObject *self, const Given *given)
 {
-    int status = ask_stream(self, keywords, driver.cuStreamSynchronize);
+    int status = ask_stream(self, given, driver.cuStreamSynchronize);
     return none_if(status >= 0 && succeeded("cuStreamSynchronize", status) && let_go(((Stream *)self)->home));
+}
+
+static bool wait_for_stream(Work *work, PyObject *other)
+{
+    Work first;
+    bool is_done = accept_running(&first, work->home, other) && end_span(&first) && order_streams(first.handle, work->handle);
+    work_release(&first);
+    return is_done;
+}
+
+PyObject *stream_wait(PyObject *self, const Given *given)
+{
+    Stream *stream = (Stream *)self;
+    if (given->count != 1 || given->keywords != NULL || stream->context == 0 || current_context() != stream->context)
+        return NULL;
+    Event *event = PyObject_TypeCheck(given->args[0], EventType) ? (Event *)given->args[0] : NULL;
+    Work work;
+    bool is_done = accept_running(&work, stream->home, self)
+                   && (event == NULL ? wait_for_stream(&work, given->args[0])
+                                     : event->context != 0 && event->recorded_in <= OUTSIDE_CAPTURES && wait_for_event(work.handle, event->handle));
+    work_release(&work);
+    return none_if(is_done);
 }
 
 static bool call_field(PyObject *replay, int field)
@@ -153,71 +172,11 @@ static PyObject *launch_replay(PyObject *replay, PyObject *stream)
     return none_if(is_done);
 }
 
-static PyObject *graph_launch(PyObject *self, PyObject *const *values, PyObject *keywords)
+PyObject *graph_launch(PyObject *self, const Given *given)
 {
-    PyObject *stream = stream_keyword(values, keywords);
+    PyObject *stream = stream_keyword(given);
     PyObject *replay = stream == NULL ? NULL : PyObject_GetAttr(self, names._replay);
     PyObject *result = replay != NULL && PyTuple_Check(replay) ? launch_replay(replay, stream) : NULL;
     Py_XDECREF(replay);
     return result;
-}
-
-/* Each has a C form, which takes keywords alone, in front of its Python form. */
-#define QUICK_METHODS(X) \
-    X("Event.record", event_record, EventType) \
-    X("Event.is_done", event_is_done, EventType) \
-    X("Event.synchronize", event_synchronize, EventType) \
-    X("Stream.is_done", stream_is_done, StreamType) \
-    X("Stream.synchronize", stream_synchronize, StreamType) \
-    X("Graph.launch", graph_launch, &PyBaseObject_Type) \
-    X("DeviceArray.__dlpack__", export_array, MemoryType)
-
-typedef struct {
-    PyMethodDef definition;
-    PyObject *general, *doc;
-} QuickMethod;
-
-static PyObject *call_general(const QuickMethod *method, PyObject *self, PyObject *const *args, Py_ssize_t count,
-                              PyObject *keywords)
-{
-    PyObject *bound = PyObject_CallMethod(method->general, "__get__", "(O)", self);
-    PyObject *result = bound == NULL ? NULL : call_python(bound, args, count, keywords);
-    Py_XDECREF(bound);
-    return result;
-}
-
-#define X(name, function, type) \
-    static QuickMethod function##_method; \
-    static PyObject *function##_entry(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) \
-    { \
-        PyObject *result = count == 0 && driver.is_ready ? function(self, args, keywords) : NULL; \
-        return result != NULL || PyErr_Occurred() ? result : call_general(&function##_method, self, args, count, keywords); \
-    }
-QUICK_METHODS(X)
-#undef X
-
-/* The descriptor refers to `method` for the life of the process. */
-static PyObject *define_method(QuickMethod *method, const char *name, void (*entry)(void), PyTypeObject *type,
-                               PyObject *doc, PyObject *general)
-{
-    const char *text = PyUnicode_AsUTF8AndSize(doc, NULL);
-    if (text == NULL)
-        return NULL;
-    PyMethodDef definition = {strchr(name, '.') + 1, (PyCFunction)entry, METH_FASTCALL | METH_KEYWORDS, text};
-    *method = (QuickMethod){definition, Py_NewRef(general), Py_NewRef(doc)};
-    return PyDescr_NewMethod(type, &method->definition);
-}
-
-PyObject *make_quick_method(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const char *wanted;
-    PyObject *doc, *general;
-    if (!PyArg_ParseTuple(args, "sUO", &wanted, &doc, &general))
-        return NULL;
-#define X(name, function, type) \
-    if (strcmp(wanted, name) == 0) \
-        return define_method(&function##_method, name, (void (*)(void))function##_entry, type, doc, general);
-    QUICK_METHODS(X)
-#undef X
-    return PyErr_Format(PyExc_ValueError, "%s has no quick form", wanted);
 }

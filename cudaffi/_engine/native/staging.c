@@ -1,0 +1,249 @@
+/* See staging.h. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "staging.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { MAX_SLOTS = STAGING_SEGMENTS * (STAGING_SEGMENT / STAGING_MIN_PIECE), STILL_RUNNING = 600 };
+/* Waking a thread costs the caller time, so a small copy wakes only the first few. */
+enum { FIRST_WORKERS = 3, SPINS_BEFORE_YIELD = 200 };
+
+/* Piece `i` goes through slot `i % slots` of the ring. */
+typedef struct {
+    const StagedCopy *copy;
+    size_t count, slots;
+    _Atomic size_t claimed;           /* pieces that some thread has taken */
+    _Atomic size_t allowed;           /* pieces whose slots may be touched */
+    _Atomic size_t copied[MAX_SLOTS]; /* for each slot, one more than its last finished piece */
+    atomic_int workers;               /* that are in it */
+    /* The caller's alone: the transfers on their way, each with an event and the piece after it. */
+    size_t queued, ends[STAGING_EVENTS], first_flight, flights;
+} Job;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t calls[2];
+    pthread_t threads[STAGING_MAX_THREADS];
+    int count;
+    cpu_set_t cores;
+    Job *job;
+    unsigned long jobs;
+} crew = {PTHREAD_MUTEX_INITIALIZER, {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER}, .count = 0};
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Nobody reads the target soon enough for it to be worth a place in the cache. */
+static void copy_past_cache(char *to, const char *from, size_t nbytes)
+{
+#ifdef __SSE2__
+    size_t done = smaller(-(uintptr_t)to % 64, nbytes);
+    memcpy(to, from, done);
+    for (; done + 64 <= nbytes; done += 64) {
+        for (size_t i = done; i < done + 64; i += 16)
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    }
+    memcpy(to + done, from + done, nbytes - done);
+    _mm_sfence();
+#else
+    memcpy(to, from, nbytes);
+#endif
+}
+
+static void be_patient(unsigned *spins)
+{
+    if (++*spins % SPINS_BEFORE_YIELD == 0)
+        sched_yield();
+#ifdef __SSE2__
+    _mm_pause();
+#endif
+}
+
+static char *slot_of(const Job *job, size_t piece)
+{
+    size_t offset = piece % job->slots * job->copy->piece;
+    return job->copy->segments[offset / STAGING_SEGMENT] + offset % STAGING_SEGMENT;
+}
+
+static size_t bytes_of(const Job *job, size_t first, size_t count)
+{
+    return smaller(count * job->copy->piece, job->copy->nbytes - first * job->copy->piece);
+}
+
+/* False if there is none to take just now. */
+static bool copy_a_piece(Job *job)
+{
+    size_t piece = job->claimed;
+    if (piece >= job->count || piece >= job->allowed || !atomic_compare_exchange_strong(&job->claimed, &piece, piece + 1))
+        return false;
+    char *host = job->copy->host + piece * job->copy->piece, *slot = slot_of(job, piece);
+    copy_past_cache(job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
+    job->copied[piece % job->slots] = piece + 1;
+    return true;
+}
+
+static Job *wait_for_job(int rank, unsigned long *seen)
+{
+    pthread_mutex_lock(&crew.lock);
+    while (crew.job == NULL || crew.jobs == *seen || rank + 1 >= crew.job->copy->threads)
+        pthread_cond_wait(&crew.calls[rank >= FIRST_WORKERS], &crew.lock);
+    Job *job = crew.job;
+    *seen = crew.jobs;
+    job->workers++;
+    pthread_mutex_unlock(&crew.lock);
+    return job;
+}
+
+static void *serve(void *rank)
+{
+    for (unsigned long seen = 0;;) {
+        Job *job = wait_for_job((int)(intptr_t)rank, &seen);
+        for (unsigned spins = 0; job->claimed < job->count;) {
+            if (!copy_a_piece(job))
+                be_patient(&spins);
+        }
+        job->workers--;
+    }
+    return NULL;
+}
+
+/* A forked child has none of the threads, and its copy of the lock may be held. */
+static void forget_crew(void)
+{
+    crew.count = 0;
+    crew.job = NULL;
+    pthread_mutex_init(&crew.lock, NULL);
+    for (int i = 0; i < 2; i++)
+        pthread_cond_init(&crew.calls[i], NULL);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_crew);
+}
+
+/* If no more can be started, the copy is only slower. */
+static void hire(int wanted)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for Python's threads. */
+    while (crew.count < wanted && pthread_create(&crew.threads[crew.count], NULL, serve, (void *)(intptr_t)crew.count) == 0)
+        pthread_detach(crew.threads[crew.count++]);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The caller's cores may have changed since the workers inherited them. */
+static void follow_affinity(void)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_EQUAL(&cores, &crew.cores))
+        return;
+    crew.cores = cores;
+    for (int i = 0; i < crew.count; i++)
+        pthread_setaffinity_np(crew.threads[i], sizeof cores, &cores);
+}
+
+static void post(Job *job)
+{
+    pthread_mutex_lock(&crew.lock);
+    crew.job = job;
+    crew.jobs++;
+    pthread_mutex_unlock(&crew.lock);
+    for (int i = 0; job != NULL && i <= (job->copy->threads - 1 > FIRST_WORKERS); i++)
+        pthread_cond_broadcast(&crew.calls[i]);
+}
+
+/* Enough to amortise a call, and few enough that both sides are at work from the start. A transfer
+ * ends with its segment. */
+static size_t longest_run(const Job *job)
+{
+    size_t in_segment = STAGING_SEGMENT / job->copy->piece;
+    return smaller(smaller(job->count / 8 + 1, job->count - job->queued), in_segment - job->queued % in_segment);
+}
+
+/* How many pieces can be queued now. `drained` counts those of a download that have left the ring. */
+static size_t next_run(const Job *job, size_t drained)
+{
+    size_t longest = job->flights == STAGING_EVENTS ? 0 : longest_run(job), run = 0;
+    if (!job->copy->is_upload)
+        return job->queued + longest <= drained + job->slots ? longest : 0;
+    while (run < longest && job->copied[(job->queued + run) % job->slots] == job->queued + run + 1)
+        run++;
+    return run;
+}
+
+static int queue_run(Job *job, size_t run)
+{
+    const StagedCopy *copy = job->copy;
+    uint64_t device = copy->device + job->queued * copy->piece;
+    size_t nbytes = bytes_of(job, job->queued, run);
+    int status = copy->is_upload ? copy->driver.upload(device, slot_of(job, job->queued), nbytes, copy->stream)
+                                 : copy->driver.download(slot_of(job, job->queued), device, nbytes, copy->stream);
+    job->queued += run;
+    /* An upload that fits the ring never waits for a slot. */
+    if (status != 0 || (copy->is_upload && job->count <= job->slots))
+        return status;
+    size_t flight = (job->first_flight + job->flights++) % STAGING_EVENTS;
+    job->ends[flight] = job->queued;
+    return copy->driver.record(copy->events[flight], copy->stream);
+}
+
+static int notice_arrivals(Job *job)
+{
+    int status = 0;
+    while (job->flights != 0 && (status = job->copy->driver.query(job->copy->events[job->first_flight])) == 0) {
+        job->allowed = job->ends[job->first_flight] + (job->copy->is_upload ? job->slots : 0);
+        job->first_flight = (job->first_flight + 1) % STAGING_EVENTS;
+        job->flights--;
+    }
+    return status == STILL_RUNNING ? 0 : status;
+}
+
+static int conduct(Job *job)
+{
+    /* With many workers the bus would stand idle while the caller copies a large piece. */
+    bool helps = job->count <= job->slots || smaller(crew.count, job->copy->threads - 1) <= FIRST_WORKERS;
+    size_t drained = 0;
+    int status = 0;
+    for (unsigned spins = 0; status == 0 && (job->copy->is_upload ? job->queued : drained) < job->count;) {
+        size_t run = next_run(job, drained);
+        status = run != 0 ? queue_run(job, run) : notice_arrivals(job);
+        if (run == 0 && !(helps && copy_a_piece(job)))
+            be_patient(&spins);
+        while (!job->copy->is_upload && drained < job->queued && job->copied[drained % job->slots] == drained + 1)
+            drained++;
+    }
+    return status;
+}
+
+int staging_run(const StagedCopy *copy)
+{
+    Job job = {copy, (copy->nbytes + copy->piece - 1) / copy->piece, copy->segment_count * (STAGING_SEGMENT / copy->piece), .queued = 0};
+    job.allowed = copy->is_upload ? job.slots : 0;
+    follow_affinity();
+    if (crew.count < copy->threads - 1)
+        hire(copy->threads - 1);
+    post(&job);
+    int status = conduct(&job);
+    job.claimed = job.count; /* After a failure, it sends the workers home. */
+    post(NULL);
+    int last = copy->driver.synchronize(copy->stream);
+    for (unsigned spins = 0; job.workers != 0;)
+        be_patient(&spins);
+    return status != 0 ? status : last;
+}

@@ -1,0 +1,66 @@
+"""An array's memory and layout, and the ways to make another from them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ..context import Context
+from ..memory.allocation import Allocation, Memory
+from ..memory.cache import cache_of
+from ..streams.work import StreamLike
+from .layout import c_strides, extent, is_packed
+
+Numbers = tuple[int, ...]
+
+
+class Array(Memory):
+    """All of `DeviceArray` that copies need. Its arguments are known to be right."""
+
+    __slots__ = ()
+    _dtype: np.dtype[Any]
+
+    def _lay_out(self, shape: Numbers, strides: Numbers | None, dtype: np.dtype[Any]) -> None:
+        packed = c_strides(shape, dtype.itemsize)
+        self._shape, self._strides = shape, packed if strides is None else strides
+        self._dtype, self._itemsize = dtype, dtype.itemsize
+        # A broadcast view can claim more than any memory has.
+        self._nbytes = min(math.prod(shape) * dtype.itemsize, (1 << 63) - 1)
+        self._is_contiguous = strides is None or is_packed(shape, strides, packed)
+
+    @classmethod
+    def _over(
+        cls,
+        allocation: Allocation,
+        address: int,
+        shape: Numbers,
+        strides: Numbers | None,
+        dtype: np.dtype[Any],
+    ) -> Self:
+        self = cls.__new__(cls)
+        self._lay_out(shape, strides, dtype)
+        self._attach(allocation, address)
+        return self
+
+    @classmethod
+    def _empty(
+        cls, context: Context, shape: Numbers, dtype: np.dtype[Any], stream: StreamLike
+    ) -> Self:
+        allocation = cache_of(context).allocate(math.prod(shape) * dtype.itemsize, stream)
+        return cls._over(allocation, int(allocation.handle), shape, None, dtype)
+
+    def _empty_like(self, stream: StreamLike, context: Context | None = None) -> Self:
+        return self._empty(context or self._live().context, self._shape, self._dtype, stream)
+
+    def _view(
+        self, offset: int, shape: Numbers, strides: Numbers, dtype: np.dtype[Any] | None = None
+    ) -> Self:
+        dtype = self._dtype if dtype is None else dtype
+        return self._over(self._live(), self._word + offset, shape, strides, dtype)
+
+    def _span(self) -> tuple[int, int]:
+        """The first and the end of the addresses that it lies within."""
+        low, high = extent(self._shape, self._strides, self._itemsize)
+        return self._word + low, self._word + high

@@ -1,0 +1,96 @@
+"""The ways to come by an array, on the device or pinned on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import driver as cu
+from ..._engine.bases import known_dtypes
+from .. import checks
+from ..context import Context, contexts
+from ..memory import staging
+from ..memory.buffer import allocate
+from ..memory.pool import BufferPool
+from ..streams import sharing
+from ..streams.work import StreamLike, resolve
+from . import borrowing
+from .array import DeviceArray
+from .layout import Shape, layout_of
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+# For the quick form of `empty`: what each way of naming a dtype means. None stands for the default.
+known_dtypes[None] = np.dtype(np.float64), 8, DeviceArray
+
+
+class MemoryPool(BufferPool):
+    """Allocates and frees without waiting for the GPU. `Device.create_pool` makes one."""
+
+    __slots__ = ()
+
+    def empty(
+        self, shape: Shape, dtype: DTypeLike = np.float64, *, stream: StreamLike = None
+    ) -> DeviceArray:
+        """An uninitialised array in C order, over what `allocate` gives."""
+        shape, dtype, nbytes = layout_of(shape, dtype)
+        return DeviceArray(self.allocate(nbytes, stream=stream), shape, dtype)
+
+
+def empty(context: Context, shape: Shape, dtype: DTypeLike, stream: StreamLike) -> DeviceArray:
+    lengths, checked, nbytes = layout_of(shape, dtype)
+    checks.whole_number("nbytes", nbytes)
+    # Other dtypes can be equal and yet differ, as in their metadata.
+    if checked.isbuiltin and isinstance(dtype, str | type | np.dtype):
+        known_dtypes[dtype] = checked, checked.itemsize, DeviceArray
+    return DeviceArray._empty(context, lengths, checked, stream)
+
+
+def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
+    """Another package's GPU array without a copy, ready for work that is queued on `stream`.
+
+    It comes through DLPack or `__cuda_array_interface__`, and stays alive while it is in use.
+    """
+    if isinstance(array, DeviceArray):
+        own = array._live()
+        sharing.make_ready(own, resolve(stream, own.context)[1])
+        return array
+    source = borrowing.recognise(array)
+    if source is None:
+        raise TypeError(
+            f"a {type(array).__name__} is not an array on a GPU; Device.to_device copies a host "
+            "array there"
+        )
+    return borrowing.borrow(DeviceArray, source, stream)
+
+
+def pinned(context: Context, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+    lengths, checked, nbytes = layout_of(shape, dtype)
+    return np.ndarray(lengths, checked, allocate(context, nbytes, "pinned").host_view())
+
+
+@contextmanager
+def pin(context: Context, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+        raise TypeError(f"array must be a NumPy array of plain data, not {type(array).__name__}")
+    if not array.flags.forc:
+        raise ValueError("an array with gaps cannot be pinned; pin the array that it is a view of")
+    address = array.ctypes.data
+    with context.current():
+        is_needed = array.size and not staging.is_pinned(address, array.nbytes)
+        if is_needed:
+            read_only = 0 if array.flags.writeable else cu.CU_MEMHOSTREGISTER_READ_ONLY
+            cu.cuMemHostRegister(address, array.nbytes, cu.CU_MEMHOSTREGISTER_PORTABLE | read_only)
+    try:
+        yield array
+    finally:
+        # Not put off: a later copy that reached beyond this range would fail meanwhile.
+        if is_needed:
+            for other in list(contexts.values()):
+                other.drain()
+            with context.current():
+                cu.cuMemHostUnregister(address)

@@ -1,0 +1,56 @@
+"""The bindings take our objects. Each call is made twice, since only later ones can run in C."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+from cudaffi import driver as cu
+
+
+def test_memory_goes_where_a_device_pointer_does(dev):
+    array, host = dev.zeros(8, "u4"), np.arange(8, dtype="u4")
+    for _ in range(2):
+        cu.cuMemcpyHtoD(array, host, 32)
+        cu.cuMemsetD32Async(array[2:4], 9, 2, dev.create_stream())
+        cu.cuMemcpyAsync(array[6:].buffer, array, 8, None)
+        assert array.to_host().tolist() == [0, 1, 9, 9, 4, 5, 0, 1]
+    assert cu.CUdeviceptr(array[1]) == array.handle + 4
+
+
+def test_its_length_is_checked(sim, dev):
+    array, closed = dev.zeros(8, "u4"), dev.zeros(8, "u4")
+    cu.cuMemsetD32Async(closed, 0, 8, None), cu.cuMemsetD32Async(array, 0, 8, None)
+    closed.close()
+    for call, error, message in [
+        (lambda: cu.cuMemsetD32Async(array, 1, 9, None), ValueError, "holds 32 .* needs 36"),
+        (lambda: cu.cuMemsetD32Async(array, 1, 1 << 62, None), ValueError, "holds 32"),
+        (lambda: cu.cuMemcpyHtoD(array[4:], bytes(32), 17), ValueError, "'dstDevice' holds 16"),
+        (lambda: cu.cuMemsetD8Async(array[::2], 1, 4, None), ValueError, "not in C order"),
+        (lambda: cu.cuMemsetD32Async(closed, 1, 1, None), ValueError, "is a closed DeviceArray"),
+        (lambda: cu.cuMemcpyHtoD(array, array, 4), TypeError, "'srcHost' must be memory of the h"),
+        (lambda: cu.cuEventQuery(array), TypeError, "must be a CUevent, not DeviceArray"),
+        (lambda: cu.cuMemsetD8Async(array, array[0], 1, None), TypeError, "must be an integer"),
+    ] * 2:
+        with pytest.raises(error, match=message):
+            call()
+    assert not array.to_host().any()
+
+
+def test_a_pinned_buffer_is_memory_of_the_host(dev):
+    pinned = dev.allocate(4, "pinned")
+    cu.cuMemcpyDtoH(pinned, dev.to_device(np.uint32(5)), 4)
+    assert pinned.host_view()[0] == 5
+
+
+def test_events_and_kernels_go_where_their_handles_do(sim, dev, kernel_of):
+    event, kernel, array = dev.create_event(), kernel_of("u64"), dev.empty(1)
+    for _ in range(2):
+        cu.cuEventRecord(event, dev.create_stream())
+        assert cu.cuEventQuery(event)
+        sim.read(ctypes.c_uint64, "arguments").value = 0
+        cu.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, (array,), None)
+        assert sim.read(ctypes.c_uint64, "arguments").value == array.handle
+    event.close()
+    with pytest.raises(ValueError, match="'hEvent' gives no handle: this Event is closed"):
+        cu.cuEventQuery(event)
