@@ -29,7 +29,7 @@ MAX_BYTES = 1 << 30
 MAX_COUNT = 1024
 # The thread rests between rounds, or a loop that drops things would keep losing the GIL to it.
 _POLL_SECONDS = 0.002
-_SLOW_POLL_SECONDS = 0.25
+_WATCH_SECONDS, _SLOW_WATCH_SECONDS = 0.02, 0.25
 # Another package may want this much memory at once, so it ends that rest.
 _URGENT_BYTES = 64 << 20
 _EXIT_PATIENCE_SECONDS = 5.0
@@ -303,8 +303,12 @@ def _serve() -> None:
             return
         run_stalling(lambda context: _is_over_limit(context) or is_idle(context))
         _listen(state.urgent_bell, _POLL_SECONDS)
-        is_pending = waiting or watchers or state.stalling
-        pause = 0 if is_pending else _SLOW_POLL_SECONDS if state.slow_watchers else None
+        if waiting or state.stalling:
+            pause = 0
+        else:
+            pause = (
+                _WATCH_SECONDS if watchers else _SLOW_WATCH_SECONDS if state.slow_watchers else None
+            )
 
 
 def _listen(bell: SimpleQueue[object], seconds: float | None) -> None:

@@ -16,6 +16,7 @@ from cudaffi import driver as cu
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi.core import releases
 from cudaffi.core.arrays import strided
+from cudaffi.core.streams import queue
 
 
 class Simulator:
@@ -121,7 +122,9 @@ def gate(simulator):
         for slot in range(len(default.events)):
             default.fence(slot)
     simulator.settle()
-    yield gate
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(queue, "_WATCH_SECONDS", 0)
+        yield gate
     gate.may_run.set()
 
 

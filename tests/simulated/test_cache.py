@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import sys
 import weakref
 from functools import partial
 
@@ -12,6 +13,7 @@ from support.leaks import FEWER, drift, enters_python
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core.streams import queue
 
 ONE = {"grid": 1, "block": 1}
 MIB = 1 << 20
@@ -52,14 +54,14 @@ def test_and_through_its_address(dev, kernel, racing, their_stream):
 
 def test_a_new_array_does_not_wait_for_a_running_kernel(sim, dev, kernel, racing):
     running = dev.create_stream(nonblocking=True)
-    for _ in range(3):
+    for _ in range(12):
         kernel(dev.empty(8), stream=running)
         dev.zeros(8).to_host()
     assert not running.is_done()
     sim.run_stream(running)
     sim.take_trace()
-    kept = [dev.empty(8) for _ in range(3)]
-    assert (len(kept), sim.take_trace().count("cuMemAlloc")) == (3, 0)
+    kept = [dev.empty(8) for _ in range(12)]
+    assert (len(kept), sim.take_trace().count("cuMemAlloc")) == (12, 0)
 
 
 @pytest.mark.parametrize("how", ["export", "address"])
@@ -192,6 +194,32 @@ def test_it_needs_pinned_memory(dev):
         array.to_host(wait=False)
     with pytest.raises(ValueError, match="with gaps"), dev.pin(host[::2]):
         pass
+
+
+def test_a_pipeline_stays_in_c(sim, dev, kernel, mode, monkeypatch):
+    monkeypatch.setattr(queue, "_WATCH_SECONDS", 60)
+    streams, host = (
+        [dev.create_stream(nonblocking=True) for _ in range(3)],
+        dev.pinned((12, MIB), "u1"),
+    )
+    entered = []
+    for profile in (
+        *[None] * 5,
+        None,
+        lambda frame, event, _: event == "call" and entered.append(frame.f_code),
+    ):
+        sys.setprofile(profile)
+        for i in range(12):
+            stream = streams[i % 3]
+            x = dev.empty(MIB, "u1", stream=stream)
+            x.copy_from(host[i], stream=stream, wait=False)
+            kernel(x, stream=stream)
+            x.to_host(out=host[i], stream=stream, wait=False)
+        for stream in streams:
+            stream.synchronize()
+        sys.setprofile(None)
+    monkeypatch.undo()
+    assert mode == "abi" or entered == []
 
 
 FORMS = {

@@ -187,20 +187,40 @@ static bool accept_key(Indexing *view, PyObject *key)
     return keep_axes(view, view->ndim - view->axis);
 }
 
-PyObject *array_getitem(PyObject *self, const Given *given)
+static PyObject *view_of(Memory *source, uint64_t address, const Layout *layout)
 {
-    Memory *source = (Memory *)self;
-    if (given->count != 1 || given->keywords != NULL || source->context == 0)
-        return NULL;
-    Indexing view;
-    view.source = source, view.axis = view.layout.ndim = 0, view.ndim = (int)PyTuple_Size(source->shape), view.address = source->address;
-    Memory *array = accept_key(&view, given->args[0]) ? new_array(Py_TYPE(self), &view.layout, source->dtype, source->itemsize) : NULL;
+    Memory *array = new_array(Py_TYPE((PyObject *)source), layout, source->dtype, source->itemsize);
     if (array != NULL) {
-        array->address = view.address;
+        array->address = address;
         array->context = source->context;
         array->is_readonly = source->is_readonly;
         array->uses = (Uses *)Py_NewRef((PyObject *)source->uses);
-        array->resource = read_field(self, &source->resource);
+        array->resource = read_field((PyObject *)source, &source->resource);
     }
     return (PyObject *)array;
+}
+
+/* It takes an offset, a shape and strides that are known to be right. */
+PyObject *array_view(PyObject *self, const Given *given)
+{
+    Memory *source = (Memory *)self;
+    Layout layout;
+    if (given->count != 3 || given->keywords != NULL || source->context == 0 || source->nbytes == PY_SSIZE_T_MAX
+        || (layout.ndim = (int)PyTuple_Size(given->args[1])) > MAX_DIMENSIONS)
+        return NULL;
+    for (int axis = 0; axis < layout.ndim; axis++) {
+        layout.shape[axis] = (int64_t)number_at(given->args[1], axis);
+        layout.strides[axis] = (int64_t)number_at(given->args[2], axis);
+    }
+    return view_of(source, source->address + PyLong_AsUnsignedLongLongMask(given->args[0]), &layout);
+}
+
+PyObject *array_getitem(PyObject *self, const Given *given)
+{
+    Memory *source = (Memory *)self;
+    if (given->count != 1 || given->keywords != NULL || source->context == 0 || source->nbytes == PY_SSIZE_T_MAX)
+        return NULL;
+    Indexing view;
+    view.source = source, view.axis = view.layout.ndim = 0, view.ndim = (int)PyTuple_Size(source->shape), view.address = source->address;
+    return accept_key(&view, given->args[0]) ? view_of(source, view.address, &view.layout) : NULL;
 }

@@ -175,6 +175,7 @@ void queue_finish(Queue *queue, uint64_t number);
 bool queue_fence(Queue *queue, uint64_t *number);
 bool queue_precede(Queue *queue, uint64_t number, uint64_t stream);
 bool queue_hold(Queue *queue, PyObject *array, uint64_t number, PyObject *keeper);
+void queue_let_go(Queue *queue);
 Queue *queue_of(Queue *home, uint64_t stream);
 
 /* uses.c */
@@ -310,6 +311,7 @@ bool accept_given(const Given *given, int positional, int count, PyObject *const
     X("DeviceArray.copy_from", array_copy_from, MemoryType) \
     X("DeviceArray.to_host", array_to_host, MemoryType) \
     X("DeviceArray.__getitem__", array_getitem, MemoryType) \
+    X("Array._view", array_view, MemoryType) \
     X("DeviceArray.__dlpack__", export_array, MemoryType)
 
 #define X(name, function, type) PyObject *function(PyObject *self, const Given *given);
@@ -318,9 +320,9 @@ QUICK_METHODS(X)
 
 /* transfer.c */
 
-/* NumPy's class of arrays, and the size from which Python decides whether to stage a copy. */
+/* NumPy's class of arrays, and the size from which `stage` is offered a copy of ordinary memory. */
 typedef struct {
-    PyObject *type;
+    PyObject *type, *stage;
     Py_ssize_t staged_from;
 } HostArrays;
 

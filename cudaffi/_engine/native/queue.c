@@ -94,6 +94,25 @@ bool queue_hold(Queue *queue, PyObject *array, uint64_t number, PyObject *keeper
     return is_held;
 }
 
+/* Drops the arrays that it holds, if the work on all of them has run. */
+void queue_let_go(Queue *queue)
+{
+    PyObject *entry, *dropped_here = NULL;
+    Py_ssize_t position = 0;
+    LOCK();
+    bool all_have_run = PyDict_Size(queue->held) != 0;
+    while (all_have_run && PyDict_Next(queue->held, &position, NULL, &entry))
+        all_have_run = number_at(entry, 1) <= queue->finished;
+    /* Their finalisers must not run under the lock. */
+    if (all_have_run && (dropped_here = PyDict_Copy(queue->held)) != NULL) {
+        PyDict_Clear(queue->held);
+        queue->untended_bytes = 0;
+    }
+    UNLOCK();
+    Py_XDECREF(dropped_here);
+    decline();
+}
+
 /* A new reference. Python makes the queue of a stream that is met for the first time. */
 Queue *queue_of(Queue *home, uint64_t stream)
 {

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 enum { MAX_SLOTS = STAGING_SEGMENTS * (STAGING_SEGMENT / STAGING_MIN_PIECE), STILL_RUNNING = 600 };
@@ -22,6 +22,7 @@ enum { FIRST_WORKERS = 3, SPINS_BEFORE_YIELD = 200 };
 typedef struct {
     const StagedCopy *copy;
     size_t count, slots;
+    size_t skew; /* the first piece is this much shorter, so that the others are aligned on the host */
     _Atomic size_t claimed;           /* pieces that some thread has taken */
     _Atomic size_t allowed;           /* pieces whose slots may be touched */
     _Atomic size_t copied[MAX_SLOTS]; /* for each slot, one more than its last finished piece */
@@ -45,21 +46,39 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-/* Nobody reads the target soon enough for it to be worth a place in the cache. */
-static void copy_past_cache(char *to, const char *from, size_t nbytes)
-{
 #ifdef __SSE2__
-    size_t done = smaller(-(uintptr_t)to % 64, nbytes);
+/* One core reads faster from several pages at once, and writes faster past the cache. */
+__attribute__((target("avx2"))) static void copy_past_cache(char *to, const char *from, size_t nbytes)
+{
+    enum { LINE = 64, PAGE = 4096, STRIPE = 4 * PAGE };
+    size_t done = smaller(-(uintptr_t)to % LINE, nbytes);
     memcpy(to, from, done);
-    for (; done + 64 <= nbytes; done += 64) {
-        for (size_t i = done; i < done + 64; i += 16)
-            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    for (; done + STRIPE <= nbytes; done += STRIPE) {
+        for (size_t line = done; line < done + PAGE; line += LINE) {
+            for (size_t i = line; i < line + STRIPE; i += PAGE) {
+                _mm_prefetch(from + i + 4 * LINE, _MM_HINT_T0);
+                _mm256_stream_si256((__m256i *)(to + i), _mm256_loadu_si256((const __m256i *)(from + i)));
+                _mm256_stream_si256((__m256i *)(to + i) + 1, _mm256_loadu_si256((const __m256i *)(from + i) + 1));
+            }
+        }
     }
     memcpy(to + done, from + done, nbytes - done);
     _mm_sfence();
-#else
-    memcpy(to, from, nbytes);
+}
 #endif
+
+static void copy_bytes(const StagedCopy *copy, char *to, const char *from, size_t nbytes)
+{
+    /* When many threads feed a long upload, the bus takes the data from their caches. */
+    bool is_cache_better = copy->is_upload && copy->threads > 8 && copy->nbytes > 2 * STAGING_SEGMENTS * STAGING_SEGMENT;
+#ifdef __SSE2__
+    if (!is_cache_better && __builtin_cpu_supports("avx2")) {
+        copy_past_cache(to, from, nbytes);
+        return;
+    }
+#endif
+    (void)is_cache_better;
+    memcpy(to, from, nbytes);
 }
 
 static void be_patient(unsigned *spins)
@@ -71,15 +90,21 @@ static void be_patient(unsigned *spins)
 #endif
 }
 
+/* Where a piece starts within the copy. */
+static size_t start_of(const Job *job, size_t piece)
+{
+    return piece == 0 ? 0 : smaller(piece * job->copy->piece - job->skew, job->copy->nbytes);
+}
+
 static char *slot_of(const Job *job, size_t piece)
 {
-    size_t offset = piece % job->slots * job->copy->piece;
+    size_t offset = piece % job->slots * job->copy->piece + (piece == 0 ? job->skew : 0);
     return job->copy->segments[offset / STAGING_SEGMENT] + offset % STAGING_SEGMENT;
 }
 
 static size_t bytes_of(const Job *job, size_t first, size_t count)
 {
-    return smaller(count * job->copy->piece, job->copy->nbytes - first * job->copy->piece);
+    return start_of(job, first + count) - start_of(job, first);
 }
 
 /* False if there is none to take just now. */
@@ -88,8 +113,8 @@ static bool copy_a_piece(Job *job)
     size_t piece = job->claimed;
     if (piece >= job->count || piece >= job->allowed || !atomic_compare_exchange_strong(&job->claimed, &piece, piece + 1))
         return false;
-    char *host = job->copy->host + piece * job->copy->piece, *slot = slot_of(job, piece);
-    copy_past_cache(job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
+    char *host = job->copy->host + start_of(job, piece), *slot = slot_of(job, piece);
+    copy_bytes(job->copy, job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
     job->copied[piece % job->slots] = piece + 1;
     return true;
 }
@@ -190,7 +215,7 @@ static size_t next_run(const Job *job, size_t drained)
 static int queue_run(Job *job, size_t run)
 {
     const StagedCopy *copy = job->copy;
-    uint64_t device = copy->device + job->queued * copy->piece;
+    uint64_t device = copy->device + start_of(job, job->queued);
     size_t nbytes = bytes_of(job, job->queued, run);
     int status = copy->is_upload ? copy->driver.upload(device, slot_of(job, job->queued), nbytes, copy->stream)
                                  : copy->driver.download(slot_of(job, job->queued), device, nbytes, copy->stream);
@@ -233,7 +258,8 @@ static int conduct(Job *job)
 
 int staging_run(const StagedCopy *copy)
 {
-    Job job = {copy, (copy->nbytes + copy->piece - 1) / copy->piece, copy->segment_count * (STAGING_SEGMENT / copy->piece), .queued = 0};
+    Job job = {copy, .slots = copy->segment_count * (STAGING_SEGMENT / copy->piece), .skew = (uintptr_t)copy->host % copy->piece};
+    job.count = (job.skew + copy->nbytes + copy->piece - 1) / copy->piece;
     job.allowed = copy->is_upload ? job.slots : 0;
     follow_affinity();
     if (crew.count < copy->threads - 1)

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { STAGING_SEGMENT = 4 << 20, STAGING_SEGMENTS = 8, STAGING_EVENTS = 32, STAGING_MIN_PIECE = 64 << 10, STAGING_MAX_THREADS = 12 };
+enum { STAGING_SEGMENT = 4 << 20, STAGING_SEGMENTS = 8, STAGING_EVENTS = 32, STAGING_MIN_PIECE = 64 << 10, STAGING_MAX_THREADS = 14 };
 
 typedef struct {
     int (*upload)(uint64_t device, const void *host, size_t nbytes, uint64_t stream);

@@ -12,9 +12,9 @@ static PyObject *stream_keyword(const Given *given)
 }
 
 /* After a wait, which may have been what a release was waiting for. */
-static bool let_go(Queue *home)
+static bool let_go(Queue *home, bool may_hold_arrays)
 {
-    bool has_any = PyList_Size(dropped) != 0 || PyDict_Size(waiting) != 0 || PySet_Size(watchers) != 0;
+    bool has_any = PyList_Size(dropped) != 0 || PyDict_Size(waiting) != 0 || may_hold_arrays;
     return !has_any || call_method(home, names.let_go);
 }
 
@@ -67,7 +67,7 @@ PyObject *event_synchronize(PyObject *self, const Given *given)
     Event *event = (Event *)self;
     return none_if(accept_event(event, given)
                    && succeeded("cuEventSynchronize", ask_relaxed(driver.cuEventSynchronize, event->handle))
-                   && let_go(event->home));
+                   && let_go(event->home, PySet_Size(watchers) != 0));
 }
 
 /* Gives the status of a query or a wait, or -1 if it was not made. */
@@ -79,8 +79,10 @@ static int ask_stream(PyObject *self, const Given *given, int (*function)(uint64
     int status = -1;
     if (accept_running(&work, ((Stream *)self)->home, self) && work_find_queue(&work)) {
         uint64_t number = queue_advance(work.queue);
-        if ((status = ask_relaxed(function, work.handle)) == 0)
+        if ((status = ask_relaxed(function, work.handle)) == 0) {
             queue_finish(work.queue, number);
+            queue_let_go(work.queue);
+        }
     }
     work_release(&work);
     return status;
@@ -96,7 +98,7 @@ PyObject *stream_is_done(PyObject *self, const Given *given)
 PyObject *stream_synchronize(PyObject *self, const Given *given)
 {
     int status = ask_stream(self, given, driver.cuStreamSynchronize);
-    return none_if(status >= 0 && succeeded("cuStreamSynchronize", status) && let_go(((Stream *)self)->home));
+    return none_if(status >= 0 && succeeded("cuStreamSynchronize", status) && let_go(((Stream *)self)->home, false));
 }
 
 static bool wait_for_stream(Work *work, PyObject *other)

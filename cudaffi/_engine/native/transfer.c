@@ -146,6 +146,16 @@ static bool copy_and_wait(Work *work, const Memory *array, void *host, bool is_u
     return copy_on_default_stream(array, host, true) && (array->uses->is_shared || array->uses->is_raw ? work_wait(work) : work_end(work));
 }
 
+static bool stage_or_copy(Work *work, const Memory *array, const Py_buffer *view, bool is_upload)
+{
+    if (array->nbytes < host_arrays.staged_from || is_pinned(view))
+        return copy_and_wait(work, array, view->buf, is_upload);
+    PyObject *answer = PyObject_CallFunction(host_arrays.stage, "OKiKKn", work->home, work->handle, is_upload,
+                                             (unsigned long long)(uintptr_t)view->buf, array->address, array->nbytes);
+    Py_XDECREF(answer);
+    return answer == Py_True || (answer != NULL && copy_and_wait(work, array, view->buf, is_upload));
+}
+
 /* It holds the array that owns the memory, of which a loop makes many short-lived views. */
 static bool copy_and_hold(MemoryWork *copy, PyObject *host, void *address, bool is_upload)
 {
@@ -174,8 +184,8 @@ static bool copy_with_host(Memory *array, PyObject *host, bool is_upload, PyObje
     if (wait == Py_False)
         is_done = is_done && is_pinned(&view) && copy_and_hold(&copy, host, view.buf, is_upload);
     else
-        is_done = is_done && work->recording == NULL && array->nbytes < host_arrays.staged_from && work_find_queue(work)
-                  && work_begin(work) && copy_and_wait(work, array, view.buf, is_upload);
+        is_done = is_done && work->recording == NULL && work_find_queue(work) && work_begin(work)
+                  && stage_or_copy(work, array, &view, is_upload);
     work_release(work);
     PyBuffer_Release(&view);
     return is_done;
@@ -208,7 +218,7 @@ PyObject *array_to_host(PyObject *self, const Given *given)
     Memory *array = (Memory *)self;
     PyObject *values[] = {Py_None, Py_None, Py_True};
     if (!accept_given(given, 0, 3, (PyObject *[]){names.out, names.stream, names.wait}, values) || !is_usable(array)
-        || (values[0] == Py_None && (values[2] != Py_True || array->nbytes >= host_arrays.staged_from)))
+        || (values[0] == Py_None && values[2] != Py_True))
         return NULL;
     PyObject *out = values[0] != Py_None ? Py_NewRef(values[0])
                                          : PyObject_CallFunctionObjArgs(host_arrays.type, array->shape, array->dtype, NULL);
@@ -221,10 +231,11 @@ HostArrays host_arrays;
 
 PyObject *set_host_arrays(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *type;
-    if (!PyArg_ParseTuple(args, "On", &type, &host_arrays.staged_from))
+    PyObject *type, *stage;
+    if (!PyArg_ParseTuple(args, "OOn", &type, &stage, &host_arrays.staged_from))
         return NULL;
     host_arrays.type = Py_NewRef(type);
+    host_arrays.stage = Py_NewRef(stage);
     return Py_NewRef(Py_None);
 }
 

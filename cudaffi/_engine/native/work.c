@@ -263,6 +263,18 @@ bool work_find_queue(Work *work)
     return work->queue != NULL || (work->queue = queue_of(work->home, work->handle)) != NULL;
 }
 
+static bool hold_arrays(Work *work, Py_ssize_t held_count, uint64_t number)
+{
+    Queue *queue = work->queue;
+    for (Py_ssize_t i = 0; i < held_count; i++) {
+        if (!queue_hold(queue, work->arrays[i], number, Py_None))
+            return false;
+    }
+    bool has_earlier = PyDict_Size(queue->held) > held_count;
+    bool holds_more = !queue->is_watched || (has_earlier && queue->untended_bytes >= TEND_BYTES);
+    return !holds_more || call_method(queue, names.tend);
+}
+
 HOT static bool remember(Work *work, Py_ssize_t held_count)
 {
     Queue *queue = work->queue;
@@ -283,12 +295,7 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
             return false;
         write_field((PyObject *)written, &written->write, write);
     }
-    for (Py_ssize_t i = 0; i < held_count; i++) {
-        if (!queue_hold(queue, work->arrays[i], number, Py_None))
-            return false;
-    }
-    bool holds_more = held_count != 0 && (!queue->is_watched || queue->untended_bytes >= TEND_BYTES);
-    return !holds_more || call_method(queue, names.tend);
+    return held_count == 0 || hold_arrays(work, held_count, number);
 }
 
 HOT static bool finish(Work *work)
@@ -317,7 +324,10 @@ bool work_wait(Work *work)
 {
     uint64_t number = queue_advance(work->queue);
     bool is_done = succeeded("cuStreamSynchronize", ask_relaxed(driver.cuStreamSynchronize, work->handle));
-    queue_finish(work->queue, is_done ? number : 0);
+    if (is_done) {
+        queue_finish(work->queue, number);
+        queue_let_go(work->queue);
+    }
     return is_done;
 }
 

@@ -143,7 +143,7 @@ class DeviceArray(Array):
 
     def reshape(self, *shape: Any) -> Self:
         """A view in another shape, in which one length may be -1. It never copies."""
-        wanted = _unpacked(shape)
+        wanted = tuple([checks.whole_number("shape", length, -1) for length in _unpacked(shape)])
         return self._view(0, *views.reshaped(self.shape, self._strides, self._itemsize, wanted))
 
     def transpose(self, *axes: Any) -> Self:
@@ -163,7 +163,7 @@ class DeviceArray(Array):
         element[()] = value
         copies.fill(self, element.tobytes(), stream)
 
-    def copy(self, *, stream: StreamLike = None) -> Self:
+    def copy(self, *, stream: StreamLike = None) -> DeviceArray:
         """A new array in C order. The copy is only queued."""
         return copies.packed_copy(self, stream)  # type: ignore[no-any-return]
 
@@ -345,5 +345,5 @@ def _is_number(value: object) -> bool:
 
 def _unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """NumPy takes lengths and axes one by one, or together."""
-    is_together = len(arguments) == 1 and isinstance(arguments[0], Iterable)
+    is_together = len(arguments) == 1 and hasattr(arguments[0], "__len__")
     return tuple(arguments[0]) if is_together else arguments

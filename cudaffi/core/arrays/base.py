@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._engine.bases import quick
 from ..context import Context
 from ..memory.allocation import Allocation, Memory
 from ..memory.cache import cache_of
@@ -51,9 +52,10 @@ class Array(Memory):
         allocation = cache_of(context).allocate(math.prod(shape) * dtype.itemsize, stream)
         return cls._over(allocation, int(allocation.handle), shape, None, dtype)
 
-    def _empty_like(self, stream: StreamLike, context: Context | None = None) -> Self:
-        return self._empty(context or self._live().context, self._shape, self._dtype, stream)
+    def _empty_like(self, stream: StreamLike) -> Array:
+        return self._live().context.device.empty(self._shape, self._dtype, stream=stream)
 
+    @quick
     def _view(
         self, offset: int, shape: Numbers, strides: Numbers, dtype: np.dtype[Any] | None = None
     ) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -56,10 +57,11 @@ def transposed(shape: Numbers, strides: Numbers, axes: Any) -> tuple[Numbers, Nu
     return tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order)
 
 
+@functools.lru_cache(256)
 def reshaped(
-    shape: Numbers, strides: Numbers, itemsize: int, wanted: Any
+    shape: Numbers, strides: Numbers, itemsize: int, wanted: Numbers
 ) -> tuple[Numbers, Numbers]:
-    new = _complete(shape, tuple(checks.whole_number("shape", length, -1) for length in wanted))
+    new = _complete(shape, wanted)
     if 0 in new:
         return new, c_strides(new, itemsize)
     # From the innermost on, each new axis has to lie within a run of evenly spaced elements.

@@ -65,8 +65,12 @@ def parse(kernel: str, given: dict[str, Any]) -> Geometry:
     return tuple.__new__(Geometry, fields)  # The class's own constructor costs as much again.
 
 
+def fits_clusters(shape: Geometry) -> bool:
+    return not any(n % size for n, size in zip(shape.grid, shape.cluster or (), strict=False))
+
+
 def check_cluster(shape: Geometry) -> None:
-    if shape.cluster and any(n % size for n, size in zip(shape.grid, shape.cluster, strict=True)):
+    if not fits_clusters(shape):
         raise ValueError(f"the grid {shape.grid} must be a multiple of the cluster {shape.cluster}")
 
 

@@ -10,24 +10,27 @@ from .. import checks, pickles
 from ..context import Context
 from ..device import Device, context_for
 from ..streams.work import StreamLike
-from . import geometry, launch
+from . import geometry, launch, plain
 from .function import Function, load
 from .geometry import Dimensions, Geometry
 from .image import Image
 
 
 class _Launchable(LauncherBase):
-    __slots__ = ("__weakref__", "_functions", "_image", "_name", "_planned")
+    __slots__ = ("__weakref__", "_functions", "_image", "_last", "_name", "_planned")
 
     def __init__(self, image: Image, name: str, functions: dict[Context, Function]) -> None:
         self._image = image
         self._name = name
         self._functions = functions
+        self._last: Function | None = None
         self._planned: set[Context] = set()
 
     def _run(self, arguments: tuple[Any, ...], shape: Geometry, is_fixed: bool) -> None:
+        if self._last and plain.launch(self._last, arguments, shape):
+            return
         context = launch.choose_context(shape.stream, arguments)
-        function = self._functions.get(context) or self._function(context)
+        function = self._last = self._function(context)
         launch.run(function, context, arguments, shape)
         if context not in self._planned:
             self._planned.add(context)

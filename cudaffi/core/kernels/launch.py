@@ -7,17 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 from ..._dispatch.dl import ffi
-from ..._engine import primitives
 from ..._engine.bare import fail, functions
-from ..._engine.bases import capturing_threads
 from ..._engine.convert import ARGUMENT_ERRORS
 from ..context import Context, context_of, current_ordinal
-from ..streams.ordering import LEGACY
-from ..streams.packages import packages
-from ..streams.queue import Queue
 from ..streams.work import StreamLike, StreamOwner, Work
 from . import geometry
-from .arguments import Arguments, first_device, pack_address
+from .arguments import first_device, pack_address
 from .function import Function
 from .geometry import Geometry
 
@@ -35,55 +30,9 @@ def choose_context(stream: StreamLike, given: tuple[Any, ...]) -> Context:
 
 
 def run(function: Function, context: Context, given: tuple[Any, ...], shape: Geometry) -> None:
-    packed = function.signature.pack(given, context)
-    if shape.cluster:
-        geometry.check_cluster(shape)
-    if not _run_plainly(function, context, packed, shape):
-        _run_in_order(function, context, packed, shape)
-
-
-def _run_plainly(function: Function, context: Context, packed: Arguments, shape: Geometry) -> bool:
-    """ABI mode's quick path. It accepts a launch for which no other stream has to be ordered."""
-    (values, memory, foreign), stream, home = packed, shape.stream, context.default_queue
-    queue: Queue | None
-    if stream is None:
-        handle = foreign[0][1].stream if foreign else home.default_stream
-        queue = home if handle == LEGACY else None
-    elif isinstance(stream, StreamOwner) and not foreign:
-        handle, queue = stream._word, stream._queue
-    else:
-        return False
-    if not handle or capturing_threads or not context.is_current() or primitives.state_of(handle):
-        return False
-    for current in packages.current_streams(context.ordinal):
-        if current != handle and current != LEGACY and primitives.state_of(current):
-            return False
-    for each in (uses := [value._uses for value in memory]):
-        write = each.write
-        is_ready = not write or write[0] is queue or write[1] <= write[0].finished
-        if queue is None or not is_ready or (stream is None and each.is_shared):
-            return False
-    for position, array in foreign:
-        address = array.stream == handle and array.ordinal == context.ordinal and array.address()
-        if not address or (memory and handle != home.default_stream):
-            return False
-        values[position] = pack_address(address)
-    try:
-        _queue(function, values, shape, handle)
-        if queue is not None:
-            number = queue.newest_use = queue.now
-            for each in uses:
-                if each.latest.get(queue) != number:
-                    each.note(queue, number)
-    except BaseException:
-        for each in uses:
-            each.unnoted += 1
-        raise
-    return True
-
-
-def _run_in_order(function: Function, context: Context, packed: Arguments, shape: Geometry) -> None:
-    (values, memory, foreign), signature = packed, function.signature
+    signature = function.signature
+    values, memory, foreign = signature.pack(given, context)
+    geometry.check_cluster(shape)
     here = (array.stream for _, array in foreign if array.ordinal == context.ordinal)
     current = next(filter(None, here), None)
     with Work(shape.stream, context, current) as work:
@@ -101,11 +50,11 @@ def _run_in_order(function: Function, context: Context, packed: Arguments, shape
                 raise signature.reworded(error, position) from error.__cause__
         if current:
             work.stay_with_default_stream()
-        _queue(function, values, shape, work.handle)
+        queue_kernel(function, values, shape, work.handle)
         work.occupy()
 
 
-def _queue(function: Function, values: list[bytes], shape: Geometry, stream: int) -> None:
+def queue_kernel(function: Function, values: list[bytes], shape: Geometry, stream: int) -> None:
     try:
         frame = function.frames.pop()
     except IndexError:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # The driver's own granularities, so rounding up wastes nothing. native/cache.c has them too.
 _SMALL_STEP, _LARGE_STEP = 512, 2 << 20
-_BLOCKS_POLLED = 8
+_BLOCKS_TRIED = 8
 
 _caches: dict[Context, Cache] = {}
 
@@ -114,10 +114,14 @@ class Cache(CacheBase):
 
     def _reuse(self, size: int, queue: Queue | None) -> Block | None:
         blocks: list[Block] = self.bins.get(size, [])
-        for block in [*blocks[: -_BLOCKS_POLLED - 1 : -1], *blocks[:_BLOCKS_POLLED]]:
-            if _is_free_for(block.uses, queue) and self.remove(block):
+        # A few blocks more let each stream of a loop keep its own, so that nobody has to ask.
+        is_plenty = len(blocks) >= _BLOCKS_TRIED or (len(blocks) + 1) * size > self.limit // 4
+        tried = [(block, False) for block in blocks[: -_BLOCKS_TRIED - 1 : -1]]
+        tried += [(block, True) for block in blocks[:_BLOCKS_TRIED] if is_plenty]
+        for block, may_ask in tried:
+            if _is_free_for(block.uses, queue, may_ask) and self.remove(block):
                 # Another thread may have had it and put it back in between.
-                if _is_free_for(block.uses, queue):
+                if _is_free_for(block.uses, queue, may_ask):
                     _inherit(block.uses, queue)
                     return block
                 self.put(block)
@@ -179,8 +183,11 @@ def allocating(context: Context, nbytes: int, allocate: Callable[[], T]) -> T:
         raise
 
 
-def _is_free_for(uses: Uses, queue: Queue | None) -> bool:
-    return all(other is queue or other.has_finished(number) for other, number in uses.pending())
+def _is_free_for(uses: Uses, queue: Queue | None, may_ask: bool) -> bool:
+    return all(
+        other is queue or (may_ask and other.has_finished(number))
+        for other, number in uses.pending()
+    )
 
 
 def _inherit(uses: Uses, queue: Queue | None) -> None:

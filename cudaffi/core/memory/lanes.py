@@ -21,6 +21,7 @@ WORTHWHILE = 32 << 20
 CHUNK = 2 << 20
 # With fewer than this each, more threads only queue for the GIL.
 _BYTES_PER_LANE = 8 << 20
+_MAX_LANES = 12
 
 
 class _Copy:
@@ -132,7 +133,7 @@ def copy(
     sides: object,
 ) -> bool:
     """False if no lane can be had. `sides` keeps the two sides' memory alive."""
-    lanes = _hire(context, min(cores, nbytes // _BYTES_PER_LANE))
+    lanes = _hire(context, min(cores, _MAX_LANES, nbytes // _BYTES_PER_LANE))
     job = _Copy(context, is_upload, host, device, nbytes, sides)
     try:
         for lane in lanes:

@@ -7,7 +7,6 @@ is done by native/staging.c, or in ABI mode by `lanes`.
 from __future__ import annotations
 
 import functools
-import math
 import os
 import threading
 from contextlib import suppress
@@ -23,15 +22,22 @@ from ...errors import OutOfMemoryError
 from .. import releases
 from ..context import Context
 from ..resource import Resource
+from ..streams.queue import Queue
 from ..streams.work import Work
 from . import lanes
 from .allocation import Allocation
 
-# Below this, waking the threads costs more than they gain.
-WORTHWHILE = 1 << 20
+if HAS_C_ENGINE:
+    from ..._engine._native import run_staged_copy, set_host_arrays
+
+# Below this, waking the threads costs more than they gain. With few threads it takes more.
+WORTHWHILE = 2 << 20
+_WORTHWHILE_FOR_ONE_THREAD = 16 << 20
 # These match native/staging.h. The ring is pinned a segment at a time, as copies need it.
-SEGMENT, MAX_SEGMENTS, MAX_THREADS, _EVENTS = 4 << 20, 8, 12, 32
+SEGMENT, MAX_SEGMENTS, MAX_THREADS, _EVENTS = 4 << 20, 8, 14, 32
 CGROUPS = Path("/sys/fs/cgroup")
+# A stream, its events, and what owns them.
+_Channel = tuple[int, tuple[int, ...], object]
 
 
 class _Ring:
@@ -41,7 +47,7 @@ class _Ring:
         self.lock = threading.RLock()
         self.is_busy = False
         self.segments: list[Resource[int]] = []
-        self._channels: dict[Context, tuple[Resource[Any], ...]] = {}
+        self._channels: dict[Context, _Channel] = {}
 
     def copy(self, context: Context, is_upload: bool, host: int, device: int, nbytes: int) -> bool:
         if self.is_busy:
@@ -58,62 +64,61 @@ class _Ring:
             self.segments.clear()
 
     def _copy(self, context: Context, is_upload: bool, host: int, device: int, nbytes: int) -> bool:
-        from ..._engine._native import run_staged_copy
-
         try:
-            while len(self.segments) < min(MAX_SEGMENTS, math.ceil(nbytes / SEGMENT)):
+            while len(self.segments) < MAX_SEGMENTS and len(self.segments) * SEGMENT <= nbytes:
                 address = cu.cuMemHostAlloc(SEGMENT, cu.CU_MEMHOSTALLOC_PORTABLE)
                 self.segments.append(Resource(context, address, cu.cuMemFreeHost, stalls=True))
-            stream, *events = (int(each.handle) for each in self._channel(context))
+            stream, events, _ = self._channels.get(context) or self._open_channel(context)
         except OutOfMemoryError:
             return False
+        threads = cores()
+        piece = _piece(nbytes, is_upload, threads)
         segments = tuple([segment.handle for segment in self.segments])
-        piece, threads = _plan(nbytes)
-        run_staged_copy(
-            stream, tuple(events), segments, is_upload, host, device, nbytes, piece, threads
-        )
+        run_staged_copy(stream, events, segments, is_upload, host, device, nbytes, piece, threads)
         return True
 
-    def _channel(self, context: Context) -> tuple[Resource[Any], ...]:
-        """A stream and its events."""
-        if context not in self._channels:
-            stream = cu.cuStreamCreate(cu.CU_STREAM_NON_BLOCKING)
-            self._channels[context] = (
-                Resource(context, stream, cu.cuStreamDestroy),
-                *(
-                    Resource(
-                        context, cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING), cu.cuEventDestroy
-                    )
-                    for _ in range(_EVENTS)
-                ),
-            )
+    def _open_channel(self, context: Context) -> _Channel:
+        stream = Resource(context, cu.cuStreamCreate(cu.CU_STREAM_NON_BLOCKING), cu.cuStreamDestroy)
+        events = [
+            Resource(context, cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING), cu.cuEventDestroy)
+            for _ in range(_EVENTS)
+        ]
+        handles = tuple(int(event.handle) for event in events)
+        self._channels[context] = int(stream.handle), handles, (stream, events)
         return self._channels[context]
 
 
 _ring = _Ring()
 releases.before_exit.append(_ring.unpin)
-if HAS_C_ENGINE:
-    from ..._engine._native import set_host_arrays
-
-    set_host_arrays(np.ndarray, WORTHWHILE)
 
 
 def copy(
     work: Work, is_upload: bool, host: Any, allocation: Allocation, device: int, nbytes: int
 ) -> bool:
     """Copy after all that is on the stream, and wait. False if the driver's own copy is as good."""
-    is_in_c = has_quick_paths()
-    if nbytes < (WORTHWHILE if is_in_c else lanes.WORTHWHILE) or _plan(nbytes)[1] < 2:
+    if nbytes < WORTHWHILE or is_pinned(address := address_of(host), 1):
         return False
-    address = address_of(host)
-    if is_pinned(address, 1):
+    if has_quick_paths():
+        return _copy_in_c(
+            work.context.default_queue, work.handle, is_upload, address, device, nbytes
+        )
+    if nbytes < lanes.WORTHWHILE or cores() < 2:
         return False
-    work.wait()
     with work.context.current():
-        if is_in_c:
-            return _ring.copy(work.context, is_upload, address, device, nbytes)
+        cu.cuStreamSynchronize(work.handle)
         sides = host, allocation
         return lanes.copy(work.context, is_upload, address, device, nbytes, cores(), sides)
+
+
+def _copy_in_c(
+    home: Queue, stream: int, is_upload: bool, host: int, device: int, nbytes: int
+) -> bool:
+    threads = cores()
+    if threads < 2 or nbytes * threads < _WORTHWHILE_FOR_ONE_THREAD:
+        return False
+    with home.context.current():
+        cu.cuStreamSynchronize(stream)
+        return _ring.copy(home.context, is_upload, host, device, nbytes)
 
 
 def address_of(host: Any) -> int:
@@ -132,10 +137,11 @@ def cores() -> int:
     return min(len(os.sched_getaffinity(0)), _quota(), MAX_THREADS)
 
 
-def _plan(nbytes: int) -> tuple[int, int]:
-    """The size of a piece, and the number of threads."""
-    piece = 64 << 10 if nbytes <= 2 << 20 else 256 << 10 if nbytes <= 32 << 20 else 1 << 20
-    return piece, min(cores(), 4 if nbytes <= 2 << 20 else MAX_THREADS)
+def _piece(nbytes: int, is_upload: bool, threads: int) -> int:
+    """Small, so that the bus starts early. A new array's huge page wants a single thread."""
+    if nbytes > 32 << 20:
+        return 512 << 10 if is_upload else 2 << 20
+    return 64 << 10 if threads > 4 else 256 << 10
 
 
 @functools.cache
@@ -160,3 +166,7 @@ def _quota_of(folder: Path) -> int:
             if quota > 0:
                 return max(quota // period, 1)
     return MAX_THREADS
+
+
+if HAS_C_ENGINE:
+    set_host_arrays(np.ndarray, _copy_in_c, WORTHWHILE)

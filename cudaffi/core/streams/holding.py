@@ -8,6 +8,7 @@ others the host waits, rather than letting the pile grow.
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +31,13 @@ _Entry = tuple[Any, int, object]
 def let_go_of_finished(queue: Queue) -> None:
     with suppress(CudaError):  # The next call that the user makes will report it.
         queue.poll()
-    _remove_finished(queue)
+    _remove_finished(queue, queue.held.copy().values())
 
 
 def limit(queue: Queue) -> None:
     """For an operation on the queue, whose context is current."""
-    _remove_finished(queue)
+    # Those that are still in use stay for the watcher, or a loop would be back here at once.
+    _remove_finished(queue, _orphans(queue))
     _trade_views_for_their_bases(queue)
     orphans = _orphans(queue)
     if _nbytes(orphans) >= TEND_BYTES:
@@ -43,7 +45,7 @@ def limit(queue: Queue) -> None:
     numbers = sorted({number for _, number, _ in orphans})
     if len(numbers) > _OPERATIONS_AHEAD and _nbytes(orphans) > MAX_BYTES:
         queue.wait(numbers[-_OPERATIONS_AHEAD - 1])
-        _remove_finished(queue)
+        _remove_finished(queue, orphans)
 
 
 def _orphans(queue: Queue) -> list[_Entry]:
@@ -79,8 +81,8 @@ def _hand_back(queue: Queue, entry: _Entry) -> bool:
     return True
 
 
-def _remove_finished(queue: Queue) -> None:
-    for entry in queue.held.copy().values():
+def _remove_finished(queue: Queue, entries: Iterable[_Entry]) -> None:
+    for entry in entries:
         if entry[1] <= queue.finished:
             _remove(queue, entry)
 

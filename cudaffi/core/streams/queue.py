@@ -25,6 +25,7 @@ from .ordering import LEGACY, PER_THREAD, RUNNING
 from .packages import packages
 
 _MAX_BORROWED = 64
+_WATCH_SECONDS = 1.0
 # Time for a fence on an idle stream to be reached.
 _SETTLE_SECONDS = 0.0002
 
@@ -37,7 +38,7 @@ class Queue(QueueBase):
     `newest_use` is the last span in which we queued anything.
     """
 
-    __slots__ = ("_events_owner", "_is_ended", "_lock", "context")
+    __slots__ = ("_events_owner", "_is_ended", "_last_held", "_lock", "context")
 
     def __init__(self, context: Context, handle: int, *, is_borrowed: bool = False) -> None:
         self.context, self.context_word, self.ordinal = context, context.word, context.ordinal
@@ -46,6 +47,7 @@ class Queue(QueueBase):
         self.events, self.stamps = [0] * (RING + 1), [0] * (RING + 1)
         self.is_ambiguous = self._is_ended = False
         self.held, self.untended_bytes, self.is_watched = {}, 0, False
+        self._last_held = 0.0
         self._lock = threading.RLock()
         self._events_owner = (
             None if handle == LEGACY else Resource(context, self.events, _destroy_events)
@@ -74,7 +76,7 @@ class Queue(QueueBase):
         self.untended_bytes = 0
         holding.limit(self)
         if not self.is_watched:
-            self.is_watched = True
+            self.is_watched, self._last_held = True, time.monotonic()
             releases.watch(self._watch)
 
     def has_finished(self, number: int) -> bool:
@@ -177,11 +179,14 @@ class Queue(QueueBase):
         return is_reached
 
     def _watch(self) -> bool:
-        """It ends a round after the last array has gone, since a loop would only start it again."""
+        """It goes on for a while after the last array, since a loop would only start it again."""
         self.is_watched = False
         if self.held:
+            self._last_held = time.monotonic()
             self.is_watched = True
             holding.let_go_of_finished(self)
+        elif time.monotonic() < self._last_held + _WATCH_SECONDS and not self._is_ended:
+            self.is_watched = True
         return self.is_watched
 
 

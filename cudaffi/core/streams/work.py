@@ -272,7 +272,8 @@ class Work:
             self._written.write = queue, number
         for array, keeper in self._arrays:
             queue.hold(array, number, keeper)
-        if self._arrays and (not queue.is_watched or queue.untended_bytes >= TEND_BYTES):
+        has_more = len(queue.held) > len(self._arrays) and queue.untended_bytes >= TEND_BYTES
+        if self._arrays and (has_more or not queue.is_watched):
             queue.tend()
 
     def _lead_followers(self) -> None:
