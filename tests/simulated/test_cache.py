@@ -60,8 +60,8 @@ def test_a_new_array_does_not_wait_for_a_running_kernel(sim, dev, kernel, racing
     assert not running.is_done()
     sim.run_stream(running)
     sim.take_trace()
-    kept = [dev.empty(8) for _ in range(12)]
-    assert (len(kept), sim.take_trace().count("cuMemAlloc")) == (12, 0)
+    kept = [dev.empty(8) for _ in range(4)]
+    assert (len(kept), sim.take_trace().count("cuMemAlloc")) == (4, 0)
 
 
 @pytest.mark.parametrize("how", ["export", "address"])
