@@ -13,7 +13,6 @@ import atexit
 import os
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -75,7 +74,6 @@ class _State:
         self.expected: set[Release] = set()
         # Like `waiting`, a set that keeps its order.
         self.stalling: dict[Release, None] = {}
-        self.nbytes: Counter[Context] = Counter()
         self.slow_watchers: set[Callable[[], bool]] = set()
         self.bell: SimpleQueue[object] = SimpleQueue()
         self.urgent_bell: SimpleQueue[object] = SimpleQueue()
@@ -126,11 +124,17 @@ def watch(watcher: Callable[[], bool], *, slowly: bool = False) -> None:
 
 def run_dropped() -> None:
     """Release what has just died and need not wait, unless another thread is already at it."""
-    if dropped and not this_thread.runs_callbacks and _state.lock.acquire(blocking=False):
-        try:
+    if not dropped or this_thread.runs_callbacks:
+        return
+    # The lock is taken inside, since an interrupt may come the moment that it has been.
+    try:
+        if _state.lock.acquire(blocking=False):
             _sort_dropped()
-        finally:
+    finally:
+        try:
             _state.lock.release()
+        except RuntimeError:
+            pass
 
 
 def run_due() -> None:
@@ -177,7 +181,7 @@ def hurry(is_chosen: Callable[[Release], bool], function: Callable[[Release], No
 def make_room(context: Context) -> None:
     """Before more is made. It blocks only while too much is put off."""
     run_dropped()
-    if _is_over_limit(context):
+    if (waiting or _state.stalling) and _is_over_limit(context):
         flush(context)
 
 
@@ -206,10 +210,9 @@ def spare_bytes(context: Context) -> int:
 
 
 def _is_over_limit(context: Context) -> bool:
-    return (
-        _state.nbytes[context] > spare_bytes(context)
-        or len(waiting) + len(_state.stalling) > MAX_COUNT
-    )
+    put_off = [*waiting, *_state.stalling]
+    nbytes = sum([release.nbytes for release in put_off if release.context is context])
+    return len(put_off) > MAX_COUNT or nbytes > spare_bytes(context)
 
 
 def _drains(context: Context) -> bool:
@@ -224,7 +227,6 @@ def _sort_dropped() -> None:
     while dropped:
         release = dropped.pop()
         if release in _state.expected:
-            _state.nbytes[release.context] += release.nbytes
             (_state.stalling if release.stalls else waiting)[release] = None
             _state.expected.remove(release)
             if not release.stalls and _is_due(release):
@@ -262,8 +264,6 @@ def _run(
 
 
 def _let_go_of_parents(release: Release) -> None:
-    with _state.lock:
-        _state.nbytes[release.context] -= release.nbytes
     release.function, release.parents, release.after = None, (), None
 
 

@@ -122,6 +122,7 @@ def gate(simulator):
         for slot in range(len(default.events)):
             default.fence(slot)
     simulator.settle()
+    gc.freeze()  # Every test collects twice, and need not go through pytest's own objects.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(queue, "_WATCH_SECONDS", 0)
         yield gate

@@ -169,7 +169,10 @@ def test_the_default_stream_is_refused_during_a_blocking_capture(dev, kernel, cu
     x = dev.zeros(8)
     with cupy.graph(their_stream(nonblocking=False)) as outcome:
         for use in (x.to_host, partial(kernel, x, None), partial(dev.zeros, 8)):
-            with pytest.raises(ValueError, match="default stream cannot be used"):
+            with (
+                warnings.catch_warnings(action="ignore"),
+                pytest.raises(ValueError, match="default stream cannot be used"),
+            ):
                 use()
         assert x.__cuda_array_interface__["stream"] is None
     cu.cuGraphExecDestroy(outcome[0])
@@ -223,3 +226,27 @@ def test_another_threads_launch_misses_nothing(dev, kernel):
         thread.start()
         thread.join()
     assert caught == [[]]
+
+
+LEFT_OUT = {
+    "zeros": lambda dev, x, y: dev.zeros(8),
+    "fill": lambda dev, x, y: x.fill(1),
+    "copy": lambda dev, x, y: x.copy(),
+    "copy_from": lambda dev, x, y: x.copy_from(y),
+    "buffers": lambda dev, x, y: x.buffer.copy_to(y.buffer),
+    "assignment": lambda dev, x, y: x.__setitem__(..., y),
+    "assignment from the host": lambda dev, x, y: x.__setitem__(..., np.ones(8)),
+    "no wait": lambda dev, x, y: x.to_host(out=dev.pinned(8), wait=False),
+}
+
+
+@pytest.mark.parametrize("name", LEFT_OUT)
+def test_a_fill_or_copy_without_a_stream_warns_too(dev, torch, their_stream, name):
+    operation = partial(LEFT_OUT[name], dev, dev.zeros(8), dev.zeros(8))
+    operation()
+    with torch.graph(their_stream()) as outcome:
+        with pytest.warns(cudaffi.UsageWarning, match="is not replayed") as caught:
+            operation()
+        dev.zeros(8, stream=0), dev.to_device(np.ones(8))[::2].to_host()
+    assert [each.filename for each in caught] == [__file__]
+    cu.cuGraphExecDestroy(outcome[0])

@@ -114,3 +114,8 @@ def test_a_reversed_view_is_kept_from_pytorch_which_would_abort(dev):
     assert tensor_in(capsule).strides[0] == -1
     with pytest.raises(BufferError, match="reversed view"):
         eval("view.__dlpack__()", {"__name__": "torch.utils.dlpack", "view": view})
+
+
+def test_the_array_interface_refuses_what_it_cannot_name(dev):
+    with pytest.raises(TypeError, match="cannot name bfloat16; use the package's from_dlpack"):
+        dev.empty(2, ml_dtypes.bfloat16).__cuda_array_interface__  # noqa: B018

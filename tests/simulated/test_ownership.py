@@ -160,7 +160,7 @@ def test_a_failed_capture_leaves_the_graph_as_it_was(sim, dev):
     with pytest.raises(ValueError, match="cannot be captured"), graph.capture() as stream:
         buffer.copy_from(bytes(8), stream=stream)
     with pytest.raises(ValueError, match="nothing was captured"), graph.capture():
-        buffer.fill(1)
+        buffer.fill(1, stream=0)
     assert graph.handle == handle
     graph.launch()
 

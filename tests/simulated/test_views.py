@@ -80,6 +80,7 @@ def test_one_element_converts_and_compares_by_value(dev):
     assert (bool(done), bool(three), three.item(), int(three), complex(three)) == (0, 1, 3, 3, 3)
     assert (three == 3, three != 3, np.float32(3) == three, float(three)) == (True, False, True, 3)
     assert (three < 3.5, three >= 4, three > 2, done < three) == (True, False, True, True)
+    assert (three == dev.to_device([3]), done[0] != three, f"{three:.1f}") == (True, True, "3.0")
     # As in the first release, so that lists and sets of arrays work.
     assert (done == done, done == dev.zeros(1, "i4"), done in {done}) == (True, False, True)
 

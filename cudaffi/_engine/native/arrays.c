@@ -205,7 +205,7 @@ PyObject *array_view(PyObject *self, const Given *given)
 {
     Memory *source = (Memory *)self;
     Layout layout;
-    if (given->count != 3 || given->keywords != NULL || source->context == 0 || source->nbytes == PY_SSIZE_T_MAX
+    if (given->count != 3 || given->keywords != NULL || !is_open_array(source)
         || (layout.ndim = (int)PyTuple_Size(given->args[1])) > MAX_DIMENSIONS)
         return NULL;
     for (int axis = 0; axis < layout.ndim; axis++) {
@@ -218,7 +218,7 @@ PyObject *array_view(PyObject *self, const Given *given)
 PyObject *array_getitem(PyObject *self, const Given *given)
 {
     Memory *source = (Memory *)self;
-    if (given->count != 1 || given->keywords != NULL || source->context == 0 || source->nbytes == PY_SSIZE_T_MAX)
+    if (given->count != 1 || given->keywords != NULL || !is_open_array(source))
         return NULL;
     Indexing view;
     view.source = source, view.axis = view.layout.ndim = 0, view.ndim = (int)PyTuple_Size(source->shape), view.address = source->address;

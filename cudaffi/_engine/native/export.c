@@ -153,7 +153,7 @@ PyObject *export_array(PyObject *self, const Given *given)
 {
     Memory *memory = (Memory *)self;
     Request request;
-    if (memory->context == 0 || memory->is_readonly || !accept_request(given, &request))
+    if (!is_open_array(memory) || memory->is_readonly || !accept_request(given, &request))
         return NULL;
     Uses *uses = memory->uses;
     int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS];

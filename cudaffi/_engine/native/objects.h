@@ -225,6 +225,7 @@ typedef struct {
 } Event;
 
 extern PyTypeObject *MemoryType, *StreamType, *EventType;
+bool is_open_array(const Memory *memory);
 extern PyType_Spec memory_spec, stream_spec, event_spec;
 
 /* work.c: the twin of core/streams/work.py */
@@ -257,7 +258,7 @@ bool accept_stream(Work *work, Queue *home, PyObject *stream);
 bool accept_producer(Work *work, PyObject *package);
 bool accept_imported_packages(Work *work);
 bool accept_launch(Work *work);
-bool accept_copy(Work *work);
+bool accept_copy(Work *work, bool blocks);
 bool work_begin(Work *work);
 bool work_end(Work *work);
 bool work_wait(Work *work);

@@ -50,6 +50,12 @@ DEFINE_BASE(memory, Memory)
 DEFINE_BASE(stream, Stream)
 DEFINE_BASE(event, Event)
 
+/* A broadcast view can be larger than `nbytes` can say. */
+bool is_open_array(const Memory *memory)
+{
+    return memory->context != 0 && memory->shape != NULL && memory->nbytes != PY_SSIZE_T_MAX;
+}
+
 /* Python sees to what has to come before an address is first given out. */
 bool accept_raw_memory(PyObject *value, void **address)
 {

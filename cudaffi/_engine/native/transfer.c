@@ -18,7 +18,7 @@ static bool is_usable(const Memory *memory)
 }
 
 /* Whatever it gives, the caller releases the work. */
-static bool accept_operation(MemoryWork *operation, Memory *first, Memory *second, PyObject *stream)
+static bool accept_operation(MemoryWork *operation, Memory *first, Memory *second, PyObject *stream, bool blocks)
 {
     Work *work = &operation->work;
     *operation = (MemoryWork){.memory = {first, second}, .uses = {first->uses, second ? second->uses : NULL}};
@@ -27,7 +27,7 @@ static bool accept_operation(MemoryWork *operation, Memory *first, Memory *secon
     work->uses = operation->uses;
     work->use_count = 1 + (second != NULL);
     work->arrays = &operation->host;
-    return is_known && current_context() == first->context && accept_copy(work);
+    return is_known && current_context() == first->context && accept_copy(work, blocks);
 }
 
 bool fill_bytes(Memory *memory, unsigned char byte, PyObject *stream)
@@ -35,7 +35,7 @@ bool fill_bytes(Memory *memory, unsigned char byte, PyObject *stream)
     if (!is_usable(memory) || memory->is_readonly)
         return false;
     MemoryWork fill;
-    bool is_done = accept_operation(&fill, memory, NULL, stream) && work_begin(&fill.work);
+    bool is_done = accept_operation(&fill, memory, NULL, stream, false) && work_begin(&fill.work);
     if (is_done) {
         int status;
         Py_BEGIN_ALLOW_THREADS
@@ -70,7 +70,7 @@ static bool copy_between(Memory *target, Memory *source, PyObject *stream)
     if (!is_usable(source) || source->context != target->context || distance < (uint64_t)target->nbytes || !is_same_layout(target, source))
         return false;
     MemoryWork copy;
-    bool is_done = accept_operation(&copy, target, source, stream) && work_begin(&copy.work);
+    bool is_done = accept_operation(&copy, target, source, stream, false) && work_begin(&copy.work);
     if (is_done) {
         int status;
         Py_BEGIN_ALLOW_THREADS
@@ -179,7 +179,7 @@ static bool copy_with_host(Memory *array, PyObject *host, bool is_upload, PyObje
         return false;
     MemoryWork copy;
     Work *work = &copy.work;
-    bool is_done = accept_operation(&copy, array, NULL, stream)
+    bool is_done = accept_operation(&copy, array, NULL, stream, wait == Py_True)
                    && (is_upload || work->is_given || !(array->uses->is_shared || uses_any_other(array->uses, work->handle)));
     if (wait == Py_False)
         is_done = is_done && is_pinned(&view) && copy_and_hold(&copy, host, view.buf, is_upload);
@@ -217,7 +217,7 @@ PyObject *array_to_host(PyObject *self, const Given *given)
 {
     Memory *array = (Memory *)self;
     PyObject *values[] = {Py_None, Py_None, Py_True};
-    if (!accept_given(given, 0, 3, (PyObject *[]){names.out, names.stream, names.wait}, values) || !is_usable(array)
+    if (!accept_given(given, 0, 3, (PyObject *[]){names.out, names.stream, names.wait}, values) || !is_open_array(array) || !is_usable(array)
         || (values[0] == Py_None && values[2] != Py_True))
         return NULL;
     PyObject *out = values[0] != Py_None ? Py_NewRef(values[0])

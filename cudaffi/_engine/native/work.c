@@ -175,13 +175,13 @@ HOT bool accept_launch(Work *work)
     return state == STREAM_RUNNING ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
 }
 
-/* As accept_launch, for an operation on our memory alone that no capture is said to miss. */
-bool accept_copy(Work *work)
+/* As accept_launch, for a fill or a copy. One that blocks the host has no capture to miss. */
+bool accept_copy(Work *work, bool blocks)
 {
     StreamState state = stream_state(work->handle);
     if (state != STREAM_RUNNING)
         return state == STREAM_CAPTURING && accept_capture(work);
-    return work->is_given || !uses_shared_memory(work) || accept_imported_packages(work);
+    return work->is_given || (blocks && !uses_shared_memory(work)) || accept_outside_capture(work);
 }
 
 bool work_keep(Work *work, PyObject *thing)

@@ -17,13 +17,16 @@ from ..memory import transfer
 from ..memory.buffer import Buffer
 from ..streams import sharing
 from ..streams.ordering import LEGACY
-from ..streams.work import StreamLike, handle_of
+from ..streams.work import StreamLike, handle_of, warn_if_left_out_of_a_capture
 from . import borrowing, copies, dlpack, foreign, views
 from .base import Array
 from .layout import Shape, check_dtype, check_strides, is_native, layout_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
+
+_USER_DEFINED = 2
+_ASSIGNMENT = "this assignment, unlike copy_from with a stream,"
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[DeviceArray, Any], Any]:
@@ -129,6 +132,7 @@ class DeviceArray(Array):
         if _is_number(value):
             target.fill(value)
         elif (on_gpu := target._on_gpu(value, None)) is None:
+            self._mind_captures(_ASSIGNMENT, None)
             copies.assign_from_host(target, np.asarray(value, self._dtype, order="C"), None)
         elif on_gpu[0]._dtype != self._dtype:
             raise TypeError(
@@ -136,6 +140,7 @@ class DeviceArray(Array):
                 "the GPU does not convert"
             )
         else:
+            self._mind_captures(_ASSIGNMENT, on_gpu[1])
             copies.broadcast(target, *on_gpu)
 
     def __iter__(self) -> Iterator[Self]:
@@ -161,10 +166,12 @@ class DeviceArray(Array):
         """Set every element to a value, converted as by NumPy."""
         element = np.zeros((), self.dtype)
         element[()] = value
+        self._mind_captures("this fill", stream)
         copies.fill(self, element.tobytes(), stream)
 
     def copy(self, *, stream: StreamLike = None) -> DeviceArray:
         """A new array in C order. The copy is only queued."""
+        self._mind_captures("this copy", stream)
         return copies.packed_copy(self, stream)  # type: ignore[no-any-return]
 
     def item(self) -> Any:
@@ -181,6 +188,7 @@ class DeviceArray(Array):
         """
         if not wait:
             transfer.require_pinned("out", out)
+            self._mind_captures("this copy", stream)
         if out is None:
             out = np.empty(self.shape, self._dtype)
         elif not isinstance(out, np.ndarray) or not out.flags.writeable:
@@ -200,6 +208,8 @@ class DeviceArray(Array):
         other, stream = self._on_gpu(source, stream) or (host_array(source), stream)
         if other.shape != self.shape or other.dtype != self._dtype:
             self._refuse_other_layout("source", other)
+        if isinstance(other, DeviceArray) or not wait:
+            self._mind_captures("this copy", stream)
         if isinstance(other, DeviceArray):
             copies.between(self, other, stream)
             return
@@ -213,6 +223,10 @@ class DeviceArray(Array):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.dtype.isbuiltin == _USER_DEFINED:
+            raise TypeError(
+                f"this interface cannot name {self._dtype}; use the package's from_dlpack"
+            )
         # A consumer waits for the stream that is named here, and that waits for all others.
         stream = sharing.export_to_anyone(self._live())
         return {
@@ -284,8 +298,16 @@ class DeviceArray(Array):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
     def __eq__(self, other: object) -> bool:
-        """One element and a number compare by value. Arrays are equal only to themselves."""
+        """One element compares by value with a number, or with an array without dimensions."""
+        if isinstance(other, DeviceArray) and self._context_word and other._context_word:
+            # Any other two are equal only if they are the same, so that lists of them work.
+            if self.size == other.size == 1 and not (self._shape and other._shape):
+                return bool(self._element() == other._element())
+            return NotImplemented
         if not _is_number(other) or self._resource is None:
             return NotImplemented
         if self.size == 1:
@@ -308,6 +330,9 @@ class DeviceArray(Array):
             else "closed"
         )
         return f"<DeviceArray {state}>"
+
+    def _mind_captures(self, what: str, stream: StreamLike) -> None:
+        warn_if_left_out_of_a_capture(what, self._live().context, stream)
 
     def _element(self) -> Any:
         if self.size != 1:

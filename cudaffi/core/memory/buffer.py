@@ -11,7 +11,7 @@ from ... import driver as cu
 from ..._engine.bases import quick
 from .. import checks, pickles
 from ..context import Context, context_of, stored_ordinal, uuid_of
-from ..streams.work import StreamLike, Work
+from ..streams.work import StreamLike, Work, warn_if_left_out_of_a_capture
 from . import transfer
 from .allocation import DEVICE, MANAGED, OTHER_PROCESS, PINNED, Allocation, Memory, Origin
 from .cache import Lease, allocating, cache_of
@@ -53,6 +53,7 @@ class Buffer(Memory):
         """Set every byte."""
         byte = checks.whole_number("byte", byte, 0, 255)
         allocation = self._require_writable()
+        warn_if_left_out_of_a_capture("this fill", allocation.context, stream)
         with Work(stream, allocation.context) as work:
             if self._nbytes:
                 work.write(allocation)
@@ -67,6 +68,7 @@ class Buffer(Memory):
         self._require_writable()
         if isinstance(source, Buffer):
             self._same_size(source.nbytes)
+            warn_if_left_out_of_a_capture("this copy", self._live().context, stream)
             transfer.between(self, source, self._nbytes, stream)
         else:
             self._same_size(transfer.host_size(source, writable=False))

@@ -74,6 +74,11 @@ class Stream(StreamOwner):
                 _prepare_to_wait(work, other._recorded_in)
                 cu.cuStreamWaitEvent(work.handle, handle, 0)
                 return
+            if hasattr(other, "synchronize") and not hasattr(other, "__cuda_stream__"):
+                raise TypeError(
+                    f"other must be one of our events or any stream, not {type(other).__name__}; "
+                    "for another package's event, wait for the stream that recorded it"
+                )
             with Work(other, None if isinstance(other, Stream) else work.context) as first:
                 if first.recording is None:
                     first.end_span()

@@ -63,6 +63,15 @@ def handle_of(stream: StreamLike) -> int:
         ) from error
 
 
+def warn_if_left_out_of_a_capture(what: str, context: Context, stream: StreamLike) -> None:
+    """For a fill or a copy that could have been captured. Naming a stream says that it is meant."""
+    if stream is None and is_this_thread_capturing(packages.current_streams(context.ordinal)):
+        checks.warn(
+            f"{what} runs now, outside the graph that this thread is capturing, and is not "
+            "replayed; pass the capturing stream as stream=, or do it before the capture"
+        )
+
+
 class Work:
     """In its `with` block the context is current. Name what the operation touches, then queue it
     on `handle`. Leaving the block notes the uses, and orders the streams that are to follow.
