@@ -89,7 +89,7 @@ def member(enum: Any, prefix: str, name: Any) -> Any:
 def warn(message: str) -> None:
     """A `UsageWarning` that points at the line which called into cudaffi."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cudaffi."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UsageWarning, stacklevel=level)
 

@@ -11,6 +11,7 @@ from .. import driver as cu
 from .._engine import primitives
 from .._engine.bases import enable_quick_paths
 from ..errors import CudaError, OutOfMemoryError
+from .callback_gate import CallbackGate
 
 if TYPE_CHECKING:
     from .device import Device
@@ -36,6 +37,7 @@ class Context:
         self.handle = cu.cuDevicePrimaryCtxRetain(device)
         self.word = int(self.handle)
         self.default_queue = Context.default_queue_class(self)
+        self.callback_gate = CallbackGate()
         self._pinned_bytes: list[int] = []
 
     @property
@@ -55,7 +57,7 @@ class Context:
         Every call that is named for this spoils the captures of all threads. A free waits for the
         same work and spoils none, but holds up other threads' calls meanwhile.
         """
-        with self.current():
+        with self.callback_gate.shut(), self.current():
             # One byte stays, so that the driver need not map and unmap a page each time.
             try:
                 for _ in range(1 if self._pinned_bytes else 2):

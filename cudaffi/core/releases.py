@@ -4,7 +4,8 @@ A finaliser only appends to a list, through C alone, so it cannot swallow Ctrl-C
 bad moment. The list is worked off by later calls and by a thread of its own. A release may have to
 come `after` some queued work, which is polled. One that `stalls`, as a free does, comes after all
 work in the context, and holds up every thread's calls meanwhile; it runs once the streams that we
-know are idle, or when too much has piled up.
+know are idle, or when too much has piled up. Only an allocation that is too much by itself has its
+finaliser wait for that thread, and briefly.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -31,6 +33,7 @@ _POLL_SECONDS = 0.002
 _WATCH_SECONDS, _SLOW_WATCH_SECONDS = 0.02, 0.25
 # Another package may want this much memory at once, so it ends that rest.
 _URGENT_BYTES = 64 << 20
+_HAND_OVER_SECONDS = 0.25
 _EXIT_PATIENCE_SECONDS = 5.0
 
 
@@ -58,6 +61,21 @@ class Release(weakref.ref[Any]):
         self.nbytes = nbytes
         if nbytes >= _URGENT_BYTES and len(self.bells) == 1:
             self.bells.append(weakref.ref(self(), _state.urgent_bell.put))
+            if nbytes > MAX_BYTES and self.stalls:
+                self.bells.append(weakref.ref(self(), self._give_the_thread_a_moment))
+
+    def _give_the_thread_a_moment(self, _dead: object) -> None:
+        """The very next line may ask another package for this memory."""
+        thread = _state.thread
+        if thread in (None, threading.current_thread()) or _state.is_exiting:
+            return
+        # The other weak references may not have been told yet.
+        dropped.append(self)
+        _state.bell.put(None)
+        _state.urgent_bell.put(None)
+        deadline = time.monotonic() + _HAND_OVER_SECONDS
+        while self.function and not this_thread.runs_callbacks and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
 
 class _ThisThread(threading.local):
@@ -158,11 +176,7 @@ def run_stalling(is_right_time: Callable[[Context], bool]) -> None:
         if not (batch := list(_state.stalling)):
             return
         chosen = set(filter(_drains, filter(is_right_time, {each.context for each in batch})))
-        ran = [
-            release
-            for release in batch
-            if release.context in chosen and _run(_state.stalling, release, release.function)
-        ]
+        ran = [release for release in batch if release.context in chosen and _run_stalling(release)]
     has_parents = any(release.parents for release in ran)
     for release in ran:
         _let_go_of_parents(release)
@@ -245,6 +259,14 @@ def _run_waiting(release: Release, function: Callable[[Any], object] | None) -> 
         _let_go_of_parents(release)
 
 
+def _run_stalling(release: Release) -> bool:
+    with ExitStack() as stack:
+        # In a context that has failed no callback runs any more.
+        with suppress(Error):
+            stack.enter_context(release.context.callback_gate.shut())
+        return _run(_state.stalling, release, release.function)
+
+
 def _run(
     among: dict[Release, None], release: Release, function: Callable[[Any], object] | None
 ) -> bool:
@@ -264,7 +286,8 @@ def _run(
 
 
 def _let_go_of_parents(release: Release) -> None:
-    release.function, release.parents, release.after = None, (), None
+    release.function, release.handle, release.parents, release.after = None, None, (), None
+    release.bells = []
 
 
 def _is_lost(error: Error) -> bool:

@@ -62,6 +62,8 @@ def through_a_graph(dev, saxpy, stream, host):
             captured.add_callback(calls.append, None)
         for _ in range(3):
             graph.launch(stream=stream)
+        # See docs/limits.md on callbacks beside PyTorch.
+        stream.synchronize()
         result = y.to_host(stream=stream)
     assert len(calls) == 3
     return result
@@ -115,6 +117,34 @@ if torch:
     WAYS += [through_a_side_stream, through_pytorchs_capture]
 
 
+def capture_without_us():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        y, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+        graph.capture_begin(capture_error_mode="thread_local")
+        y.add_(1)
+        graph.capture_end()
+        for _ in range(3):
+            graph.replay()
+        y.cpu()
+
+
+def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    with open("/proc/self/statm") as status:
+        return int(status.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def bytes_that_pytorch_keeps_per_capture(count=500):
+    """It keeps host memory for each graph that it has captured, with or without cudaffi."""
+    marks = []
+    for _ in range(2):
+        for _ in range(count):
+            capture_without_us()
+        torch.cuda.empty_cache()
+        marks.append(resident_bytes())
+    return max(0, marks[1] - marks[0]) // count
+
+
 def work(dev, saxpy, seed, deadline):
     random = np.random.default_rng(seed)
     with dev.create_stream(nonblocking=True) as stream:
@@ -143,21 +173,17 @@ def test_mixed_work_on_many_threads(pytestconfig):
         dev.trim()
         if torch:
             torch.cuda.empty_cache()
-        ctypes.CDLL(None).malloc_trim(0)
-        with open("/proc/self/statm") as status:
-            return (
-                rounds,
-                dev.memory_info().used,
-                int(status.read().split()[1]) * os.sysconf("SC_PAGESIZE"),
-            )
+        return rounds, dev.memory_info().used, resident_bytes()
 
+    per_capture = bytes_that_pytorch_keeps_per_capture() if torch else 0
     with ThreadPoolExecutor(THREADS) as threads:
         # The driver and the stager take their own memory on first need.
         _, device_before, host_before = run(threads, WARM_UP_SECONDS)
         rounds, device_after, host_after = run(threads, seconds)
+    pytorchs_share = per_capture * (rounds // len(WAYS))
     print(
         f"{rounds} rounds; device {device_after - device_before:+} bytes, host "
-        f"{host_after - host_before:+} bytes"
+        f"{host_after - host_before:+} bytes, of which PyTorch's captures {pytorchs_share}"
     )
     assert device_after - device_before <= 4 << 20
-    assert host_after - host_before <= 32 << 20
+    assert host_after - host_before - pytorchs_share <= 32 << 20

@@ -13,6 +13,7 @@ from support.leaks import FEWER, drift, enters_python
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core import releases
 from cudaffi.core.streams import queue
 
 ONE = {"grid": 1, "block": 1}
@@ -247,4 +248,11 @@ def test_ordinary_forms_stay_in_c_and_leave_nothing_behind(sim, dev, mode, form)
     call = FORMS[form](Fixtures)
     assert enters_python(call) == (mode == "abi")
     watch = [Fixtures.x, Fixtures.x._uses, Fixtures.x._resource, Fixtures.x.dtype, Fixtures.pinned]
-    assert drift(call, FEWER, watch, sim.take_trace) == {}
+
+    def tidy():
+        sim.take_trace()
+        # Without the C engine each array rings for the release thread, which is held back here.
+        while not releases._state.bell.empty():
+            releases._state.bell.get()
+
+    assert drift(call, FEWER, watch, tidy) == {}

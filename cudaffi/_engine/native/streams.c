@@ -2,7 +2,7 @@
 #include "objects.h"
 
 /* The fields of _Replay in core/graphs/graph.py. */
-enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE };
+enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE, EXECUTABLE_OWNER, GRAPH, CALLS_BACK };
 
 /* NULL if anything else is given. */
 static PyObject *stream_keyword(const Given *given)
@@ -145,6 +145,8 @@ static bool queue_replay(PyObject *replay, uint64_t stream)
 static bool accept_replay(Work *work, PyObject *replay, PyObject *stream, Uses **uses, Py_ssize_t count)
 {
     if (!accept_stream(work, uses[0]->home, stream) || current_context() != work->home->context)
+        return false;
+    if (PyTuple_GetItem(replay, CALLS_BACK) == Py_True)
         return false;
     work->uses = uses;
     work->use_count = count;

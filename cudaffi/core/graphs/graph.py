@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class _Replay(NamedTuple):
     release: Callable[[], object]
     executable: Resource[cu.CUgraphExec]
     graph: Resource[cu.CUgraph]
+    calls_back: bool
 
 
 class Graph(Owner[cu.CUgraph]):
@@ -82,7 +83,7 @@ class Graph(Owner[cu.CUgraph]):
             for current in currents:
                 work.follow(current, context.ordinal)
             work.stay_with_default_stream()
-            with self._lock:
+            with work.calling_back() if replay.calls_back else nullcontext(), self._lock:
                 cu.cuGraphLaunch(replay.word, work.handle)
 
     def write_dot(self, path: str | os.PathLike[str]) -> None:
@@ -120,8 +121,16 @@ class Graph(Owner[cu.CUgraph]):
         )
         uses = (launches, *(each for each in touched if isinstance(each, Uses)))
         owners = tuple(dict.fromkeys(filter(None, map(packages.of, things))))
+        calls_back = any(thing is context.callback_gate for thing in things)
         self._replay = _Replay(
-            int(executable.handle), uses, owners, lock.acquire, lock.release, executable, graph
+            int(executable.handle),
+            uses,
+            owners,
+            lock.acquire,
+            lock.release,
+            executable,
+            graph,
+            calls_back,
         )
         self._resource = graph
 

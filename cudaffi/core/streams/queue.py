@@ -38,7 +38,7 @@ class Queue(QueueBase):
     `newest_use` is the last span in which we queued anything.
     """
 
-    __slots__ = ("_events_owner", "_is_ended", "_last_held", "_lock", "context")
+    __slots__ = ("__weakref__", "_events_owner", "_is_ended", "_last_held", "_lock", "context")
 
     def __init__(self, context: Context, handle: int, *, is_borrowed: bool = False) -> None:
         self.context, self.context_word, self.ordinal = context, context.word, context.ordinal

@@ -95,7 +95,7 @@ class Stream(StreamOwner):
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
-        with Work(self, None) as work:
+        with Work(self, None) as work, work.calling_back():
             cu.cuLaunchHostFunc(work.handle, _run_callback, (function, arguments))
             work.occupy()
 

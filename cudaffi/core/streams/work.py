@@ -5,6 +5,8 @@ native/work.c does the same for the quick paths, in the cases that it is sure ab
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 from ... import driver as cu
@@ -188,6 +190,18 @@ class Work:
         """After an operation that may take long although it uses no memory of ours."""
         if self._queue is not None and self.recording is None and not self._queue.is_borrowed:
             self._queue.newest_use = self._queue.now
+
+    @contextmanager
+    def calling_back(self) -> Iterator[None]:
+        """Around the call that queues a Python callback, or a graph that has one."""
+        gate = self.context.callback_gate
+        if self.recording is not None:
+            self.recording.kept.append(gate)
+            yield
+            return
+        with gate.lock:
+            yield
+            gate.note(self.queue)
 
     def keep(self, thing: object) -> None:
         """For as long as the graph, if this is captured."""
