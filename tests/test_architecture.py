@@ -51,8 +51,8 @@ def test_no_import_points_up(part):
 
 # Lowest first, as above.
 CORE_LAYERS = (
-    "checks pickles context releases resource streams memory arrays device kernels compiling "
-    "graphs __init__"
+    "checks pickles callback_gate context releases resource streams memory arrays device kernels "
+    "compiling graphs __init__"
 ).split()
 
 
