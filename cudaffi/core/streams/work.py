@@ -196,7 +196,7 @@ class Work:
         """Around the call that queues a Python callback, or a graph that has one."""
         gate = self.context.callback_gate
         if self.recording is not None:
-            self.recording.kept.append(gate)
+            self.keep(gate)
             yield
             return
         with gate.lock:
