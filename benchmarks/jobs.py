@@ -8,6 +8,8 @@ import numpy as np
 from sampling import Results, interleave, summarise
 from workbench import Workbench
 
+from cudaffi import driver as cu
+
 SOURCE = """
 #define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
 extern "C" {
@@ -33,7 +35,8 @@ NAMES = ("swish", "swish_back", "relax", "iterate")
 BLOCK = 256
 TRAINING_STEPS, LAYERS, WIDTH = 20, 8, 256
 SOLVER_STEPS, SIDE = 500, 512
-BATCHES, BATCH = 64, 1 << 18
+# The same 64 MiB in each. The bus limits the large batches, and the host the small ones.
+PIPELINES = {"64 batches of 1 MiB": (64, 1 << 18), "256 batches of 256 kB": (256, 1 << 16)}
 
 Job = Callable[[], np.ndarray]
 
@@ -46,10 +49,12 @@ def measure(bench: Workbench, rounds: int) -> Results:
         f"a solver: {SOLVER_STEPS} steps, each into a temporary": {
             name: each.solver() for name, each in contenders.items()
         },
-        f"a pipeline: {BATCHES} batches of 1 MiB up, through a kernel and down": {
-            name: each.pipeline() for name, each in contenders.items()
-        },
     }
+    for title, shape in PIPELINES.items():
+        jobs[f"a pipeline: {title} up, through a kernel and down"] = {
+            **{name: each.pipeline(*shape) for name, each in contenders.items()},
+            "the driver": ours["cudaffi"].bare_pipeline(*shape),
+        }
     if bench.torch:
         jobs[f"training: {TRAINING_STEPS} steps with a custom activation, on a side stream"] = {
             name: _training(bench.torch, each.on_tensors(bench.torch))
@@ -73,8 +78,8 @@ def _plate() -> np.ndarray:
     return plate
 
 
-def _batches() -> np.ndarray:
-    return np.random.default_rng(0).random((BATCHES, BATCH), np.float32)
+def _batches(count: int, length: int) -> np.ndarray:
+    return np.random.default_rng(0).random((count, length), np.float32)
 
 
 def _training(torch: Any, launch: Callable[..., None]) -> Job:
@@ -137,20 +142,41 @@ class _Cudaffi:
 
         return solve
 
-    def pipeline(self) -> Job:
+    def pipeline(self, count: int, length: int) -> Job:
         dev, iterate = self.dev, self.kernels["iterate"]
         streams = [dev.create_stream(nonblocking=True) for _ in range(3)]
-        inputs, outputs = (dev.pinned((BATCHES, BATCH), np.float32) for _ in "io")
-        inputs[:] = _batches()
+        inputs, outputs = (dev.pinned((count, length), np.float32) for _ in "io")
+        inputs[:] = _batches(count, length)
 
         def run() -> np.ndarray:
-            for i in range(BATCHES):
+            for i in range(count):
                 stream = streams[i % 3]
-                x = dev.empty(BATCH, np.float32, stream=stream)
+                x = dev.empty(length, np.float32, stream=stream)
                 x.copy_from(inputs[i], stream=stream, wait=False)
-                iterate(x, BATCH, grid=BATCH // BLOCK, block=BLOCK, stream=stream)
+                iterate(x, length, grid=length // BLOCK, block=BLOCK, stream=stream)
                 x.to_host(out=outputs[i], stream=stream, wait=False)
             for stream in streams:
+                stream.synchronize()
+            return outputs[-1]
+
+        return run
+
+    def bare_pipeline(self, count: int, length: int) -> Job:
+        """The driver's calls alone, on fixed memory: as little as a host can add to the bus."""
+        dev, iterate, nbytes = self.dev, self.kernels["iterate"].handle, 4 * length
+        lanes = [(dev.create_stream(nonblocking=True), dev.allocate(nbytes)) for _ in range(3)]
+        handles = [(stream.handle, buffer.handle) for stream, buffer in lanes]
+        inputs, outputs = (dev.pinned((count, length), np.float32) for _ in "io")
+        inputs[:] = _batches(count, length)
+        shape, n = (length // BLOCK, 1, 1, BLOCK, 1, 1, 0), np.int32(length)
+
+        def run() -> np.ndarray:
+            for i in range(count):
+                stream, x = handles[i % 3]
+                cu.cuMemcpyHtoDAsync(x, inputs[i], nbytes, stream)
+                cu.cuLaunchKernel(iterate, *shape, stream, (x, n), None)
+                cu.cuMemcpyDtoHAsync(outputs[i], x, nbytes, stream)
+            for stream, _ in lanes:
                 stream.synchronize()
             return outputs[-1]
 
@@ -187,20 +213,20 @@ class _CuPy:
 
         return solve
 
-    def pipeline(self) -> Job:
+    def pipeline(self, count: int, length: int) -> Job:
         import cupyx
 
-        cupy, iterate, length = self.cupy, self.kernels["iterate"], np.int32(BATCH)
+        cupy, iterate, n = self.cupy, self.kernels["iterate"], np.int32(length)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
-        inputs, outputs = (cupyx.empty_pinned((BATCHES, BATCH), np.float32) for _ in "io")
-        inputs[:] = _batches()
+        inputs, outputs = (cupyx.empty_pinned((count, length), np.float32) for _ in "io")
+        inputs[:] = _batches(count, length)
 
         def run() -> np.ndarray:
-            for i in range(BATCHES):
+            for i in range(count):
                 with streams[i % 3] as stream:
-                    x = cupy.empty(BATCH, np.float32)
+                    x = cupy.empty(length, np.float32)
                     x.set(inputs[i], stream)
-                    iterate((BATCH // BLOCK,), (BLOCK,), (x, length))
+                    iterate((length // BLOCK,), (BLOCK,), (x, n))
                     x.get(stream, out=outputs[i], blocking=False)
             for stream in streams:
                 stream.synchronize()

@@ -48,6 +48,9 @@ LAUNCHES = {
     "tensors, side stream, `stream=` that": Case(
         _launch("t", "u", "stream=side"), core=CORE("plain"), within=SIDE
     ),
+    "tensors, side stream, `stream=` its handle": Case(
+        _launch("t", "u", "stream=side_handle"), within=SIDE
+    ),
     "tensors, `stream=` ours": Case(_launch("t", "u", "stream=stream")),
     "tensors, `stream=` another of PyTorch's": Case(_launch("t", "u", "stream=side")),
     "a tensor and our array, side stream": Case(_launch("t", "y"), within=SIDE),
@@ -154,10 +157,11 @@ def _common_names(bench: Workbench) -> dict[str, Any]:
         "scale": np.float32(2),
         "length": np.int32(1),
     }
-    names |= dict.fromkeys("t u side default cuda c d cupy_side cupy_capture".split())
+    names |= dict.fromkeys("t u side side_handle default cuda c d cupy_side cupy_capture".split())
     if torch:
         names |= {name: torch.zeros(SMALL, device="cuda") for name in "tu"}
         names |= {"side": torch.cuda.Stream(), "default": torch.cuda.default_stream()}
+        names["side_handle"] = names["side"].cuda_stream
         names["cuda"] = torch.device("cuda")
         names |= {
             f"tensor_{name}": torch.zeros(shape, device="cuda") for name, shape in SHAPES.items()

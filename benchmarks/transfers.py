@@ -73,40 +73,33 @@ def _cases(bench: Workbench, size: int) -> dict[str, dict[str, Callable[[], Any]
     pinned = device.pinned(size, np.uint8)
     cases["up"]["pinned"] = lambda: cu.cuMemcpyHtoD(pointer, pinned, size)
     cases["down"]["pinned"] = lambda: cu.cuMemcpyDtoH(pinned, pointer, size)
+
+    def add(name: str, *copies: Callable[[], Any]) -> None:
+        for contenders, copy in zip(cases.values(), copies, strict=True):
+            contenders[name] = copy
+
     if baseline := bench.copies.get("baseline"):
         older = baseline.Device(0)
         old = older.to_device(host)
-        for case, copy in zip(
-            cases,
-            (
-                lambda: old.copy_from(host),
-                lambda: old.to_host(out=host),
-                lambda: older.to_device(host),
-                old.to_host,
-            ),
-            strict=True,
-        ):
-            cases[case]["baseline"] = copy
+        add(
+            "baseline",
+            lambda: old.copy_from(host),
+            lambda: old.to_host(out=host),
+            lambda: older.to_device(host),
+            old.to_host,
+        )
     if cupy := bench.cupy:
         theirs = cupy.asarray(host)
-        for case, copy in zip(
-            cases,
-            (
-                lambda: theirs.set(host),
-                lambda: theirs.get(out=host),
-                lambda: cupy.asarray(host),
-                theirs.get,
-            ),
-            strict=True,
-        ):
-            cases[case]["CuPy"] = copy
+        add(
+            "CuPy",
+            lambda: theirs.set(host),
+            lambda: theirs.get(out=host),
+            lambda: cupy.asarray(host),
+            theirs.get,
+        )
     if torch := bench.torch:
         source = torch.from_numpy(host)
         tensor = source.cuda()
-        for case, copy in zip(
-            cases,
-            (lambda: tensor.copy_(source), lambda: source.copy_(tensor), source.cuda, tensor.cpu),
-            strict=True,
-        ):
-            cases[case]["PyTorch"] = copy
+        up, down = lambda: tensor.copy_(source), lambda: source.copy_(tensor)
+        add("PyTorch", up, down, source.cuda, tensor.cpu)
     return cases

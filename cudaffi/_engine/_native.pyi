@@ -32,17 +32,9 @@ def make_quick_method(qualified_name: str, doc: str, general: Callable[..., Any]
 def install_driver(
     addresses: tuple[int, ...], default_stream: int, fail: Callable[[str, int], Any]
 ) -> None: ...
-def set_host_arrays(kind: type, stage: Callable[..., bool], staged_from: int) -> None: ...
-def run_staged_copy(
-    stream: int,
-    events: tuple[int, ...],
-    segments: tuple[int, ...],
-    is_upload: bool,
-    host: int,
-    device: int,
-    nbytes: int,
-    piece: int,
-    threads: int,
-) -> None: ...
+def set_host_arrays(kind: type, equip: Callable[..., object], staged_from: int) -> None: ...
+def copy_through_ring(
+    home: object, stream: int, is_upload: bool, host: int, device: int, nbytes: int
+) -> bool: ...
 
 DRIVER_FUNCTIONS: tuple[str, ...]

@@ -37,6 +37,7 @@ class PackagesBase:
 
 class QueueBase:
     __slots__ = (
+        "aside",
         "borrowed",
         "context_word",
         "events",
@@ -51,9 +52,11 @@ class QueueBase:
         "now",
         "ordinal",
         "packages",
+        "staging",
         "stamps",
         "untended_bytes",
     )
+    aside: int
     borrowed: dict[int, Any]
     context_word: int
     events: list[int]
@@ -68,6 +71,7 @@ class QueueBase:
     now: int
     ordinal: int
     packages: Any
+    staging: Any
     stamps: list[int]
     untended_bytes: int
 

@@ -62,8 +62,6 @@ def through_a_graph(dev, saxpy, stream, host):
             captured.add_callback(calls.append, None)
         for _ in range(3):
             graph.launch(stream=stream)
-        # See docs/limits.md on callbacks beside PyTorch.
-        stream.synchronize()
         result = y.to_host(stream=stream)
     assert len(calls) == 3
     return result

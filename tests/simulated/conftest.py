@@ -170,7 +170,9 @@ def sim(request, simulator, gate, other_packages):
     for package in other_packages:
         package.reset()
     for ordinal in (0, 1):
-        cudaffi.Device(ordinal)._context.default_queue.borrowed.clear()
+        default = cudaffi.Device(ordinal)._context.default_queue
+        default.borrowed.clear()
+        default.aside = 0
     after = simulator.settle(), simulator.untimed_events
     simulator.checks_races = 0
     simulator.library.forget_ranges()

@@ -14,11 +14,11 @@ from cudaffi.core.memory import lanes, staging
 
 @pytest.fixture(autouse=True)
 def many_cores(sim, monkeypatch):
-    """A ring of its own, whose pinned memory goes with the test."""
-    monkeypatch.setattr(staging, "_ring", staging._Ring())
+    staging._ring.unpin()
     monkeypatch.setattr(staging, "cores", lambda: staging.MAX_THREADS)
     yield
     monkeypatch.undo()
+    staging._ring.unpin()
     lanes.dismiss()
 
 

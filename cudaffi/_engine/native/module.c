@@ -8,7 +8,7 @@ static PyMethodDef functions[] = {
     {"make_quick_method", make_quick_method, METH_VARARGS, NULL},
     {"install_driver", install_driver, METH_VARARGS, NULL},
     {"set_host_arrays", set_host_arrays, METH_VARARGS, NULL},
-    {"run_staged_copy", run_staged_copy, METH_VARARGS, NULL},
+    {"copy_through_ring", copy_through_ring, METH_VARARGS, NULL},
     {0},
 };
 

@@ -164,7 +164,8 @@ typedef struct {
     char is_borrowed, is_ambiguous, is_watched;
     PyObject *events, *stamps, *held;
     /* Only a context's default queue has these. */
-    PyObject *borrowed;
+    PyObject *borrowed, *staging;
+    uint64_t aside;
     Packages *packages;
 } Queue;
 
@@ -321,16 +322,28 @@ QUICK_METHODS(X)
 
 /* transfer.c */
 
-/* NumPy's class of arrays, and the size from which `stage` is offered a copy of ordinary memory. */
+/* NumPy's class of arrays, the size from which the ring is offered a copy, and what equips that. */
 typedef struct {
-    PyObject *type, *stage;
+    PyObject *type, *equip;
     Py_ssize_t staged_from;
 } HostArrays;
 
 extern HostArrays host_arrays;
 PyObject *set_host_arrays(PyObject *module, PyObject *args);
-PyObject *run_staged_copy(PyObject *module, PyObject *args);
 bool fill_bytes(Memory *memory, unsigned char byte, PyObject *stream);
+
+/* ring.c */
+
+typedef struct {
+    bool is_upload;
+    void *host;
+    uint64_t device;
+    Py_ssize_t nbytes;
+} HostCopy;
+
+/* It copies after all that is on the stream, and waits. False without an exception leaves the copy to the driver. */
+bool ring_copy(Queue *home, uint64_t stream, const HostCopy *copy);
+PyObject *copy_through_ring(PyObject *module, PyObject *args);
 
 /* launch_plan.c: one kernel in one context. The kinds match kernel_values.py. */
 

@@ -162,6 +162,8 @@ static PyMemberDef queue_members[] = {
     {"stamps", T_OBJECT_EX, offsetof(Queue, stamps), 0, NULL},
     {"held", T_OBJECT_EX, offsetof(Queue, held), 0, NULL},
     {"borrowed", T_OBJECT_EX, offsetof(Queue, borrowed), 0, NULL},
+    {"staging", T_OBJECT_EX, offsetof(Queue, staging), 0, NULL},
+    {"aside", T_ULONGLONG, offsetof(Queue, aside), 0, NULL},
     {"packages", T_OBJECT_EX, offsetof(Queue, packages), 0, NULL},
     {0},
 };

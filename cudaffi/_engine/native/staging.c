@@ -9,14 +9,15 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
 enum { MAX_SLOTS = STAGING_SEGMENTS * (STAGING_SEGMENT / STAGING_MIN_PIECE), STILL_RUNNING = 600 };
-/* Waking a thread costs the caller time, so a small copy wakes only the first few. */
-enum { FIRST_WORKERS = 3, SPINS_BEFORE_YIELD = 200 };
+enum { FEW_THREADS = 4, SPINS_BEFORE_YIELD = 200, HUGE_PAGE = 2 << 20 };
 
 /* Piece `i` goes through slot `i % slots` of the ring. */
 typedef struct {
@@ -33,13 +34,13 @@ typedef struct {
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t calls[2];
+    pthread_cond_t call;
     pthread_t threads[STAGING_MAX_THREADS];
     int count;
     cpu_set_t cores;
     Job *job;
     unsigned long jobs;
-} crew = {PTHREAD_MUTEX_INITIALIZER, {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER}, .count = 0};
+} crew = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .count = 0};
 
 static size_t smaller(size_t a, size_t b)
 {
@@ -67,17 +68,14 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
 }
 #endif
 
-static void copy_bytes(const StagedCopy *copy, char *to, const char *from, size_t nbytes)
+static void copy_bytes(char *to, const char *from, size_t nbytes)
 {
-    /* When many threads feed a long upload, the bus takes the data from their caches. */
-    bool is_cache_better = copy->is_upload && copy->threads > 8 && copy->nbytes > 2 * STAGING_SEGMENTS * STAGING_SEGMENT;
 #ifdef __SSE2__
-    if (!is_cache_better && __builtin_cpu_supports("avx2")) {
+    if (__builtin_cpu_supports("avx2")) {
         copy_past_cache(to, from, nbytes);
         return;
     }
 #endif
-    (void)is_cache_better;
     memcpy(to, from, nbytes);
 }
 
@@ -114,7 +112,7 @@ static bool copy_a_piece(Job *job)
     if (piece >= job->count || piece >= job->allowed || !atomic_compare_exchange_strong(&job->claimed, &piece, piece + 1))
         return false;
     char *host = job->copy->host + start_of(job, piece), *slot = slot_of(job, piece);
-    copy_bytes(job->copy, job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
+    copy_bytes(job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
     job->copied[piece % job->slots] = piece + 1;
     return true;
 }
@@ -123,7 +121,7 @@ static Job *wait_for_job(int rank, unsigned long *seen)
 {
     pthread_mutex_lock(&crew.lock);
     while (crew.job == NULL || crew.jobs == *seen || rank + 1 >= crew.job->copy->threads)
-        pthread_cond_wait(&crew.calls[rank >= FIRST_WORKERS], &crew.lock);
+        pthread_cond_wait(&crew.call, &crew.lock);
     Job *job = crew.job;
     *seen = crew.jobs;
     job->workers++;
@@ -150,8 +148,7 @@ static void forget_crew(void)
     crew.count = 0;
     crew.job = NULL;
     pthread_mutex_init(&crew.lock, NULL);
-    for (int i = 0; i < 2; i++)
-        pthread_cond_init(&crew.calls[i], NULL);
+    pthread_cond_init(&crew.call, NULL);
 }
 
 static void watch_forks(void)
@@ -172,15 +169,15 @@ static void hire(int wanted)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-/* The caller's cores may have changed since the workers inherited them. */
-static void follow_affinity(void)
+int staging_follow_affinity(void)
 {
     cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_EQUAL(&cores, &crew.cores))
-        return;
-    crew.cores = cores;
-    for (int i = 0; i < crew.count; i++)
-        pthread_setaffinity_np(crew.threads[i], sizeof cores, &cores);
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0 && !CPU_EQUAL(&cores, &crew.cores)) {
+        crew.cores = cores;
+        for (int i = 0; i < crew.count; i++)
+            pthread_setaffinity_np(crew.threads[i], sizeof cores, &cores);
+    }
+    return CPU_COUNT(&crew.cores);
 }
 
 static void post(Job *job)
@@ -189,8 +186,8 @@ static void post(Job *job)
     crew.job = job;
     crew.jobs++;
     pthread_mutex_unlock(&crew.lock);
-    for (int i = 0; job != NULL && i <= (job->copy->threads - 1 > FIRST_WORKERS); i++)
-        pthread_cond_broadcast(&crew.calls[i]);
+    if (job != NULL)
+        pthread_cond_broadcast(&crew.call);
 }
 
 /* Enough to amortise a call, and few enough that both sides are at work from the start. A transfer
@@ -242,7 +239,7 @@ static int notice_arrivals(Job *job)
 static int conduct(Job *job)
 {
     /* With many workers the bus would stand idle while the caller copies a large piece. */
-    bool helps = job->count <= job->slots || smaller(crew.count, job->copy->threads - 1) <= FIRST_WORKERS;
+    bool helps = job->count <= job->slots || smaller(crew.count + 1, job->copy->threads) <= FEW_THREADS;
     size_t drained = 0;
     int status = 0;
     for (unsigned spins = 0; status == 0 && (job->copy->is_upload ? job->queued : drained) < job->count;) {
@@ -256,12 +253,29 @@ static int conduct(Job *job)
     return status;
 }
 
+/* A new array's pages are made when they are first written. */
+static bool is_untouched(const char *address)
+{
+    unsigned char is_resident = 1;
+    mincore((void *)((uintptr_t)address & -(uintptr_t)getpagesize()), 1, &is_resident);
+    return !(is_resident & 1);
+}
+
+/* Small, so that the bus starts early. But two threads would both clear a new huge page. */
+size_t staging_piece(const StagedCopy *copy)
+{
+    if (!copy->is_upload && copy->nbytes >= 8 * HUGE_PAGE && is_untouched(copy->host + copy->nbytes / 2))
+        return HUGE_PAGE;
+    if (copy->nbytes > STAGING_SEGMENTS * STAGING_SEGMENT)
+        return 512 << 10;
+    return copy->threads > FEW_THREADS ? STAGING_MIN_PIECE : 256 << 10;
+}
+
 int staging_run(const StagedCopy *copy)
 {
     Job job = {copy, .slots = copy->segment_count * (STAGING_SEGMENT / copy->piece), .skew = (uintptr_t)copy->host % copy->piece};
     job.count = (job.skew + copy->nbytes + copy->piece - 1) / copy->piece;
     job.allowed = copy->is_upload ? job.slots : 0;
-    follow_affinity();
     if (crew.count < copy->threads - 1)
         hire(copy->threads - 1);
     post(&job);

@@ -33,7 +33,13 @@ typedef struct {
     int threads;  /* with the caller's */
 } StagedCopy;
 
-/* One at a time. It returns once no thread and no transfer touches either side, with the driver's
+/* One thread at a time may be in these. */
+
+/* Moves the workers to the caller's cores, which may have changed, and counts those. */
+int staging_follow_affinity(void);
+/* The best piece for a copy that is otherwise filled in. */
+size_t staging_piece(const StagedCopy *copy);
+/* It returns once no thread and no transfer touches either side, with the driver's
  * first failure or 0. */
 int staging_run(const StagedCopy *copy);
 

@@ -1,6 +1,5 @@
 /* Fills and copies of contiguous memory. Each method gives NULL without an exception to decline. */
 #include "objects.h"
-#include "staging.h"
 
 enum { POINTER_MEMORY_TYPE = 2 };
 
@@ -131,8 +130,18 @@ static bool copy_on_default_stream(const Memory *array, void *host, bool is_uplo
     return succeeded(is_upload ? "cuMemcpyHtoD" : "cuMemcpyDtoH", status);
 }
 
+/* See `aside` in core/streams/queue.py. */
+static bool copy_aside(Work *work, const Memory *array, void *host, bool is_upload)
+{
+    uint64_t aside = work->home->aside;
+    return work_wait(work) && queue_host_copy(array, host, is_upload, aside)
+           && succeeded("cuStreamSynchronize", ask_relaxed(driver.cuStreamSynchronize, aside));
+}
+
 static bool copy_and_wait(Work *work, const Memory *array, void *host, bool is_upload)
 {
+    if (work->home->aside != 0)
+        return copy_aside(work, array, host, is_upload);
     if (work->is_given)
         return queue_host_copy(array, host, is_upload, work->handle) && work_wait(work);
     if (!is_upload) {
@@ -148,12 +157,10 @@ static bool copy_and_wait(Work *work, const Memory *array, void *host, bool is_u
 
 static bool stage_or_copy(Work *work, const Memory *array, const Py_buffer *view, bool is_upload)
 {
-    if (array->nbytes < host_arrays.staged_from || is_pinned(view))
-        return copy_and_wait(work, array, view->buf, is_upload);
-    PyObject *answer = PyObject_CallFunction(host_arrays.stage, "OKiKKn", work->home, work->handle, is_upload,
-                                             (unsigned long long)(uintptr_t)view->buf, array->address, array->nbytes);
-    Py_XDECREF(answer);
-    return answer == Py_True || (answer != NULL && copy_and_wait(work, array, view->buf, is_upload));
+    HostCopy copy = {is_upload, view->buf, array->address, array->nbytes};
+    if (array->nbytes >= host_arrays.staged_from && !is_pinned(view) && ring_copy(work->home, work->handle, &copy))
+        return true;
+    return !PyErr_Occurred() && copy_and_wait(work, array, view->buf, is_upload);
 }
 
 /* It holds the array that owns the memory, of which a loop makes many short-lived views. */
@@ -231,35 +238,10 @@ HostArrays host_arrays;
 
 PyObject *set_host_arrays(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *type, *stage;
-    if (!PyArg_ParseTuple(args, "OOn", &type, &stage, &host_arrays.staged_from))
+    PyObject *type, *equip;
+    if (!PyArg_ParseTuple(args, "OOn", &type, &equip, &host_arrays.staged_from))
         return NULL;
     host_arrays.type = Py_NewRef(type);
-    host_arrays.stage = Py_NewRef(stage);
+    host_arrays.equip = Py_NewRef(equip);
     return Py_NewRef(Py_None);
-}
-
-PyObject *run_staged_copy(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    StagedCopy copy = {
-        .driver = {driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuEventRecord, driver.cuEventQuery, driver.cuStreamSynchronize},
-    };
-    unsigned long long stream, host, device;
-    PyObject *events, *segments;
-    int is_upload, status;
-    if (!PyArg_ParseTuple(args, "KO!O!pKKnni", &stream, &PyTuple_Type, &events, &PyTuple_Type, &segments, &is_upload, &host,
-                          &device, &copy.nbytes, &copy.piece, &copy.threads))
-        return NULL;
-    copy.segment_count = (int)PyTuple_Size(segments);
-    if (PyTuple_Size(events) != STAGING_EVENTS || copy.segment_count > STAGING_SEGMENTS || copy.threads > STAGING_MAX_THREADS)
-        return PyErr_Format(PyExc_ValueError, "these do not fit the limits of staging.h");
-    for (int i = 0; i < STAGING_EVENTS; i++)
-        copy.events[i] = number_at(events, i);
-    for (int i = 0; i < copy.segment_count; i++)
-        copy.segments[i] = (char *)(uintptr_t)number_at(segments, i);
-    copy.stream = stream, copy.is_upload = is_upload, copy.host = (char *)(uintptr_t)host, copy.device = device;
-    Py_BEGIN_ALLOW_THREADS
-    status = staging_run(&copy);
-    Py_END_ALLOW_THREADS
-    return none_if(succeeded(is_upload ? "cuMemcpyHtoDAsync" : "cuMemcpyDtoHAsync", status));
 }

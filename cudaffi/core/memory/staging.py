@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from ..._engine.backend import HAS_C_ENGINE
 from ..._engine.bases import has_quick_paths
 from ...errors import OutOfMemoryError
 from .. import releases
-from ..context import Context
+from ..context import Context, contexts
 from ..resource import Resource
 from ..streams.queue import Queue
 from ..streams.work import Work
@@ -28,7 +27,7 @@ from . import lanes
 from .allocation import Allocation
 
 if HAS_C_ENGINE:
-    from ..._engine._native import run_staged_copy, set_host_arrays
+    from ..._engine._native import copy_through_ring, set_host_arrays
 
 # Below this, waking the threads costs more than they gain. With few threads it takes more.
 WORTHWHILE = 2 << 20
@@ -36,46 +35,54 @@ _WORTHWHILE_FOR_ONE_THREAD = 16 << 20
 # These match native/staging.h. The ring is pinned a segment at a time, as copies need it.
 SEGMENT, MAX_SEGMENTS, MAX_THREADS, _EVENTS = 4 << 20, 8, 14, 32
 CGROUPS = Path("/sys/fs/cgroup")
+_NEVER = (1 << 63) - 1
 # A stream, its events, and what owns them.
 _Channel = tuple[int, tuple[int, ...], object]
 
 
+class _Equipment(NamedTuple):
+    """What a context's copies are staged with. native/ring.c reads it by position."""
+
+    # It holds while the process may use so many cores, and for copies up to `largest`.
+    for_cores: int
+    smallest: int
+    largest: int
+    threads: int = 0
+    stream: int = 0
+    events: tuple[int, ...] = ()
+    segments: tuple[int, ...] = ()
+    owners: object = None
+
+
 class _Ring:
-    """It serves one copy at a time, of any device. Meanwhile the others go through the driver."""
+    """native/ring.c lets one thread at a time ask for it."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.is_busy = False
-        self.segments: list[Resource[int]] = []
+        self._segments: list[Resource[int]] = []
         self._channels: dict[Context, _Channel] = {}
 
-    def copy(self, context: Context, is_upload: bool, host: int, device: int, nbytes: int) -> bool:
-        if self.is_busy:
-            return False
-        with self.lock:
-            try:
-                self.is_busy = True
-                return self._copy(context, is_upload, host, device, nbytes)
-            finally:
-                self.is_busy = False
+    def equip(self, context: Context, nbytes: int, for_cores: int) -> _Equipment:
+        threads = cores()
+        smallest = _WORTHWHILE_FOR_ONE_THREAD // threads if threads > 1 else _NEVER
+        if nbytes < smallest:
+            return _Equipment(for_cores, smallest, smallest - 1)
+        segments = self._segments
+        with context.current():
+            while len(segments) < MAX_SEGMENTS and len(segments) * SEGMENT <= nbytes:
+                address = cu.cuMemHostAlloc(SEGMENT, cu.CU_MEMHOSTALLOC_PORTABLE)
+                segments.append(Resource(context, address, cu.cuMemFreeHost, stalls=True))
+            stream, events, owners = self._channels.get(context) or self._open_channel(context)
+        largest = _NEVER if len(segments) == MAX_SEGMENTS else len(segments) * SEGMENT - 1
+        addresses = tuple(segment.handle for segment in segments)
+        return _Equipment(
+            for_cores, smallest, largest, threads, stream, events, addresses, (owners, *segments)
+        )
 
     def unpin(self) -> None:
-        with self.lock:
-            self.segments.clear()
-
-    def _copy(self, context: Context, is_upload: bool, host: int, device: int, nbytes: int) -> bool:
-        try:
-            while len(self.segments) < MAX_SEGMENTS and len(self.segments) * SEGMENT <= nbytes:
-                address = cu.cuMemHostAlloc(SEGMENT, cu.CU_MEMHOSTALLOC_PORTABLE)
-                self.segments.append(Resource(context, address, cu.cuMemFreeHost, stalls=True))
-            stream, events, _ = self._channels.get(context) or self._open_channel(context)
-        except OutOfMemoryError:
-            return False
-        threads = cores()
-        piece = _piece(nbytes, is_upload, threads)
-        segments = tuple([segment.handle for segment in self.segments])
-        run_staged_copy(stream, events, segments, is_upload, host, device, nbytes, piece, threads)
-        return True
+        """A copy that is under way holds what it uses."""
+        self._segments, self._channels = [], {}
+        for context in list(contexts.values()):
+            context.default_queue.staging = None
 
     def _open_channel(self, context: Context) -> _Channel:
         stream = Resource(context, cu.cuStreamCreate(cu.CU_STREAM_NON_BLOCKING), cu.cuStreamDestroy)
@@ -99,7 +106,7 @@ def copy(
     if nbytes < WORTHWHILE or is_pinned(address := address_of(host), 1):
         return False
     if has_quick_paths():
-        return _copy_in_c(
+        return copy_through_ring(
             work.context.default_queue, work.handle, is_upload, address, device, nbytes
         )
     if nbytes < lanes.WORTHWHILE or cores() < 2:
@@ -110,15 +117,12 @@ def copy(
         return lanes.copy(work.context, is_upload, address, device, nbytes, cores(), sides)
 
 
-def _copy_in_c(
-    home: Queue, stream: int, is_upload: bool, host: int, device: int, nbytes: int
-) -> bool:
-    threads = cores()
-    if threads < 2 or nbytes * threads < _WORTHWHILE_FOR_ONE_THREAD:
-        return False
-    with home.context.current():
-        cu.cuStreamSynchronize(stream)
-        return _ring.copy(home.context, is_upload, host, device, nbytes)
+def _equip(home: Queue, nbytes: int, for_cores: int) -> _Equipment | None:
+    try:
+        home.staging = equipment = _ring.equip(home.context, nbytes, for_cores)
+    except OutOfMemoryError:
+        return None
+    return equipment
 
 
 def address_of(host: Any) -> int:
@@ -135,13 +139,6 @@ def is_pinned(address: int, nbytes: int) -> bool:
 
 def cores() -> int:
     return min(len(os.sched_getaffinity(0)), _quota(), MAX_THREADS)
-
-
-def _piece(nbytes: int, is_upload: bool, threads: int) -> int:
-    """Small, so that the bus starts early. A new array's huge page wants a single thread."""
-    if nbytes > 32 << 20:
-        return 512 << 10 if is_upload else 2 << 20
-    return 64 << 10 if threads > 4 else 256 << 10
 
 
 @functools.cache
@@ -169,4 +166,4 @@ def _quota_of(folder: Path) -> int:
 
 
 if HAS_C_ENGINE:
-    set_host_arrays(np.ndarray, _copy_in_c, WORTHWHILE)
+    set_host_arrays(np.ndarray, _equip, WORTHWHILE)

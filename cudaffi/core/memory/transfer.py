@@ -45,7 +45,7 @@ def upload(target: Memory, host: Any, nbytes: int, stream: StreamLike, wait: boo
             _hold(work, host)
         elif staging.copy(work, True, host, allocation, target._word, nbytes):
             return
-        if wait and stream is None:
+        if wait and stream is None and not work.context.default_queue.aside:
             # It may return before the data has landed.
             cu.cuMemcpyHtoD(target._word, host, nbytes)
             if allocation.uses.is_shared or allocation.uses.is_raw:
@@ -66,7 +66,7 @@ def download(host: Any, source: Memory, nbytes: int, stream: StreamLike, wait: b
             _hold(work, host)
         elif staging.copy(work, False, host, allocation, source._word, nbytes):
             return
-        if wait and stream is None:
+        if wait and stream is None and not work.context.default_queue.aside:
             number = work.queue.advance()
             cu.cuMemcpyDtoH(host, source._word, nbytes)
             work.has_run(number)
@@ -122,6 +122,14 @@ def _hold(work: Work, host: Any) -> None:
 
 
 def _copy(work: Work, wait: bool, copy: Callable[[int], None]) -> None:
+    if wait and (aside := work.context.default_queue.aside):
+        work.wait()
+        with work.context.current():
+            try:
+                copy(aside)
+            finally:
+                cu.cuStreamSynchronize(aside)
+        return
     try:
         copy(work.handle)
         if wait:

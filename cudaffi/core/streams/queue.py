@@ -191,7 +191,12 @@ class Queue(QueueBase):
 
 
 class DefaultQueue(Queue):
-    """The legacy default stream's. It also knows the other queues of its context."""
+    """The legacy default stream's. It also knows the other queues of its context.
+
+    `aside` is 0 until a Python callback has been queued in the context. From then on a copy that
+    the host waits for is made on that stream, once its own has run: behind a callback it would wait
+    while holding the driver's lock, as `callback_gate` explains. `staging` is for `memory.staging`.
+    """
 
     __slots__ = ("_has_stream_ids", "_helpers", "default_stream", "own")
 
@@ -200,7 +205,7 @@ class DefaultQueue(Queue):
         self.default_stream = default_stream()
         self.packages = packages
         self.own: set[Queue] = set()
-        self.borrowed = {}
+        self.borrowed, self.aside, self.staging = {}, 0, None
         self._has_stream_ids = cu.available("cuStreamGetId")
         self._helpers: dict[int, int] = {}
 

@@ -194,7 +194,8 @@ class Work:
     @contextmanager
     def calling_back(self) -> Iterator[None]:
         """Around the call that queues a Python callback, or a graph that has one."""
-        gate = self.context.callback_gate
+        gate, home = self.context.callback_gate, self.context.default_queue
+        home.aside = home.helper(cu.CU_STREAM_NON_BLOCKING)
         if self.recording is not None:
             self.keep(gate)
             yield

@@ -210,5 +210,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
     CUgraph graph = (CUgraph)executable;
     CHECK(use(graph) ?: graph->function ? use(graph->function) : CUDA_SUCCESS);
     Capture *capture = stream_of(stream)->capture;
-    return capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : enqueue(stream, graph->touched, graph->touched_count);
+    CHECK(capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : enqueue(stream, graph->touched, graph->touched_count));
+    if (graph->calls_back)
+        note_callback(stream_of(stream));
+    return CUDA_SUCCESS;
 }

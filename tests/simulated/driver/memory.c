@@ -95,7 +95,9 @@ CUresult cuMemFree(CUdeviceptr pointer)
 {
     ALLOWED;
     UNSAFE;
-    wait_for_device(current_device());
+    Clock all = clock_of_device(current_device());
+    wait_with_lock(&all);
+    wait_on_host(&all);
     check_on_host(pointer);
     return release(pointer);
 }
@@ -105,6 +107,9 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) { IN_CONTEXT; *total = 1 << 3
 static CUresult copy(uintptr_t to, uintptr_t from, size_t size, CUstream stream)
 {
     CHECK(enqueue(stream, (uintptr_t[]){to, from}, 2));
+    int device;
+    if (!stream_of(stream)->capture && !(type_at(to, &device) && type_at(from, &device)))
+        wait_with_lock(&stream_of(stream)->clock);
     if (to != from && (to > from ? to - from : from - to) < size)
         misuse("the two sides of a copy overlap");
     memmove((void *)to, (void *)from, size);
@@ -117,6 +122,7 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size)
 {
     IN_CONTEXT;
     CHECK(enqueue(NULL, NULL, 0));
+    wait_with_lock(&stream_of(NULL)->clock);
     wait_on_host(&stream_of(NULL)->clock);
     return copy(to, (uintptr_t)from, size, NULL);
 }

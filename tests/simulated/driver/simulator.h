@@ -63,12 +63,16 @@ CUstream stream_of(CUstream handle);
 CUresult enqueue(CUstream handle, const uintptr_t *touched, int count);
 void wait_on_host(const Clock *clock);
 void wait_for_device(int device);
+void wait_with_lock(const Clock *clock);
+void note_callback(CUstream stream);
+Clock clock_of_device(int device);
 void for_each_stream(void (*visit)(CUstream, void *), void *data);
 
 /* graphs.c */
 
 struct CUgraph_st {
     int nodes, touched_count, owned_count;
+    bool calls_back;
     CUfunction function; /* of the last kernel */
     uintptr_t touched[MAX_TOUCHED];
     CUuserObject owned[MAX_TOUCHED];

@@ -48,13 +48,38 @@ void wait_on_host(const Clock *clock)
     join(&host, clock);
 }
 
+/* For each lane, its last callback. */
+static Clock callbacks;
+
+void note_callback(CUstream stream)
+{
+    if (stream->capture)
+        stream->capture->graph->calls_back = true;
+    else
+        callbacks.ticks[stream->lane] = stream->clock.ticks[stream->lane];
+}
+
+/* For the calls that wait while they hold the driver's lock. */
+void wait_with_lock(const Clock *clock)
+{
+    for (int i = 0; busy && i < lane_count; i++)
+        if (done.ticks[i] < callbacks.ticks[i] && callbacks.ticks[i] <= clock->ticks[i])
+            misuse("the driver's lock is held while a callback waits for the GIL");
+}
+
 void wait_for_device(int device)
+{
+    Clock all = clock_of_device(device);
+    wait_on_host(&all);
+}
+
+Clock clock_of_device(int device)
 {
     Clock all = {0};
     for (int i = 0; i < lane_count; i++)
         if (lanes[i].device == device)
             join(&all, &lanes[i].clock);
-    wait_on_host(&all);
+    return all;
 }
 
 void for_each_stream(void (*visit)(CUstream, void *), void *data)
@@ -255,7 +280,9 @@ static CUresult cuLaunchHostFunc_locked(CUstream handle, bool *is_captured)
 {
     FALLIBLE;
     *is_captured = stream_of(handle)->capture != NULL;
-    return enqueue(handle, (uintptr_t[]){0}, 1);
+    CHECK(enqueue(handle, (uintptr_t[]){0}, 1));
+    note_callback(stream_of(handle));
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *data)
