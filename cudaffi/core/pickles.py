@@ -7,7 +7,9 @@ from pickle import UnpicklingError
 from typing import Any
 from weakref import WeakValueDictionary
 
-FORMAT = 1
+# 2 added the types, the variables and the log to object code. Each object is stored in the oldest
+# format that holds it, so that as many releases as possible can read it.
+FORMATS = (1, 2)
 
 # For each kind, what makes the object from its stored parts. The kind's own module adds it.
 restorers: dict[str, Callable[..., Any]] = {}
@@ -16,12 +18,12 @@ exported: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
 
 
 def restore(format_number: int, kind: str, *stored: Any) -> Any:
-    if format_number != FORMAT or kind not in restorers:
+    if format_number not in FORMATS or kind not in restorers:
         raise UnpicklingError(
             f"this {kind} was stored in format {format_number}; upgrade cudaffi to read it"
         )
     return restorers[kind](*stored)
 
 
-def reduce(kind: str, *stored: Any) -> tuple[Any, ...]:
-    return restore, (FORMAT, kind, *stored)
+def reduce(kind: str, *stored: Any, format_number: int = 1) -> tuple[Any, ...]:
+    return restore, (format_number, kind, *stored)

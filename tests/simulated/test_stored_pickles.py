@@ -10,14 +10,15 @@ from support import process
 import cudaffi
 from cudaffi import driver as cu
 
-STORED = Path(__file__).parent.parent / "data" / "pickles-format-1"
+DATA = Path(__file__).parent.parent / "data"
+STORED = sorted(DATA.glob("pickles-format-*/*.pickle"))
 
 
-def load(name):
-    return pickle.loads((STORED / f"{name}.pickle").read_bytes())
+def load(name, format_number=1):
+    return pickle.loads((DATA / f"pickles-format-{format_number}" / f"{name}.pickle").read_bytes())
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name[-1]}-{path.stem}")
 def test_each_opens_in_a_process_that_has_imported_nothing(path):
     code = f"import pickle, pathlib; pickle.loads(pathlib.Path({str(path)!r}).read_bytes())"
     assert process.run("-c", code).stderr == ""
@@ -38,6 +39,25 @@ def test_kernels_still_know_their_parameters(sim, dev):
             each(None, dev.empty(1), grid=1, block=1)
     assert sim.launches - before == 3
     assert load("bare-kernel").name == "answer"
+
+
+def test_code_of_format_1_has_no_types_and_is_stored_as_format_1_again():
+    code = load("cubin")
+    assert code._live().types == {}
+    assert code.__reduce__()[1][0] == 1
+
+
+def test_code_of_format_2_keeps_its_types_variables_and_log(sim, dev):
+    image = load("cubin", 2)._live()
+    types = {name: list(map(str, image.types[image.symbol(name)])) for name in ("weigh", "scale")}
+    assert types == {"weigh": ["const float *", "unsigned int"], "scale": ["float *", "float"]}
+    assert [(str(image.type_of(name)), size) for name, size in image.variables.items()] == [
+        ("float[4][3]", 48)
+    ]
+    assert '"idle" was declared but never referenced' in image.log
+    before = sim.launches
+    load("kernel", 2)(dev.empty(1, "f4"), 2, grid=1, block=1)
+    assert sim.launches - before == 1
 
 
 def test_a_program_keeps_its_source_and_headers():

@@ -64,8 +64,8 @@ def test_a_cubin_by_default_with_the_parameters_of_its_ptx():
         (BYTES, 2),
         (INTEGER, 2),
     )
-    with pytest.raises(ValueError, match=r"no kernel 'scale'; the code has scale<float>\..*names="):
-        code.kernel("scale")
+    with pytest.raises(ValueError, match=r"no kernel 'scal'; the code has scale<float>\..*names="):
+        code.kernel("scal")
 
 
 def test_the_newest_architecture_shows_its_parameters_too():
@@ -90,9 +90,9 @@ def test_code_survives_pickling_and_a_file(toolkit, tmp_path, target):
 def test_a_stored_pickle_of_format_1_opens():
     stored = b"ccudaffi.core.pickles\nrestore\n"
     stored += b"(I1\nVobject code\nC\x04\x7fELFVcubin\n}(Vk\n(I1\nI4\nt\x85dtR."
-    assert pickle.loads(stored)._parts() == (b"\x7fELF", "cubin", {}, {"k": ((REAL, 4),)})
+    assert pickle.loads(stored)._parts()[:4] == (b"\x7fELF", "cubin", {}, {"k": ((REAL, 4),)})
     with pytest.raises(pickle.UnpicklingError, match="upgrade cudaffi"):
-        pickle.loads(stored.replace(b"(I1\nVobj", b"(I2\nVobj"))
+        pickle.loads(stored.replace(b"(I1\nVobj", b"(I3\nVobj"))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

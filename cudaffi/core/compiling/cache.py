@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..._dispatch.info import LibraryInfo
 
 # Part of every key, so that entries of another layout are merely never found.
-_FORMAT = 1
+_FORMAT = 2
 _DEFAULT_MEGABYTES = 512
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

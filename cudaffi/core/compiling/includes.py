@@ -52,6 +52,7 @@ class Included:
         # For each name as it is written, the files that it means in one place or another.
         self._meanings: dict[str, set[Path]] = {}
         self._is_complete = True
+        self.texts: list[str] = []
         forced = "".join(f'#include "{name}"\n' for name in _option_values(options, _FILE_OPTIONS))
         pending = [(text, Path(name).parent) for name, text in (*sources, ("", forced))]
         while pending:
@@ -89,7 +90,8 @@ class Included:
                     if folder in self._toolkit:
                         self._installed[path] = path.stat().st_mtime_ns
                     else:
-                        yield self._contents[path].decode(errors="replace"), (folder / name).parent
+                        self.texts.append(self._contents[path].decode(errors="replace"))
+                        yield self.texts[-1], (folder / name).parent
                 if folder is folders[0]:
                     self._meanings.setdefault(name, set()).add(path)
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ... import driver as cu
 from ... import nvjitlink
 from ...errors import CudaError, LibraryNotFoundError
 from .. import checks
 from ..context import context_of, current_ordinal
-from ..kernels.image import Signatures
 from . import architecture, cache, ptx
 from .object_code import ObjectCode
+
+T = TypeVar("T")
 
 # CUDA 12 knows no higher number, and after an LTO link its nvJitLink 12.9 crashes on one.
 _NEWEST_ARCH_OF_CUDA_12 = 121
@@ -59,8 +60,7 @@ class Linker:
             )
         options = (f"-arch=sm_{number}", *["-lto"] * ("ltoir" in kinds), *options)
         inputs = [
-            (hashlib.sha256(image.code).digest(), image.names, image.signatures)
-            for image in self._images
+            (hashlib.sha256(image.code).digest(), image.parts()[1:]) for image in self._images
         ]
         return cache.fetch(linker, (inputs, target, options), lambda: self._link(target, options))
 
@@ -69,7 +69,7 @@ class Linker:
         all_lto = all(image.kind == "ltoir" for image in self._images)
         assembly = self._run_nvjitlink((*options, "-ptx"), "ptx") if all_lto else b""
         code = assembly if target == "ptx" else self._run_nvjitlink(options, "cubin")
-        return self._result(code, target, ptx.signatures(assembly) if assembly else None)
+        return self._result(code, target, assembly)
 
     def _run_nvjitlink(self, options: tuple[str, ...], target: str) -> bytes:
         handle = nvjitlink.nvJitLinkCreate(options)
@@ -114,18 +114,26 @@ class Linker:
                         [],
                         [],
                     )
-                return self._result(cu.cuLinkComplete(state), "cubin", None)
+                return self._result(cu.cuLinkComplete(state), "cubin")
             finally:
                 cu.cuLinkDestroy(state)
 
-    def _result(self, code: bytes, kind: str, signatures: Signatures | None) -> ObjectCode:
-        names = {name: symbol for image in self._images for name, symbol in image.names.items()}
-        known = [image.signatures for image in self._images if image.signatures is not None]
-        if signatures is None and len(known) == len(self._images):
-            signatures = {
-                symbol: parameters for each in known for symbol, parameters in each.items()
-            }
-        return ObjectCode._from_parts(code, kind, names, signatures)
+    def _result(self, code: bytes, kind: str, assembly: bytes = b"") -> ObjectCode:
+        images = self._images
+        signatures = None
+        variables = _merged(image.variables for image in images)
+        if assembly:
+            signatures, variables = ptx.signatures(assembly), ptx.variables(assembly)
+        elif all(image.signatures is not None for image in images):
+            signatures = _merged(image.signatures or {} for image in images)
+        names = _merged(image.names for image in images)
+        spellings = _merged(image.spellings for image in images)
+        log = "".join(image.log for image in images)
+        return ObjectCode._from_parts(code, kind, names, signatures, spellings, variables, log)
+
+
+def _merged(tables: Iterable[dict[str, T]]) -> dict[str, T]:
+    return {key: value for table in tables for key, value in table.items()}
 
 
 def _size(code: bytes, kind: str) -> int:

@@ -9,10 +9,11 @@ from typing import Any, Self
 from ... import driver as cu
 from .. import checks, pickles
 from ..context import context_of, current_ordinal
-from ..kernels.image import Image, Signatures
+from ..kernels.image import Image, Parts
 from ..kernels.kernel import Kernel
 from . import ptx
 
+_PARTS_OF_FORMAT_1 = 4
 _MAGIC = {
     b"\x7fELF": "cubin",
     b"\x50\xed\x55\xba": "fatbin",
@@ -41,16 +42,16 @@ class ObjectCode:
             kind, content = "ptx", content.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
             if not ptx.is_ptx(content):
                 raise ValueError("the code is no cubin, fatbin, PTX or LTO-IR")
-        self._image: Image | None = Image(
-            content, kind, {}, ptx.signatures(content) if kind == "ptx" else None
+        self._image: Image | None = (
+            Image(content, kind, {}, ptx.signatures(content), variables=ptx.variables(content))
+            if kind == "ptx"
+            else Image(content, kind, {}, None)
         )
 
     @classmethod
-    def _from_parts(
-        cls, code: bytes, kind: str, names: dict[str, str], signatures: Signatures | None
-    ) -> Self:
+    def _from_parts(cls, *parts: Any) -> Self:
         self = cls.__new__(cls)
-        self._image = Image(code, kind, names, signatures)
+        self._image = Image(*parts)
         return self
 
     @property
@@ -68,19 +69,9 @@ class ObjectCode:
         return self._live().module(context_of(current_ordinal())).handle
 
     def kernel(self, name: str) -> Kernel:
-        """A kernel by its `extern "C"` name, or by an expression that was compiled in `names=`."""
+        """A kernel by its name, or by an expression that was compiled in `names=`."""
         image = self._live()
-        checks.instance("name", name, str)
-        if image.signatures is not None and image.names.get(name, name) not in image.signatures:
-            known = [
-                *image.names,
-                *(symbol for symbol in image.signatures if symbol not in image.names.values()),
-            ]
-            raise ValueError(
-                f"there is no kernel {name!r}; the code has {', '.join(known) or 'none'}. A C++ "
-                "kernel needs "
-                f'extern "C", or compile(names=[{name!r}]).'
-            )
+        image.symbol(checks.instance("name", name, str))
         return Kernel(image, name, ObjectCode._from_parts(*self._parts()))
 
     def close(self) -> None:
@@ -95,14 +86,16 @@ class ObjectCode:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduce("object code", *self._parts())
+        parts = self._parts()
+        if any(parts[_PARTS_OF_FORMAT_1:]):
+            return pickles.reduce("object code", *parts, format_number=2)
+        return pickles.reduce("object code", *parts[:_PARTS_OF_FORMAT_1])
 
     def __repr__(self) -> str:
         return f"<ObjectCode {f'{self.kind}, {len(self.code)} bytes' if self._image else 'closed'}>"
 
-    def _parts(self) -> tuple[bytes, str, dict[str, str], Signatures | None]:
-        image = self._live()
-        return image.code, image.kind, image.names, image.signatures
+    def _parts(self) -> Parts:
+        return self._live().parts()
 
     def _live(self) -> Image:
         if self._image is None:

@@ -1,4 +1,4 @@
-"""The kernels that some PTX defines, and their parameters."""
+"""The kernels that some PTX defines, their parameters, and its variables."""
 
 from __future__ import annotations
 
@@ -12,6 +12,16 @@ _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*+(?:\(([^(){}]*+)\)|(?=[{.]))")
 _PARAMETER = re.compile(
     rb"\s*\.param(?:\s*\.align\s+\d+)?\s*\.([busf])(8|16|32|64)\b[^\[\]]*+(?:\[\s*(\d{1,6})\s*\]\s*)?"
 )
+_VARIABLE = re.compile(
+    rb"^(?:\.visible |\.weak |\.common )?\.(?:global|const)(?: \.attribute\(\S*\))?"
+    rb"(?: \.align \d+)? \.[busf](8|16|32|64|128) ([\w$]+)(?:\[(\d{1,15})\])?",
+    re.MULTILINE,
+)
+# Literals, the static variables of functions, and the constants of CCCL.
+_NOT_THE_USERS = re.compile(
+    rb"\$|__unnamed_|__const|__cudart|_Z[ZTG]|_ZN(?:\d+_INTERNAL_\w+?)?"
+    rb"(?:4cuda|6thrust|3cub|2nv|\d+__cccl_\w+?|18cooperative_groups)\d"
+)
 _HEADER = re.compile(rb"\s*\.version\s+\d")
 
 
@@ -22,6 +32,15 @@ def is_ptx(code: bytes) -> bool:
 def signatures(code: bytes) -> Signatures:
     entries = _ENTRY.findall(_NOISE.sub(b" ", code))
     return {name.decode(): _parameters(listed) for name, listed in entries}
+
+
+def variables(code: bytes) -> dict[str, int]:
+    """The size of each in global or constant memory, as NVIDIA's compilers declare them."""
+    return {
+        name.decode(): int(bits) // 8 * int(length or 1)
+        for bits, name, length in _VARIABLE.findall(code)
+        if not _NOT_THE_USERS.match(name)
+    }
 
 
 def _parameters(listed: bytes) -> tuple[Parameter, ...] | None:

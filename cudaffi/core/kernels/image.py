@@ -1,32 +1,116 @@
-"""Compiled code, and its modules."""
+"""Compiled code, what is known about it, and its modules."""
 
 from __future__ import annotations
 
 import threading
-from functools import partial
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
 
 from ... import driver as cu
 from ..._engine.kernel_values import Parameter
 from ..context import Context
 from ..memory.cache import allocating
 from ..resource import Resource
+from . import mangled
+from .cxx_type import CxxType, Reference
 
 # For each kernel its parameters, or None where they could not be read.
 Signatures = dict[str, tuple[Parameter, ...] | None]
+# The arguments of `Image`, which are what pickles and the cache store.
+Parts = tuple[bytes, str, dict[str, str], Signatures | None, dict[str, str], dict[str, int], str]
 
 
 class Image:
-    """The code, and the module that it is in each context. Kernels share it with their object."""
+    """The code, and the module that it is in each context. Kernels share it with their object.
+
+    `names` gives the symbol of each name expression, and `variables` the size of each variable.
+    `spellings` gives, for a symbol, a mangled name that holds its type: the symbol itself, or an
+    instance of a template whose first argument is that type, or a reference to it.
+    """
 
     def __init__(
-        self, code: bytes, kind: str, names: dict[str, str], signatures: Signatures | None
+        self,
+        code: bytes,
+        kind: str,
+        names: dict[str, str],
+        signatures: Signatures | None,
+        spellings: dict[str, str] | None = None,
+        variables: dict[str, int] | None = None,
+        log: str = "",
     ) -> None:
         self.code = code
         self.kind = kind
         self.names = names
         self.signatures = signatures
+        self.spellings = spellings or {}
+        self.variables = variables or {}
+        self.log = log
         self._modules: dict[Context, Resource[cu.CUmodule]] = {}
         self._lock = threading.RLock()
+
+    def parts(self) -> Parts:
+        known = self.names, self.signatures, self.spellings, self.variables
+        return self.code, self.kind, *known, self.log
+
+    @cached_property
+    def types(self) -> Mapping[str, tuple[CxxType, ...]]:
+        """By symbol, for the kernels whose types are known; always as many as in `signatures`."""
+        types = {}
+        for symbol, sizes in (self.signatures or {}).items():
+            known = self._parameters(symbol)
+            if known is not None and sizes is not None and len(known) == len(sizes):
+                types[symbol] = known
+        return types
+
+    def type_of(self, symbol: str) -> CxxType | None:
+        """A variable's type, or a kernel's as a function, if the compiler was asked for it."""
+        spelling = self.spellings.get(symbol, symbol)
+        instance = None if spelling == symbol else mangled.parse(spelling)
+        if instance is None or not instance.template_arguments:
+            return None
+        spelled = instance.template_arguments[0]
+        return spelled.target if isinstance(spelled, Reference) else spelled
+
+    def symbol(self, name: str) -> str:
+        """A kernel's. Where the code does not list its kernels, the driver has to judge it."""
+        if self.signatures is None:
+            return self.names.get(name, name)
+        return self.find("kernel", name, self.signatures)
+
+    def find(self, what: str, name: str, symbols: Mapping[str, object]) -> str:
+        """The one of `symbols` that a user means. Namespaces and arguments may be left out."""
+        if (symbol := self.names.get(name, name)) in symbols:
+            return symbol
+        labels, wanted = self.labels(symbols), _squeezed(name)
+        forms = {symbol: (*_forms(symbol), _squeezed(labels[symbol])) for symbol in symbols}
+        found = [symbol for symbol in symbols if wanted in forms[symbol]] or [
+            symbol
+            for symbol in symbols
+            if any(f"::{form}".endswith(f"::{wanted}") for form in forms[symbol][:2])
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = ", ".join(sorted(repr(labels[symbol]) for symbol in found))
+            raise ValueError(f"the {what} {name!r} is ambiguous; name one of {choices}")
+        expression = name if "<" in name else f"{name}<float>"
+        cure = f" A template needs its instance named, as in compile(names=[{expression!r}])."
+        known = ", ".join(sorted(labels.values())) or "none"
+        raise ValueError(
+            f"there is no {what} {name!r}; the code has {known}.{cure * (what == 'kernel')}"
+        )
+
+    def labels(self, symbols: Iterable[str]) -> dict[str, str]:
+        """For each symbol, the simplest full name by which `find` finds it."""
+        given = {symbol: name for name, symbol in reversed(self.names.items())}
+        parsed = {symbol: mangled.parse(symbol) for symbol in symbols}
+        labels = {symbol: known.name if known else symbol for symbol, known in parsed.items()}
+        for symbol in _namesakes(labels):
+            if (known := parsed[symbol]) and known.parameters is not None:
+                labels[symbol] = _with_parameters(known)
+        labels |= {symbol: symbol for symbol in _namesakes(labels)}
+        return {symbol: given.get(symbol, label) for symbol, label in labels.items()}
 
     def module(self, context: Context) -> Resource[cu.CUmodule]:
         if self.kind == "ltoir":
@@ -38,3 +122,29 @@ class Image:
                 module = allocating(context, len(self.code), load)
                 self._modules[context] = Resource(context, module, cu.cuModuleUnload, stalls=True)
             return self._modules[context]
+
+    def _parameters(self, symbol: str) -> tuple[CxxType, ...] | None:
+        if isinstance(function := self.type_of(symbol), mangled.FunctionType):
+            return function.parameters
+        own = mangled.parse(symbol) if symbol in self.spellings else None
+        return own.parameters if own else None
+
+
+def _forms(symbol: str) -> tuple[str, ...]:
+    known = mangled.parse(symbol)
+    if known is None:
+        return symbol, symbol
+    return tuple(map(_squeezed, (known.plain, known.name, _with_parameters(known))))
+
+
+def _with_parameters(known: mangled.Symbol) -> str:
+    return f"{known.name}({', '.join(map(str, known.parameters or ()))})"
+
+
+def _squeezed(name: str) -> str:
+    return "".join(name.split()).removeprefix("&").removeprefix("::")
+
+
+def _namesakes(labels: dict[str, str]) -> list[str]:
+    counts = Counter(labels.values())
+    return [symbol for symbol, label in labels.items() if counts[label] > 1]

@@ -1,0 +1,26 @@
+"""Reading the compilers' options."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+FOLDER = ("-I", "--include-path")
+PRE_INCLUDE = ("-include", "--pre-include")
+DIALECT = ("-std", "--std")
+
+
+def split(options: Sequence[str], names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The values of the option of these names, and the other options."""
+    found, others = [], []
+    remaining = iter(options)
+    for option in remaining:
+        if name := next(filter(option.strip().startswith, names), None):
+            value = option.strip().removeprefix(name).lstrip("= ")
+            found.append(value or next(remaining, "").strip())
+        else:
+            others.append(option)
+    return found, others
+
+
+def values(options: Sequence[str], names: tuple[str, ...]) -> list[str]:
+    return split(options, names)[0]
