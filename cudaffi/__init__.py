@@ -50,6 +50,7 @@ __all__ = [
     "load",
     "prototype",
     "require",
+    "unchecked",
 ]
 
 # Imported on first access, so that a binding does not pay for them.
@@ -71,6 +72,7 @@ _LATE = {
     "asarray": "core",
     "asstream": "core",
     "is_available": "core",
+    "unchecked": "core",
     "require": "_require",
     "prototype": "_prototype",
 }
@@ -97,6 +99,7 @@ if TYPE_CHECKING:
         asarray,
         asstream,
         is_available,
+        unchecked,
     )
 else:
 

@@ -1,6 +1,6 @@
 """Plain values as a kernel's arguments.
 
-A kernel's parameter is `(kind, size)`. native/launcher.c takes the same values as `argument_bytes`
+A kernel's parameter is `(kind, size)`. native/packing.c takes the same values as `argument_bytes`
 does here, and falls back on it for the errors.
 """
 
@@ -69,8 +69,8 @@ def _from_number(parameter: Parameter | None, value: Any) -> bytes:
             else "does not say what it takes"
         )
         raise TypeError(
-            f"is a bare {type(value).__name__}, and the kernel {known}; pass a sized value such "
-            "as numpy.float32(x) or numpy.int32(n)"
+            f"is a bare {type(value).__name__}, and the kernel {known}; pass a sized value of "
+            "exactly the parameter's C++ type, such as numpy.float32(x) only if that is a float"
         )
     if kind == REAL:
         number = default_scope("driver").codec("float" if size == 4 else "double").to_c(value)

@@ -122,6 +122,7 @@ class UsesBase:
 
 class MemoryBase:
     __slots__ = (
+        "_content",
         "_context_word",
         "_dtype",
         "_is_contiguous",
@@ -146,6 +147,8 @@ class MemoryBase:
     _shape: tuple[int, ...]
     _strides: tuple[int, ...]
     _dtype: Any
+    # Only descriptors have this.
+    _content: bytes
 
 
 class CacheBase:

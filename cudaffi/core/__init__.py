@@ -10,6 +10,7 @@ from .compiling.program import Program
 from .device import Device, is_available
 from .graphs.graph import Graph
 from .kernels.kernel import Kernel, Launcher
+from .kernels.slots import unchecked
 from .memory.buffer import Buffer
 from .memory.growable import GrowableBuffer
 from .streams.event import Event
@@ -34,6 +35,7 @@ __all__ = [
     "asarray",
     "asstream",
     "is_available",
+    "unchecked",
 ]
 
 # Stored pickles look for the classes in modules of these names.

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import UnionType
 from typing import Any, TypeVar, cast
 
+from .._engine.scope import default_scope
 from ..errors import ConfigurationError, UsageWarning
 
 T = TypeVar("T")
@@ -35,9 +36,12 @@ def one_of(name: str, value: Any, choices: Any) -> None:
 
 def instance(name: str, value: T, kind: type) -> T:
     if not isinstance(value, kind):
-        article = "an" if kind.__name__[0] in "AEIOU" else "a"
-        raise TypeError(f"{name} must be {article} {kind.__name__}, not {type(value).__name__}")
+        raise TypeError(f"{name} must be {with_article(kind.__name__)}, not {type(value).__name__}")
     return value
+
+
+def with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"
 
 
 def made_by(maker: str, first: type | UnionType) -> Callable[[F], F]:
@@ -102,3 +106,13 @@ def megabytes(variable: str, default: int) -> int:
             f"{variable}={value!r} is not understood. Use a number of megabytes, or 0 for no cache."
         )
     return min(int(value) << 20, sys.maxsize) if value else default
+
+
+def has_cuda(since: int) -> bool:
+    """Whether the driver is, or acts as, at least this version, such as 12030."""
+    return default_scope("driver").loader.load().snapshot >= since
+
+
+def require_cuda(what: str, symbol: str, since: int) -> None:
+    if not has_cuda(since):
+        raise default_scope("driver").loader.load().unavailable(symbol, since, what=what)

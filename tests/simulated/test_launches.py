@@ -110,7 +110,7 @@ def test_wrong_launches(dev, kernel_of):
         (lambda: kernel(1, grid=0, block=1), ValueError, "grid must be at least 1"),
         (lambda: kernel(1, grid=1.0, block=1), TypeError, "grid must be an integer"),
         (lambda: kernel(1, grid=(1, 1, 1, 1), block=1), ValueError, "one to three dimensions"),
-        (lambda: kernel(1, **ONE, threads=1), TypeError, "no option 'threads'"),
+        (lambda: kernel(1, **ONE, thread=1), TypeError, "no option 'thread'"),
         (lambda: kernel(1, **ONE, stream=dev.empty(1)), TypeError, "stream must be a Stream"),
         (lambda: kernel(1, grid=3, block=1, cluster=2), ValueError, "multiple of the cluster"),
         (lambda: kernel(dev.empty(1), **ONE), TypeError, "argument 1 of k is an array"),

@@ -72,6 +72,7 @@ class Array:
 
     package, dtype, strides = None, "their uint8", (1,)
     is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
+    is_contiguous, _c_contiguous = attrgetter("_c_contiguous"), True
     data_ptr, get_device = attrgetter("data.ptr"), attrgetter("data.device_id")
 
     def __init__(self, address, owner, nbytes=NBYTES, base=None):

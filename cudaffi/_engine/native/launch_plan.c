@@ -1,57 +1,98 @@
 /* What a launch needs to know: the kernel's parameters, and the grid, block and stream. */
 #include "objects.h"
 
-static const Scalar UNSIGNED = {.kind = SCALAR_INTEGER, .size = 4};
+/* As in core/kernels/geometry.py. */
+enum { BLOCK_THREADS = 256, WARP = 32, MAX_BLOCK_Z = 64 };
 
-static bool parse_unsigned(PyObject *value, unsigned *number)
+static bool parse_number(PyObject *value, int size, bool is_signed, uint64_t *number)
 {
     Word word = {0};
-    bool parsed = scalar_pack(&UNSIGNED, value, &word);
-    *number = (unsigned)word.integer;
+    bool parsed = scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = size, .is_signed = is_signed}, value, &word);
+    *number = word.integer;
+    return parsed;
+}
+
+/* One to three numbers from 1 to `highest`, or None, which leaves the zeros. */
+static bool parse_lengths(PyObject *value, uint64_t highest, uint64_t lengths[3])
+{
+    Py_ssize_t count = PyTuple_Check(value) ? PyTuple_Size(value) : 1;
+    bool parsed = 1 <= count && count <= 3;
+    for (Py_ssize_t i = 0; parsed && value != Py_None && i < 3; i++) {
+        lengths[i] = 1;
+        parsed = i >= count
+                 || (parse_number(PyTuple_Check(value) ? PyTuple_GetItem(value, i) : value, 8, false, &lengths[i])
+                     && lengths[i] != 0 && lengths[i] <= highest);
+    }
     return parsed;
 }
 
 static bool parse_dimensions(PyObject *value, unsigned dimensions[3])
 {
-    dimensions[1] = dimensions[2] = 1;
-    if (!PyTuple_Check(value))
-        return parse_unsigned(value, &dimensions[0]);
-    Py_ssize_t count = PyTuple_Size(value);
-    bool parsed = 1 <= count && count <= 3;
-    for (Py_ssize_t i = 0; parsed && i < count; i++)
-        parsed = parse_unsigned(PyTuple_GetItem(value, i), &dimensions[i]);
+    uint64_t lengths[3] = {0};
+    bool parsed = parse_lengths(value, UINT32_MAX, lengths);
+    for (int i = 0; i < 3; i++)
+        dimensions[i] = (unsigned)lengths[i];
     return parsed;
-}
-
-static bool has_no_zero(const unsigned dimensions[3])
-{
-    return dimensions[0] && dimensions[1] && dimensions[2];
 }
 
 /* Keywords written in a call are interned, so they can be told by identity. */
 static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
 {
-    if (name == names.grid)
-        return parse_dimensions(value, geometry->grid);
-    if (name == names.block)
-        return parse_dimensions(value, geometry->block);
+    uint64_t number = 0;
+    if (name == names.grid || name == names.block || name == names.cluster)
+        return parse_dimensions(value, name == names.grid ? geometry->grid : name == names.block ? geometry->block : geometry->cluster);
+    if (name == names.threads)
+        return parse_lengths(value, INT64_MAX, geometry->threads);
     if (name == names.stream)
         return (geometry->stream = value) != NULL;
-    if (name == names.shared)
-        return parse_unsigned(value, &geometry->shared);
-    if (name == names.cluster)
-        return value == Py_None || (parse_dimensions(value, geometry->cluster) && has_no_zero(geometry->cluster));
-    geometry->is_cooperative = value == Py_True;
-    return name == names.cooperative && PyBool_Check(value);
+    if (name == names.shared) {
+        bool parsed = parse_number(value, 4, false, &number);
+        geometry->shared = (unsigned)number;
+        return parsed;
+    }
+    if (name == names.priority) {
+        geometry->has_priority = parse_number(value, 4, true, &number);
+        geometry->priority = (int)number;
+        return geometry->has_priority || value == Py_None;
+    }
+    *(name == names.dependent ? &geometry->is_dependent : &geometry->is_cooperative) = value == Py_True;
+    return (name == names.dependent || name == names.cooperative) && PyBool_Check(value);
 }
 
-static bool is_complete(const Geometry *geometry)
+static void choose_block(const uint64_t threads[3], unsigned most_threads, unsigned block[3])
+{
+    unsigned room = Py_MIN(most_threads, BLOCK_THREADS), x = (unsigned)Py_MIN(threads[0], Py_MIN(room, WARP));
+    block[1] = (unsigned)Py_MIN(threads[1], room / x);
+    block[2] = (unsigned)Py_MIN(threads[2], Py_MIN(room / (x * block[1]), MAX_BLOCK_Z));
+    block[0] = (unsigned)Py_MIN(threads[0], room / (block[1] * block[2]));
+}
+
+static bool fit_to_threads(const LaunchPlan *plan, Geometry *geometry)
+{
+    if (geometry->grid[0] != 0)
+        return false;
+    if (geometry->block[0] == 0)
+        choose_block(geometry->threads, plan->max_threads, geometry->block);
+    for (int i = 0; i < 3; i++) {
+        uint64_t cluster = Py_MAX(geometry->cluster[i], 1), clusters = (geometry->threads[i] - 1) / (geometry->block[i] * cluster) + 1;
+        if (clusters > UINT32_MAX / cluster)
+            return false;
+        geometry->grid[i] = (unsigned)(clusters * cluster);
+    }
+    return true;
+}
+
+bool geometry_is_plain(const Geometry *geometry)
+{
+    return geometry->cluster[0] == 0 && !geometry->is_cooperative && !geometry->is_dependent && !geometry->has_priority;
+}
+
+static bool complete(const LaunchPlan *plan, Geometry *geometry)
 {
     const unsigned *grid = geometry->grid, *cluster = geometry->cluster;
-    return has_no_zero(grid) && has_no_zero(geometry->block)
-           && (cluster[0] == 0
-               || (driver.cuLaunchKernelEx != NULL && !(grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2])))
-           && (!geometry->is_cooperative || driver.cuLaunchKernelEx != NULL);
+    return (geometry->threads[0] == 0 || fit_to_threads(plan, geometry)) && grid[0] != 0 && geometry->block[0] != 0
+           && (cluster[0] == 0 || !(grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2]))
+           && (driver.cuLaunchKernelEx != NULL || geometry_is_plain(geometry));
 }
 
 static double volume(const unsigned dimensions[3])
@@ -63,22 +104,23 @@ static double volume(const unsigned dimensions[3])
 bool geometry_surely_fits(const LaunchPlan *plan, const Geometry *geometry)
 {
     const unsigned *grid = geometry->grid;
-    return volume(geometry->block) <= plan->max_threads && geometry->block[2] <= 64 && grid[0] <= INT32_MAX
+    return volume(geometry->block) <= plan->max_threads && geometry->block[2] <= MAX_BLOCK_Z && grid[0] <= INT32_MAX
            && grid[1] <= UINT16_MAX && grid[2] <= UINT16_MAX && geometry->shared <= plan->max_shared
-           && volume(geometry->cluster) <= 8 && (!geometry->is_cooperative || volume(grid) <= plan->max_cooperating);
+           && volume(geometry->cluster) <= 8 && (!geometry->is_cooperative || volume(grid) <= plan->max_cooperating)
+           && (!geometry->is_dependent || plan->has_dependent_nodes);
 }
 
-bool geometry_parse_names(PyObject *keywords, PyObject *const *values, Geometry *geometry)
+bool geometry_parse_names(const LaunchPlan *plan, PyObject *keywords, PyObject *const *values, Geometry *geometry)
 {
     *geometry = (Geometry){.stream = Py_None};
     for (Py_ssize_t i = PyTuple_Size(keywords) - 1; i >= 0; i--) {
         if (!parse_keyword(PyTuple_GetItem(keywords, i), values[i], geometry))
             return false;
     }
-    return is_complete(geometry);
+    return complete(plan, geometry);
 }
 
-bool geometry_parse(PyObject *keywords, Geometry *geometry)
+bool geometry_parse(const LaunchPlan *plan, PyObject *keywords, Geometry *geometry)
 {
     *geometry = (Geometry){.stream = Py_None};
     PyObject *name, *value;
@@ -87,16 +129,16 @@ bool geometry_parse(PyObject *keywords, Geometry *geometry)
         if (!parse_keyword(name, value, geometry))
             return false;
     }
-    return is_complete(geometry);
+    return complete(plan, geometry);
 }
 
 static bool parse_parameters(PyObject *parameters, LaunchPlan *plan)
 {
     for (Py_ssize_t i = 0; i < plan->count; i++) {
-        int kind;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "ii", &kind, &plan->parameters[i].size))
+        Parameter *each = &plan->parameters[i];
+        if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "iiipppOO!", &each->kind, &each->size, &each->sign, &each->is_typed,
+                              &each->is_pointer, &each->is_written, &each->dtype, &PyDict_Type, &each->known))
             return false;
-        plan->parameters[i].kind = (ParameterKind)kind;
     }
     return true;
 }
@@ -107,13 +149,14 @@ LaunchPlan *launch_plan_parse(PyObject *description)
     LaunchPlan head = {0};
     unsigned long long function;
     PyObject *parameters;
-    if (!PyArg_ParseTuple(description, "O!KO(III)O!O", QueueType, &head.home, &function, &head.module, &head.max_threads,
-                          &head.max_shared, &head.max_cooperating, &PyTuple_Type, &parameters, &head.fixed))
+    if (!PyArg_ParseTuple(description, "O!KO(III)pO!OO", QueueType, &head.home, &function, &head.module, &head.max_threads,
+                          &head.max_shared, &head.max_cooperating, &head.has_dependent_nodes, &PyTuple_Type, &parameters,
+                          &head.unchecked_type, &head.fixed))
         return NULL;
     head.function = function;
     head.count = PyTuple_Size(parameters);
     if (!driver.is_ready || head.count > MAX_KERNEL_PARAMETERS
-        || (PyDict_Check(head.fixed) && !geometry_parse(head.fixed, &head.geometry)))
+        || (PyDict_Check(head.fixed) && !geometry_parse(&head, head.fixed, &head.geometry)))
         return NULL;
 
     LaunchPlan *plan = PyMem_Malloc(sizeof head + (size_t)head.count * sizeof(Parameter));

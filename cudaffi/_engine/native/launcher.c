@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER_DIMENSION = 4 };
+enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER_DIMENSION = 4, ATTRIBUTE_PROGRAMMATIC_SERIALIZATION = 6, ATTRIBUTE_PRIORITY = 8 };
 
 typedef struct {
     PyObject_HEAD
@@ -20,88 +20,10 @@ typedef struct {
     PyObject *keywords;
 } Arguments;
 
-/* The same, as the driver and the Work take them. */
-typedef struct {
-    Word words[MAX_KERNEL_PARAMETERS];
-    void *pointers[MAX_KERNEL_PARAMETERS];
-    Uses *uses[MAX_KERNEL_PARAMETERS];
-    Memory *memory[MAX_KERNEL_PARAMETERS];
-    PyObject *arrays[MAX_KERNEL_PARAMETERS];
-} Packed;
-
-/* PTX does not say whether an integer is signed, so either range will do. */
-static bool pack_number(const Parameter *parameter, PyObject *value, Word *word)
-{
-    if (parameter->kind == KIND_REAL)
-        return scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = parameter->size}, value, word);
-    return parameter->kind == KIND_INTEGER
-           && (scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = parameter->size}, value, word)
-               || scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = parameter->size, .is_signed = true}, value, word));
-}
-
-static bool has_size(PyObject *block, Py_ssize_t size)
-{
-    PyObject *own = PyObject_GetAttr((PyObject *)Py_TYPE(block), names._size);
-    bool equal = own != NULL && PyLong_AsSsize_t(own) == size;
-    Py_XDECREF(own);
-    PyErr_Clear();
-    return equal;
-}
-
-static bool point_to_sized(const Parameter *parameter, PyObject *value, void **pointer)
-{
-    if (PyObject_TypeCheck(value, BlockType)) {
-        *pointer = ((Block *)value)->address;
-        return parameter->kind == KIND_BYTES && has_size(value, parameter->size);
-    }
-    Py_ssize_t size;
-    if (!sized_value_address(value, pointer, &size) || size != parameter->size)
-        return false;
-    if (parameter->kind == KIND_REAL)
-        return foreign_is(value, FOREIGN_REAL);
-    return parameter->kind == KIND_BYTES || foreign_is(value, FOREIGN_INTEGER) || PyObject_TypeCheck(value, HandleType);
-}
-
-static bool accept_memory(Work *work, Memory *memory, Word *word)
-{
-    word->integer = memory->address;
-    work->memory[work->use_count] = memory;
-    work->uses[work->use_count++] = memory->uses;
-    return memory->context == work->home->context;
-}
-
-static bool accept_foreign(Work *work, PyObject *array, Word *word)
-{
-    /* The dict never loses an entry. */
-    PyObject *package = PyDict_GetItem(array_types, (PyObject *)Py_TYPE(array));
-    work->arrays[work->array_count++] = array;
-    return package != NULL && accept_array(package, array, work->home->ordinal, &word->integer)
-           && accept_producer(work, package);
-}
-
-static bool accept_argument(Work *work, Packed *packed, const Parameter *parameter, PyObject *value, Py_ssize_t i)
-{
-    Word *word = packed->pointers[i] = &packed->words[i];
-    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value))
-        return pack_number(parameter, value, word);
-    bool may_be_pointer = parameter->size == 8 && parameter->kind != KIND_REAL;
-    if (PyType_IsSubtype(Py_TYPE(value), MemoryType))
-        return may_be_pointer && accept_memory(work, (Memory *)value, word);
-    if (point_to_sized(parameter, value, &packed->pointers[i]))
-        return true;
-    packed->pointers[i] = word;
-    word->integer = 0;
-    return may_be_pointer && (value == Py_None || accept_foreign(work, value, word));
-}
-
 static bool accept_arguments(Work *work, Packed *packed, const LaunchPlan *plan, const Arguments *given)
 {
-    work->uses = packed->uses;
-    work->memory = packed->memory;
-    work->arrays = packed->arrays;
     for (Py_ssize_t i = 0; i < plan->count; i++) {
-        PyObject *value = given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i];
-        if (!accept_argument(work, packed, &plan->parameters[i], value, i))
+        if (!accept_argument(work, packed, plan, i, given->tuple != NULL ? PyTuple_GetItem(given->tuple, i) : given->array[i]))
             return false;
     }
     return true;
@@ -122,13 +44,13 @@ static bool accept_geometry(const LaunchPlan *plan, const Arguments *given, Geom
         *geometry = plan->geometry;
         return given->names == NULL && (given->keywords == NULL || PyDict_Size(given->keywords) == 0);
     }
-    return given->names != NULL ? geometry_parse_names(given->names, given->array + given->count, geometry)
-                                : given->keywords != NULL && geometry_parse(given->keywords, geometry);
+    return given->names != NULL ? geometry_parse_names(plan, given->names, given->array + given->count, geometry)
+                                : given->keywords != NULL && geometry_parse(plan, given->keywords, geometry);
 }
 
 static int launch_with_attributes(const LaunchPlan *plan, const Geometry *g, uint64_t stream, void **pointers)
 {
-    LaunchAttribute attributes[2];
+    LaunchAttribute attributes[4];
     LaunchConfig config = {.shared = g->shared, .stream = stream, .attributes = attributes};
     memcpy(config.grid, g->grid, sizeof config.grid);
     memcpy(config.block, g->block, sizeof config.block);
@@ -138,12 +60,16 @@ static int launch_with_attributes(const LaunchPlan *plan, const Geometry *g, uin
     }
     if (g->is_cooperative)
         attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_COOPERATIVE, .value = {1}};
+    if (g->is_dependent)
+        attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_PROGRAMMATIC_SERIALIZATION, .value = {1}};
+    if (g->has_priority)
+        attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_PRIORITY, .value = {(unsigned)g->priority}};
     return driver.cuLaunchKernelEx(&config, plan->function, pointers, NULL);
 }
 
 static bool queue_kernel(const LaunchPlan *plan, const Geometry *g, uint64_t stream, void **pointers)
 {
-    bool is_plain = g->cluster[0] == 0 && !g->is_cooperative;
+    bool is_plain = geometry_is_plain(g);
     int status;
     Py_BEGIN_ALLOW_THREADS
     status = is_plain ? driver.cuLaunchKernel(plan->function, g->grid[0], g->grid[1], g->grid[2], g->block[0],
@@ -153,16 +79,24 @@ static bool queue_kernel(const LaunchPlan *plan, const Geometry *g, uint64_t str
     return succeeded(is_plain ? "cuLaunchKernel" : "cuLaunchKernelEx", status);
 }
 
+/* The name stands for HAS_PRIORITY of core/kernels/launch.py. */
+static bool keep_for_graph(Work *work, const LaunchPlan *plan, const Geometry *geometry)
+{
+    return work_keep(work, plan->module) && (!geometry->has_priority || work_keep(work, names.priority));
+}
+
 /* False without an exception if it declines. */
 static bool launch_in_c(const LaunchPlan *plan, const Geometry *geometry, const Arguments *given)
 {
     Work work;
     Packed packed;
-    bool is_done = accept_stream(&work, plan->home, geometry->stream) && accept_arguments(&work, &packed, plan, given)
-                   && accept_launch(&work)
-                   && (work.recording == NULL || (geometry_surely_fits(plan, geometry) && work_keep(&work, plan->module)))
-                   && work_begin(&work) && queue_kernel(plan, geometry, work.handle, plan->count ? packed.pointers : NULL)
-                   && work_end(&work);
+    bool has_stream = accept_stream(&work, plan->home, geometry->stream);
+    packed_begin(&packed, &work);
+    bool is_done = has_stream && accept_arguments(&work, &packed, plan, given) && accept_launch(&work)
+                   && (work.recording == NULL || geometry_surely_fits(plan, geometry)) && packed_warn(&packed)
+                   && (work.recording == NULL || keep_for_graph(&work, plan, geometry)) && work_begin(&work)
+                   && queue_kernel(plan, geometry, work.handle, plan->count ? packed.pointers : NULL) && work_end(&work);
+    packed_release(&packed);
     work_release(&work);
     return is_done;
 }

@@ -18,7 +18,8 @@
 /* state.c: what is shared with Python */
 
 #define NAMES(X) \
-    X(grid) X(block) X(shared) X(stream) X(cluster) X(cooperative) X(max_version) X(dl_device) X(copy) \
+    X(grid) X(block) X(shared) X(stream) X(cluster) X(cooperative) X(dependent) X(priority) X(threads) \
+    X(max_version) X(dl_device) X(copy) \
     X(_size) X(_launch) X(_replay) X(_cache) X(nbytes) X(base) X(shape) X(dtype) X(byte) X(source) X(out) X(wait) \
     X(__cuda_stream__) X(tend) X(let_go) X(prune) X(look_again)
 
@@ -149,7 +150,8 @@ enum { DLPACK_CUDA = 2, DLPACK_COMPLEX = 5 };
 
 extern PyType_Spec packages_spec;
 bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream);
-bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address);
+/* `is_contiguous` may be NULL. */
+bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous);
 
 /* queue.c */
 
@@ -207,6 +209,7 @@ typedef struct {
     Py_ssize_t nbytes, itemsize;
     char is_readonly, is_contiguous;
     PyObject *shape, *strides, *dtype; /* NULL in a buffer */
+    PyObject *content;                 /* NULL but in a descriptor, such as a texture */
 } Memory;
 
 typedef struct {
@@ -345,19 +348,25 @@ typedef struct {
 bool ring_copy(Queue *home, uint64_t stream, const HostCopy *copy);
 PyObject *copy_through_ring(PyObject *module, PyObject *args);
 
-/* launch_plan.c: one kernel in one context. The kinds match kernel_values.py. */
+/* launch_plan.c: one kernel in one context. The kinds match kernel_values.py, and the rest
+ * of a parameter is told in core/kernels/slots.py. */
 
 typedef enum { KIND_INTEGER, KIND_REAL, KIND_BYTES } ParameterKind;
 
+typedef enum { EITHER_SIGN, SIGNED, UNSIGNED, TRUTH } Sign;
+enum { STRIDED, READ_ONLY, TOO_LOW, TOO_HIGH };
+
 typedef struct {
-    ParameterKind kind;
-    int size;
+    int kind, size, sign, is_typed, is_pointer, is_written;
+    PyObject *dtype, *known;
 } Parameter;
 
 typedef struct {
     unsigned grid[3], block[3], shared;
     unsigned cluster[3]; /* zeros for none */
-    bool is_cooperative;
+    uint64_t threads[3]; /* zeros for none */
+    bool is_cooperative, is_dependent, has_priority;
+    int priority;
     PyObject *stream;
 } Geometry;
 
@@ -370,6 +379,8 @@ typedef struct LaunchPlan {
     uint64_t function;
     PyObject *module;
     unsigned max_threads, max_shared, max_cooperating;
+    int has_dependent_nodes;
+    PyObject *unchecked_type;
     PyObject *fixed; /* the keywords of a configured launcher, or None */
     Geometry geometry;
     Py_ssize_t count;
@@ -378,9 +389,32 @@ typedef struct LaunchPlan {
 
 LaunchPlan *launch_plan_parse(PyObject *description);
 void launch_plan_free(LaunchPlan *plan);
-bool geometry_parse(PyObject *keywords, Geometry *geometry);
-bool geometry_parse_names(PyObject *keywords, PyObject *const *values, Geometry *geometry);
+bool geometry_parse(const LaunchPlan *plan, PyObject *keywords, Geometry *geometry);
+bool geometry_parse_names(const LaunchPlan *plan, PyObject *keywords, PyObject *const *values, Geometry *geometry);
 bool geometry_surely_fits(const LaunchPlan *plan, const Geometry *geometry);
+bool geometry_is_plain(const Geometry *geometry);
+
+/* packing.c: a launch's arguments, as the driver and the Work take them */
+
+enum { MAX_DOUBTS = 16 };
+
+typedef struct {
+    Word words[MAX_KERNEL_PARAMETERS];
+    void *pointers[MAX_KERNEL_PARAMETERS];
+    Uses *uses[MAX_KERNEL_PARAMETERS];
+    Memory *memory[MAX_KERNEL_PARAMETERS];
+    PyObject *arrays[MAX_KERNEL_PARAMETERS];
+    /* It owns these: the bytes of converted values, and the messages of probable mistakes. */
+    PyObject *converted[MAX_KERNEL_PARAMETERS], *doubts[MAX_DOUBTS];
+    int converted_count, doubt_count;
+    bool is_unchecked; /* the argument at hand */
+} Packed;
+
+/* Whatever follows packed_begin, the caller calls packed_release. */
+void packed_begin(Packed *packed, Work *work);
+bool accept_argument(Work *work, Packed *packed, const LaunchPlan *plan, Py_ssize_t position, PyObject *value);
+bool packed_warn(const Packed *packed);
+void packed_release(Packed *packed);
 
 /* launcher.c */
 

@@ -15,6 +15,7 @@ static PyMemberDef memory_members[] = {
     {"_shape", T_OBJECT_EX, offsetof(Memory, shape), 0, NULL},
     {"_strides", T_OBJECT_EX, offsetof(Memory, strides), 0, NULL},
     {"_dtype", T_OBJECT_EX, offsetof(Memory, dtype), 0, NULL},
+    {"_content", T_OBJECT_EX, offsetof(Memory, content), 0, NULL},
     {0},
 };
 
@@ -61,7 +62,7 @@ bool accept_raw_memory(PyObject *value, void **address)
 {
     Memory *memory = (Memory *)value;
     *address = &memory->address;
-    return PyObject_TypeCheck(value, MemoryType) && memory->context != 0 && memory->uses->is_raw;
+    return PyObject_TypeCheck(value, MemoryType) && memory->context != 0 && memory->content == NULL && memory->uses->is_raw;
 }
 
 static bool is_long_enough(const Step *step, PyObject *const *args, const Memory *memory)

@@ -2,7 +2,7 @@
 #include "objects.h"
 
 /* The fields of Package in core/streams/packages.py. */
-enum { EXCHANGE, STREAM_ON, HANDLE_OF, ADDRESS_OF, DEVICE_OF, IS_NEGATED, IS_CONJUGATED };
+enum { EXCHANGE, STREAM_ON, HANDLE_OF, ADDRESS_OF, DEVICE_OF, IS_NEGATED, IS_CONJUGATED, IS_CONTIGUOUS };
 
 /* DLPack's C exchange table, which PyTorch offers. It lives as long as the process. */
 typedef struct {
@@ -62,30 +62,46 @@ static bool is_empty(const Tensor *view)
     return false;
 }
 
-static bool accept_described(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+static bool is_in_c_order(const Tensor *view)
+{
+    int64_t step = 1;
+    for (int axis = view->ndim - 1; view->strides != NULL && axis >= 0; step *= view->shape[axis--]) {
+        if (view->shape[axis] != 1 && view->strides[axis] != step)
+            return is_empty(view);
+    }
+    return true;
+}
+
+static bool accept_described(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous)
 {
     Tensor view;
     if (exchange_of(package)->describe(array, &view) != 0)
         return decline();
     *address = (uintptr_t)view.data + view.byte_offset;
+    if (is_contiguous != NULL)
+        *is_contiguous = is_in_c_order(&view);
     return view.device_type == DLPACK_CUDA && view.device_id == ordinal && (*address != 0 || is_empty(&view))
            && (view.code != DLPACK_COMPLEX || accept_unless(package, IS_CONJUGATED, array));
 }
 
-static bool accept_asked(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+static bool accept_asked(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous)
 {
-    uint64_t device;
-    return PyTuple_GetItem(package, ADDRESS_OF) != Py_None
-           && accept_number(ask(package, DEVICE_OF, Py_NewRef(array)), &device) && device == (uint64_t)ordinal
+    uint64_t device, answer = true;
+    if (PyTuple_GetItem(package, ADDRESS_OF) == Py_None
+        || (is_contiguous != NULL && !accept_number(ask(package, IS_CONTIGUOUS, Py_NewRef(array)), &answer)))
+        return false;
+    if (is_contiguous != NULL)
+        *is_contiguous = answer;
+    return accept_number(ask(package, DEVICE_OF, Py_NewRef(array)), &device) && device == (uint64_t)ordinal
            && accept_number(ask(package, ADDRESS_OF, Py_NewRef(array)), address) && *address != 0
            && accept_unless(package, IS_CONJUGATED, array);
 }
 
-bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address)
+bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous)
 {
     const Exchange *exchange = exchange_of(package);
     bool has_table = exchange != NULL && exchange->describe != NULL;
-    return (has_table ? accept_described : accept_asked)(package, array, ordinal, address)
+    return (has_table ? accept_described : accept_asked)(package, array, ordinal, address, is_contiguous)
            && accept_unless(package, IS_NEGATED, array);
 }
 

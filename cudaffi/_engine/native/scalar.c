@@ -66,7 +66,7 @@ HOT static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
     }
     if (scalar->size == 8)
         word->wide = number;
-    else if (fabs(number) <= FLT_MAX)
+    else if (fabs(number) <= FLT_MAX || !isfinite(number))
         word->single = (float)number;
     else
         return false;

@@ -14,6 +14,7 @@ from ..streams.packages import Package, packages
 from ..streams.work import Work
 from . import dlpack
 from .dlpack import NO_ORDERING, View
+from .layout import c_strides, is_packed
 
 # Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
 _JAX = ("jax", "jaxlib")
@@ -27,11 +28,12 @@ class Foreign:
     An error completes the sentence "argument 2 ...".
     """
 
-    __slots__ = ("_interface", "_package", "array", "ordinal", "stream")
+    __slots__ = ("_interface", "_package", "_view", "array", "ordinal", "stream")
 
     def __init__(self, array: Any, package: Package | None, ordinal: int) -> None:
         self.array, self._package, self.ordinal = array, package, ordinal
         self._interface: dict[str, Any] | None = None
+        self._view: View | None = None
         self.stream: int | None = None
         if package:
             _refuse_lazy_views(array, package)
@@ -56,7 +58,7 @@ class Foreign:
     def address_for(self, work: Work) -> int:
         """Its first element's, for work that then waits for it and keeps it alive."""
         if not (self._package and self._package.address_of):
-            view = self.view_for(work)
+            view = self._view = self.view_for(work)
             work.borrow(self.array, view.owner, self.stream if self._package else None)
             return view.address
         address = self.address()
@@ -66,6 +68,18 @@ class Foreign:
         work.follow(self.stream, self.ordinal)
         work.borrow(self.array, None, self.stream)
         return address
+
+    def traits(self) -> tuple[Any, bool, bool]:
+        """Its dtype, and whether it is contiguous and read-only, once its address has been had."""
+        view, array = self._view, self.array
+        if view is None:
+            ask = self._package and self._package.is_contiguous
+            return array.dtype, bool(not ask or ask(array)), False
+        is_contiguous = view.strides is None or view.dtype is None
+        if view.strides is not None and view.dtype is not None:
+            packed = c_strides(view.shape, view.dtype.itemsize)
+            is_contiguous = is_packed(view.shape, view.strides, packed)
+        return view.dtype, is_contiguous, view.readonly or _is_jax(array)
 
     def view_for(self, work: Work) -> View:
         """The work comes after whatever the producer has queued for the array."""
@@ -98,8 +112,7 @@ class Foreign:
             return NO_ORDERING
         if work.recording is not None:
             # A capture cannot wait for what is outside it.
-            is_jax = type(self.array).__module__.partition(".")[0] in _JAX
-            return None if is_jax else NO_ORDERING
+            return None if _is_jax(self.array) else NO_ORDERING
         # Not every producer knows the per-thread stream, which waits for the legacy one anyway.
         return LEGACY if work.handle == PER_THREAD else work.handle
 
@@ -133,6 +146,12 @@ def is_on_gpu(array: Any) -> bool:
     if hasattr(array, "__dlpack_device__"):
         return array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
     return hasattr(array, "__cuda_array_interface__")
+
+
+def _is_jax(array: Any) -> bool:
+    """Its arrays never change. Within a callback of its own it hands out buffers, which do."""
+    kind = type(array)
+    return kind.__module__.partition(".")[0] in _JAX and kind.__name__ != "Buffer"
 
 
 def _refuse_lazy_views(array: Any, package: Package) -> None:

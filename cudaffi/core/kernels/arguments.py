@@ -3,74 +3,89 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from ..._engine.bases import array_types
 from ..._engine.convert import ARGUMENT_ERRORS, reworded
-from ..._engine.kernel_values import INTEGER, REAL, Parameter, argument_bytes, is_plain_value
+from ..._engine.kernel_values import Parameter, is_plain_value
 from ..arrays import foreign
+from ..arrays.descriptor import Descriptor
 from ..context import Context
 from ..memory.allocation import Allocation, Memory
 from ..streams.packages import packages
+from .cxx_type import CxxType
+from .slots import Slot, TypedSlot, Unchecked
 
 pack_address = struct.Struct("Q").pack
-_NUMBER_FORMATS = {
-    (REAL, 4): "<f",
-    (REAL, 8): "<d",
-    (INTEGER, 1): "<B",
-    (INTEGER, 2): "<H",
-    (INTEGER, 4): "<I",
-    (INTEGER, 8): "<Q",
-}
+_UNKNOWN = Slot(None)
 
-
-# Each argument's bytes, the memory among them, and other packages' arrays by position. The bytes
-# of those are left empty, since asking for an address may order streams.
-Arguments = tuple[list[bytes], list[Memory], list[tuple[int, foreign.Foreign]]]
+# Another package's array, its position, and the slot that is to judge it once its layout is known.
+Awaited = tuple[foreign.Foreign, int, Slot]
+# Each argument's bytes, the memory among them, other packages' arrays, and the messages of probable
+# mistakes. The bytes of those arrays are left empty, since asking for an address may order streams.
+Arguments = tuple[list[bytes], list[Memory | Descriptor[Any]], list[Awaited], list[str]]
 
 
 class Signature:
-    """`parameters` is None where nothing is known about them."""
+    """`slots` is None where nothing is known about the parameters."""
 
-    def __init__(self, name: str, parameters: tuple[Parameter, ...] | None) -> None:
-        self.name, self.parameters = name, parameters
-        self._slots = [_slot(parameter) for parameter in parameters or ()]
+    def __init__(
+        self, name: str, parameters: Sequence[Parameter] | None, types: Sequence[CxxType] | None
+    ) -> None:
+        self.name = name
+        self.slots = parameters if parameters is None else list(map(Slot, parameters))
+        if parameters and types:
+            self.slots = [
+                TypedSlot(self._subject(position), *each)
+                for position, each in enumerate(zip(parameters, types, strict=True))
+            ]
 
     def pack(self, given: tuple[Any, ...], context: Context) -> Arguments:
-        slots = [_slot(None)] * len(given) if self.parameters is None else self._slots
+        slots = [_UNKNOWN] * len(given) if self.slots is None else self.slots
         if len(given) != len(slots):
             raise TypeError(
                 f"{self.name} takes {len(slots)} arguments, but {len(given)} were given"
             )
-        packed: Arguments = [], [], []
-        values, memory, _ = packed
+        packed: Arguments = [], [], [], []
+        values, memory, _, doubts = packed
         try:
-            for value, (parameter, pack_number, takes_address) in zip(given, slots, strict=False):
-                if pack_number and (type(value) is int or type(value) is float):
+            for value, slot in zip(given, slots, strict=False):
+                if slot.pack_number and (type(value) is int or type(value) is float):
                     try:
-                        values.append(pack_number(value))
+                        values.append(slot.pack_number(value))
                     except (struct.error, OverflowError):
-                        values.append(argument_bytes(parameter, value))
-                elif takes_address and isinstance(value, Memory):
+                        values.append(slot.pack(value, doubts))
+                elif slot.takes_address and isinstance(value, Memory):
                     if value._context_word != context.word:
                         _check_usable(value, context)
+                    if slot.is_typed:
+                        dtype = getattr(value, "_dtype", None)
+                        is_usual = dtype is slot.dtype is not None and value._is_contiguous
+                        if not is_usual or value._is_readonly:
+                            doubts += slot.judge_array(
+                                dtype, value._is_contiguous, value._is_readonly
+                            )
                     memory.append(value)
                     values.append(pack_address(value._word))
                 else:
-                    values.append(_pack_other(parameter, takes_address, value, context, packed))
+                    values.append(_pack_other(slot, value, context, packed))
         except ARGUMENT_ERRORS as error:
             raise self.reworded(error, len(values)) from error.__cause__
         return packed
 
     def reworded(self, error: Exception, position: int) -> Exception:
-        return reworded(error, f"argument {position + 1} of {self.name}")
+        return reworded(error, self._subject(position))
+
+    def _subject(self, position: int) -> str:
+        return f"argument {position + 1} of {self.name}"
 
 
 def first_device(given: tuple[Any, ...]) -> int | None:
     """That of the first array."""
-    for value in given:
-        if isinstance(value, Memory):
+    for argument in given:
+        value = argument[0] if type(argument) is Unchecked else argument
+        if isinstance(value, Memory | Descriptor):
             if value._resource is not None:
                 return value._live().context.ordinal
         elif type(value) not in (int, float) and (
@@ -82,47 +97,41 @@ def first_device(given: tuple[Any, ...]) -> int | None:
     return None
 
 
-def _slot(
-    parameter: Parameter | None,
-) -> tuple[Parameter | None, Callable[[Any], bytes] | None, bool]:
-    if parameter is None:
-        return None, None, True
-    form = _NUMBER_FORMATS.get(parameter)
-    takes_address = parameter[0] != REAL and parameter[1] == 8
-    return parameter, struct.Struct(form).pack if form else None, takes_address
-
-
-def _pack_other(
-    parameter: Parameter | None,
-    takes_address: bool,
-    value: Any,
-    context: Context,
-    packed: Arguments,
-) -> bytes:
-    if type(value) not in array_types and is_plain_value(value):
-        return argument_bytes(parameter, value)
+def _pack_other(slot: Slot, value: Any, context: Context, packed: Arguments) -> bytes:
+    values, memory, awaited, doubts = packed
+    judge = slot
+    if type(value) is Unchecked:
+        value, judge, doubts = value[0], _UNKNOWN, []
+    if type(value) not in array_types and slot.is_value(value):
+        return slot.pack(value, doubts)
+    if isinstance(value, Descriptor):
+        _check_usable(value, context)
+        if slot.is_pointer or not slot.takes_bytes(len(value._content)):
+            raise TypeError(
+                f"is a {type(value).__name__}, but the kernel takes {slot.takes()}; declare the "
+                f"parameter as `{value._cxx_type}`"
+            )
+        memory.append(value)
+        return value._content
     array = None if isinstance(value, Memory) else foreign.recognise(value)
     if array is None and not isinstance(value, Memory):
-        cure = (
-            "copy it with Device.to_device"
-            if hasattr(value, "__len__")
-            else "pass a number, a struct or a GPU array"
-        )
-        raise TypeError(f"is a {type(value).__name__} on the host; {cure}")
-    if array is None or not takes_address:
-        assert parameter is not None
-        raise TypeError(f"is an array, but the kernel takes a value of {parameter[1]} bytes there")
+        raise slot.refuse_host_object(value)
+    if not slot.takes_address:
+        raise TypeError(f"is an array, but the kernel takes {slot.takes()} there")
+    if array is None:
+        _check_usable(value, context)
+        memory.append(value)
+        return pack_address(value._word)
     _check_device(array.ordinal, context)
-    values, _, arrays = packed
-    arrays.append((len(values), array))
+    awaited.append((array, len(values), judge))
     return b""
 
 
-def _check_usable(value: Memory, context: Context) -> None:
+def _check_usable(value: Memory | Descriptor[Any], context: Context) -> None:
     allocation: Allocation | None = value._resource
     if allocation is None:
         raise ValueError(f"is a closed {type(value).__name__}")
-    if allocation.origin.kind == "device":
+    if allocation.origin.kind == "device" and allocation.context is not context:
         if not allocation.origin.reaches_peers:
             # The fault would ruin the context.
             raise ValueError(

@@ -35,7 +35,7 @@ class Function:
 
 
 def load(image: Image, name: str, context: Context) -> Function:
-    module, symbol = image.module(context), image.names.get(name, name)
+    module, symbol = image.module(context), image.symbol(name)
     try:
         handle = cu.cuModuleGetFunction(module.handle, symbol)
     except CudaError as error:
@@ -56,7 +56,7 @@ def load(image: Image, name: str, context: Context) -> Function:
     parameters = (image.signatures or {}).get(symbol)
     if parameters is None:
         parameters = _parameter_sizes(handle)
-    return Function(handle, Signature(name, parameters), module)
+    return Function(handle, Signature(name, parameters, image.types.get(symbol)), module)
 
 
 def _parameter_sizes(function: cu.CUfunction) -> tuple[Parameter, ...] | None:

@@ -13,15 +13,26 @@ from ..streams.work import StreamLike
 Dimensions: TypeAlias = "int | Sequence[int]"
 _Triple = tuple[int, int, int]
 _MAX_UNSIGNED = (1 << 32) - 1
+_INT_RANGE = -(1 << 31), (1 << 31) - 1
+_COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC_SERIALIZATION, _PRIORITY = 2, 4, 6, 8
+# Large enough to fill an SM with a few blocks, and small enough for any use of registers.
+_BLOCK_THREADS, _WARP, _MAX_BLOCK_Z = 256, 32, 64
+_NO_BLOCKS = 0, 0, 0
+DEPENDENT_NODES_SINCE = 12030
 
 
 class Geometry(NamedTuple):
+    """With `threads`, the grid and perhaps the block are zeros until `fitted` fills them in."""
+
     grid: _Triple
     block: _Triple
     shared: int
     stream: StreamLike
     cluster: _Triple | None
     cooperative: bool
+    dependent: bool
+    priority: int | None
+    threads: _Triple | None
 
 
 _OPTIONS = frozenset(Geometry._fields)
@@ -34,10 +45,14 @@ def dimensions(name: str, value: Any) -> _Triple:
         x, y, z, *_ = *value, 1, 1
         if type(x) is type(y) is type(z) is int and 0 < min(value) <= max(value) <= _MAX_UNSIGNED:
             return x, y, z
+    return _any_dimensions(name, value, 1, _MAX_UNSIGNED)
+
+
+def _any_dimensions(name: str, value: Any, lowest: int, highest: int) -> _Triple:
     lengths = value if isinstance(value, Sequence) else (value,)
     if not 1 <= len(lengths) <= 3:
         raise ValueError(f"{name} must have one to three dimensions, not {len(lengths)}")
-    x, y, z, *_ = (*(checks.whole_number(name, n, 1, _MAX_UNSIGNED) for n in lengths), 1, 1)
+    x, y, z, *_ = (*[checks.whole_number(name, n, lowest, highest) for n in lengths], 1, 1)
     return x, y, z
 
 
@@ -51,18 +66,60 @@ def parse(kernel: str, given: dict[str, Any]) -> Geometry:
             f"{kernel} takes its arguments by position, and a launch has no option "
             f"{min(given.keys() - _OPTIONS)!r}"
         )
-    if "grid" not in given or "block" not in given:
-        raise TypeError(f"a launch of {kernel} needs grid= and block=")
-    cluster = given.get("cluster")
+    grid, block, threads = given.get("grid"), given.get("block"), given.get("threads")
+    if threads is None and (grid is None or block is None):
+        raise TypeError(f"a launch of {kernel} needs grid= and block=, or threads=")
+    if threads is not None and grid is not None:
+        raise TypeError(f"a launch of {kernel} takes threads= or grid=, not both")
+    cluster, priority = given.get("cluster"), given.get("priority")
     fields = (
-        dimensions("grid", given["grid"]),
-        dimensions("block", given["block"]),
+        _NO_BLOCKS if grid is None else dimensions("grid", grid),
+        _NO_BLOCKS if block is None else dimensions("block", block),
         shared_size(given["shared"]) if "shared" in given else 0,
         given.get("stream"),
         None if cluster is None else dimensions("cluster", cluster),
         bool(given.get("cooperative")),
+        bool(given.get("dependent")),
+        priority if priority is None else checks.whole_number("priority", priority, *_INT_RANGE),
+        None if threads is None else _any_dimensions("threads", threads, 0, (1 << 63) - 1),
     )
     return tuple.__new__(Geometry, fields)  # The class's own constructor costs as much again.
+
+
+def fitted(shape: Geometry, most_threads: int) -> Geometry:
+    """With the fewest blocks, or clusters, that have its `threads`. Its grid may have a zero.
+
+    native/launch_plan.c does the same.
+    """
+    if shape.threads is None:
+        return shape
+    block = shape.block if shape.block[0] else _block_for(shape.threads, most_threads)
+    steps = zip(shape.threads, block, shape.cluster or (1, 1, 1), strict=True)
+    grid = tuple([-(-wanted // (each * cluster)) * cluster for wanted, each, cluster in steps])
+    if max(grid) > _MAX_UNSIGNED:
+        raise ValueError(f"threads={shape.threads} needs a grid of {grid}, which no GPU has")
+    return tuple.__new__(Geometry, (grid, block, *shape[2:-1], None))
+
+
+def _block_for(threads: _Triple, most_threads: int) -> _Triple:
+    """A warp along x first, so that its loads are adjacent; x then gets what y and z leave."""
+    room = min(_BLOCK_THREADS, most_threads)
+    x = min(threads[0], _WARP, room) or 1
+    y = min(threads[1], room // x) or 1
+    z = min(threads[2], room // (x * y), _MAX_BLOCK_Z) or 1
+    return min(threads[0], room // (y * z)) or 1, y, z
+
+
+def attributes_of(shape: Geometry) -> list[tuple[int, int, int, int]]:
+    """Each is a `CUlaunchAttributeID`, which is the same in every version, and its values."""
+    listed = [(_CLUSTER_DIMENSION, *shape.cluster)] if shape.cluster else []
+    if shape.cooperative:
+        listed.append((_COOPERATIVE, 1, 0, 0))
+    if shape.dependent:
+        listed.append((_PROGRAMMATIC_SERIALIZATION, 1, 0, 0))
+    if shape.priority is not None:
+        listed.append((_PRIORITY, shape.priority & _MAX_UNSIGNED, 0, 0))
+    return listed
 
 
 def fits_clusters(shape: Geometry) -> bool:
@@ -80,10 +137,12 @@ def check_limits(kernel: str, function: cu.CUfunction, ordinal: int, shape: Geom
     def allowed(name: str) -> int:
         return cu.cuFuncGetAttribute(cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], function)
 
+    if shape.dependent:
+        checks.require_cuda("dependent=True in a graph", "CUgraphEdgeData", DEPENDENT_NODES_SINCE)
     threads = math.prod(shape.block)
     limits = [
         ("threads in a block", threads, allowed("MAX_THREADS_PER_BLOCK")),
-        ("threads along z", shape.block[2], 64),
+        ("threads along z", shape.block[2], _MAX_BLOCK_Z),
         ("blocks along x", shape.grid[0], (1 << 31) - 1),
         ("blocks along y or z", max(shape.grid[1:]), 65535),
         ("bytes of shared memory", shape.shared, allowed("MAX_DYNAMIC_SHARED_SIZE_BYTES")),

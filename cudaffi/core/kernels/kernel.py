@@ -14,6 +14,7 @@ from . import geometry, launch, plain
 from .function import Function, load
 from .geometry import Dimensions, Geometry
 from .image import Image
+from .slots import KernelParameter, Unchecked
 
 
 class _Launchable(LauncherBase):
@@ -34,7 +35,8 @@ class _Launchable(LauncherBase):
         launch.run(function, context, arguments, shape)
         if context not in self._planned:
             self._planned.add(context)
-            self._plan(function, context, shape._asdict() if is_fixed else None)
+            fixed = geometry.fitted(shape, function.sure_limits[0])._asdict() if is_fixed else None
+            self._plan(function, context, fixed)
 
     def _function(self, context: Context) -> Function:
         if context not in self._functions:
@@ -44,13 +46,15 @@ class _Launchable(LauncherBase):
 
     def _plan(self, function: Function, context: Context, fixed: dict[str, Any] | None) -> None:
         """From now on its launches in this context run in C, if the engine is there."""
-        if function.signature.parameters is not None:
+        if function.signature.slots is not None:
             self._add_plan(
                 context.default_queue,
                 function.word,
                 function.module,
                 function.sure_limits,
-                function.signature.parameters,
+                checks.has_cuda(geometry.DEPENDENT_NODES_SINCE),
+                tuple(slot.for_engine() for slot in function.signature.slots),
+                Unchecked,
                 fixed,
             )
 
@@ -58,10 +62,13 @@ class _Launchable(LauncherBase):
 class Kernel(_Launchable):
     """Call it to launch it: `kernel(*arguments, grid=, block=, shared=0, stream=None, ...)`.
 
+    `threads=` in place of `grid=` gives enough blocks for that many, and makes `block=` optional.
     The arguments are checked against the kernel's own parameters. The launch goes to the device of
     the stream, or else of the first array, or else to the current one, and returns at once.
     Without `stream=` it goes on the current stream of its PyTorch or CuPy arrays, if it has any.
     `cluster=` gives blocks per cluster, and `cooperative=True` allows grid-wide synchronisation.
+    With `dependent=True` it may start before the kernel ahead of it has ended. `priority=` is as a
+    stream's.
     """
 
     __slots__ = ("_stored_code",)
@@ -77,12 +84,15 @@ class Kernel(_Launchable):
         def __call__(
             self,
             *arguments: Any,
-            grid: Dimensions,
-            block: Dimensions,
+            grid: Dimensions | None = None,
+            block: Dimensions | None = None,
+            threads: Dimensions | None = None,
             shared: int = 0,
             stream: StreamLike = None,
             cluster: Dimensions | None = None,
             cooperative: bool = False,
+            dependent: bool = False,
+            priority: int | None = None,
         ) -> None: ...
 
     def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -91,21 +101,37 @@ class Kernel(_Launchable):
     def configure(
         self,
         *,
-        grid: Dimensions,
-        block: Dimensions,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        threads: Dimensions | None = None,
         shared: int = 0,
         stream: StreamLike = None,
         cluster: Dimensions | None = None,
         cooperative: bool = False,
+        dependent: bool = False,
+        priority: int | None = None,
     ) -> Launcher:
         """A launcher that is called with the kernel's arguments alone."""
-        values = grid, block, shared, stream, cluster, cooperative
+        values = grid, block, shared, stream, cluster, cooperative, dependent, priority, threads
         given = dict(zip(Geometry._fields, values, strict=True))
         return Launcher(self, geometry.parse(self._name, given))
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def parameters(self) -> tuple[KernelParameter, ...] | None:
+        """Each has a `type` and a `size`. None for a cubin from elsewhere. It needs no GPU."""
+        symbol = self._image.symbol(self._name)
+        sizes = (self._image.signatures or {}).get(symbol)
+        if sizes is None:
+            return None
+        types = self._image.types.get(symbol) or [None] * len(sizes)
+        return tuple(
+            KernelParameter(None if known is None else str(known), size)
+            for known, (_, size) in zip(types, sizes, strict=True)
+        )
 
     @property
     def handle(self) -> cu.CUfunction:
@@ -175,4 +201,6 @@ class Launcher(_Launchable):
         self._run(arguments, self._geometry, True)
 
     def __repr__(self) -> str:
-        return f"<Launcher {self._name}, grid={self._geometry.grid}, block={self._geometry.block}>"
+        shape = self._geometry
+        extent = f"threads={shape.threads}" if shape.threads else f"grid={shape.grid}"
+        return f"<Launcher {self._name}, {extent}{f', block={shape.block}' * any(shape.block)}>"

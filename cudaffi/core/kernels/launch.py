@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import struct
+import sys
 from itertools import accumulate
 from typing import Any
 
 from ..._dispatch.dl import ffi
 from ..._engine.bare import fail, functions
 from ..._engine.convert import ARGUMENT_ERRORS
+from .. import checks
 from ..context import Context, context_of, current_ordinal
 from ..streams.work import StreamLike, StreamOwner, Work
 from . import geometry
@@ -19,7 +21,8 @@ from .geometry import Geometry
 # CUlaunchConfig and CUlaunchAttribute, which are the same in every version.
 _CONFIG = struct.Struct("7IQQI4x")
 _ATTRIBUTE = struct.Struct("I4x3I52x")
-_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
+# Among what a capture keeps, it says that the graph must heed its nodes' own priorities.
+HAS_PRIORITY = sys.intern("priority")
 
 
 def choose_context(stream: StreamLike, given: tuple[Any, ...]) -> Context:
@@ -31,9 +34,13 @@ def choose_context(stream: StreamLike, given: tuple[Any, ...]) -> Context:
 
 def run(function: Function, context: Context, given: tuple[Any, ...], shape: Geometry) -> None:
     signature = function.signature
-    values, memory, foreign = signature.pack(given, context)
+    values, memory, foreign, doubts = signature.pack(given, context)
+    shape = geometry.fitted(shape, function.sure_limits[0])
     geometry.check_cluster(shape)
-    here = (array.stream for _, array in foreign if array.ordinal == context.ordinal)
+    warn_of(doubts)
+    if 0 in shape.grid:
+        return
+    here = (array.stream for array, _, _ in foreign if array.ordinal == context.ordinal)
     current = next(filter(None, here), None)
     with Work(shape.stream, context, current) as work:
         if work.recording is None:
@@ -41,30 +48,38 @@ def run(function: Function, context: Context, given: tuple[Any, ...], shape: Geo
         else:
             geometry.check_limits(signature.name, function.handle, context.ordinal, shape)
             work.keep(function.module)
+            if shape.priority is not None:
+                work.keep(HAS_PRIORITY)
         for value in memory:
             work.use(value._live())
-        for position, array in foreign:
+        for array, position, slot in foreign:
             try:
                 values[position] = pack_address(array.address_for(work))
             except ARGUMENT_ERRORS as error:
                 raise signature.reworded(error, position) from error.__cause__
+            if slot.is_typed:
+                warn_of(slot.judge_array(*array.traits()))
         if current:
             work.stay_with_default_stream()
         queue_kernel(function, values, shape, work.handle)
         work.occupy()
 
 
+def warn_of(doubts: list[str]) -> None:
+    for doubt in doubts:
+        checks.warn(doubt)
+
+
 def queue_kernel(function: Function, values: list[bytes], shape: Geometry, stream: int) -> None:
     try:
         frame = function.frames.pop()
     except IndexError:
-        frame = _frame(values)
+        frame = frame_for(values)
     frame[0][:] = b"".join(values)
-    grid, block, shared, _, cluster, cooperative = shape
-    if cluster or cooperative:
+    grid, block, shared, _, cluster, cooperative, dependent, priority, _ = shape
+    if cluster or cooperative or dependent or priority is not None:
         name = "cuLaunchKernelEx"
-        listed = [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, *cluster)] if cluster else []
-        listed += [_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0)] * cooperative
+        listed = [_ATTRIBUTE.pack(*each) for each in geometry.attributes_of(shape)]
         attributes = ffi.new("char[]", b"".join(listed))
         config = _CONFIG.pack(
             *grid, *block, shared, stream, int(ffi.cast("uintptr_t", attributes)), len(listed)
@@ -75,13 +90,13 @@ def queue_kernel(function: Function, values: list[bytes], shape: Geometry, strea
         status = functions.cuLaunchKernel(
             function.word, *grid, *block, shared, stream, frame[1], ffi.NULL
         )
-    if function.signature.parameters is not None:
+    if function.signature.slots is not None:
         function.frames.append(frame)
     if status:
         fail(name, status)
 
 
-def _frame(values: list[bytes]) -> tuple[Any, Any]:
+def frame_for(values: list[bytes]) -> tuple[Any, Any]:
     """Room for the values, one after another, and a pointer to each."""
     *offsets, size = accumulate(map(len, values), initial=0)
     content = ffi.new("char[]", size)

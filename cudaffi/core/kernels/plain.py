@@ -17,8 +17,8 @@ from ..streams.queue import Queue
 from ..streams.work import StreamOwner
 from .arguments import pack_address
 from .function import Function
-from .geometry import Geometry, fits_clusters
-from .launch import queue_kernel
+from .geometry import Geometry, fits_clusters, fitted
+from .launch import queue_kernel, warn_of
 
 _cells: list[tuple[Any, Any]] = []
 
@@ -26,13 +26,14 @@ _cells: list[tuple[Any, Any]] = []
 def launch(function: Function, given: tuple[Any, ...], shape: Geometry) -> bool:
     context, stream = function.module.context, shape.stream
     try:
-        values, memory, foreign = function.signature.pack(given, context)
+        values, memory, foreign, doubts = function.signature.pack(given, context)
+        shape = fitted(shape, function.sure_limits[0]) if shape.threads else shape
     except ARGUMENT_ERRORS:
         return False
     home = context.default_queue
     queue: Queue | None
     if stream is None:
-        handle = foreign[0][1].stream if foreign else home.default_stream
+        handle = foreign[0][0].stream if foreign else home.default_stream
         queue = home if handle == LEGACY else None
     elif isinstance(stream, StreamOwner) and stream._context_word == context.word and not foreign:
         handle, queue = stream._word, stream._queue
@@ -40,6 +41,7 @@ def launch(function: Function, given: tuple[Any, ...], shape: Geometry) -> bool:
         return False
     if (
         not handle
+        or 0 in shape.grid
         or (shape.cluster and not fits_clusters(shape))
         or not _is_outside_captures(context.word, context.ordinal, handle)
     ):
@@ -50,11 +52,15 @@ def launch(function: Function, given: tuple[Any, ...], shape: Geometry) -> bool:
         is_ready = not write or write[0] is queue or write[1] <= write[0].finished
         if not (queue and is_ready and each.home is home) or (stream is None and each.is_shared):
             return False
-    for position, array in foreign:
+    for array, position, slot in foreign:
         address = array.stream == handle and array.ordinal == context.ordinal and array.address()
         if not address or (memory and handle != home.default_stream):
             return False
         values[position] = pack_address(address)
+        if slot.is_typed:
+            doubts += slot.judge_array(*array.traits())
+    if doubts:
+        warn_of(doubts)
     try:
         queue_kernel(function, values, shape, handle)
         if queue:

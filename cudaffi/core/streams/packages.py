@@ -16,7 +16,7 @@ _DLPACK_CUDA = 2
 
 
 class Package(NamedTuple):
-    """native/packages.c reads the fields up to `is_conjugated`, by position."""
+    """native/packages.c reads the fields up to `is_contiguous`, by position."""
 
     # The address of DLPack's C exchange table, or 0. C prefers it to the next four.
     exchange: int
@@ -29,6 +29,7 @@ class Package(NamedTuple):
     # Whether the values differ from what is in memory.
     is_negated: Callable[[Any], bool] | None = None
     is_conjugated: Callable[[Any], bool] | None = None
+    is_contiguous: Callable[[Any], bool] | None = None
     # An array's strides in bytes, given the size of its elements, and what keeps its memory.
     layout_of: Callable[[Any, int], tuple[tuple[int, ...], object]] | None = None
     # The array that a view is of, or None.
@@ -94,6 +95,7 @@ def _torch(torch: Any) -> tuple[type, Package]:
         torch.Tensor.get_device,
         torch.Tensor.is_neg,
         torch.Tensor.is_conj,
+        torch.Tensor.is_contiguous,
         layout_of,
         attrgetter("_base"),
         can_reuse if hasattr(torch._C, "_storage_Use_Count") else lambda _: False,
@@ -108,6 +110,7 @@ def _cupy(cupy: Any) -> tuple[type, Package]:
         attrgetter("ptr"),
         attrgetter("data.ptr"),
         attrgetter("data.device_id"),
+        is_contiguous=attrgetter("_c_contiguous"),
         layout_of=lambda array, _: (array.strides, array),
         base_of=attrgetter("base"),
     )

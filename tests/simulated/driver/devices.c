@@ -7,7 +7,8 @@ enum { SMS = 148, ALIGNMENT = 8 };
 int alive, untimed_events, misuses, fail_in, busy, checks_races;
 int launches, parameter_sizes[64], parameter_count;
 char trace[1 << 16], arguments[4096], first_misuse[256];
-unsigned geometry[7], cluster[3], cooperative;
+unsigned geometry[7], cluster[3], cooperative, dependent;
+int priority;
 void *launch_stream, *launch_context;
 
 static struct { const void *handle; int device; size_t size; CUmemorytype type; } objects[MAX_OBJECTS];
@@ -167,19 +168,23 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned bz, unsigned shared, CUstream stream, void **parameters, void **extra)
 {
     IN_CONTEXT;
-    cluster[0] = cluster[1] = cluster[2] = cooperative = 0;
+    cluster[0] = cluster[1] = cluster[2] = cooperative = dependent = priority = 0;
     return launch(function, (unsigned[]){gx, gy, gz, bx, by, bz, shared}, stream, parameters);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)
 {
     IN_CONTEXT;
-    cluster[0] = cluster[1] = cluster[2] = cooperative = 0;
+    cluster[0] = cluster[1] = cluster[2] = cooperative = dependent = priority = 0;
     for (const CUlaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++) {
         if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             memcpy(cluster, &each->value.clusterDim, sizeof cluster);
         else if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
             cooperative = each->value.cooperative;
+        else if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            dependent = each->value.programmaticStreamSerializationAllowed;
+        else if (each->id == CU_LAUNCH_ATTRIBUTE_PRIORITY)
+            priority = each->value.priority;
         else
             return CUDA_ERROR_INVALID_VALUE;
     }

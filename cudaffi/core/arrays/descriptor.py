@@ -1,0 +1,36 @@
+"""What a kernel takes by value, although it stands for memory: a texture or a tensor map."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from ..._engine.bases import MemoryBase
+from ..memory.allocation import Allocation
+from ..resource import H, Owner
+
+if TYPE_CHECKING:
+    from ..device import Device
+
+
+class Descriptor(MemoryBase, Owner[H]):
+    """A launch passes `_content`, and orders and keeps the allocation as it does an array's."""
+
+    __slots__ = ("__weakref__",)
+    _cxx_type: ClassVar[str]
+
+    def _describe(self, allocation: Allocation, content: bytes) -> None:
+        self._resource, self._uses, self._content = allocation, allocation.uses, content
+        self._context_word = allocation.context.word
+
+    @property
+    def device(self) -> Device:
+        return self._live().context.device
+
+    def close(self) -> None:
+        """Let go. The memory is freed once no graph or queued work needs it."""
+        self._context_word = 0
+        super().close()
+
+    if TYPE_CHECKING:
+
+        def _live(self) -> Allocation: ...  # type: ignore[override]

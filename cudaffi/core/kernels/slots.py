@@ -1,0 +1,265 @@
+"""One parameter of a kernel: what it takes, and what is probably a mistake.
+
+A slot notes each judgement in `known`, where native/packing.c looks it up. So every
+message is worded here, and a mistake warns on every launch without leaving the quick path.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ..._engine import convert
+from ..._engine.kernel_values import BYTES, INTEGER, REAL, Parameter, argument_bytes, is_plain_value
+from .. import checks
+from . import values
+from .cxx_type import Array, CxxType, Fundamental, Numbers, Pointer, Reference
+
+T = TypeVar("T")
+
+# Keys of `known`, beside dtypes and classes, and the kinds of integers. They match objects.h.
+STRIDED, READ_ONLY, TOO_LOW, TOO_HIGH = range(4)
+EITHER_SIGN, SIGNED, UNSIGNED, TRUTH = range(4)
+
+_SIGNS = {"signed": SIGNED, "unsigned": UNSIGNED, "bool": TRUTH}
+_INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+_IF_MEANT = "or pass cudaffi.unchecked(...) if you mean it"
+
+
+@dataclass(frozen=True)
+class KernelParameter:
+    """`type` is the C++ type, or None for code that was not compiled here. `size` is in bytes."""
+
+    type: str | None
+    size: int
+
+
+class Unchecked(tuple[Any]):
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"cudaffi.unchecked({self[0]!r})"
+
+
+def unchecked(argument: T) -> T:
+    """A kernel's argument that gives no `UsageWarning`. It is still ordered and kept alive."""
+    return argument if type(argument) is Unchecked else cast("T", Unchecked((argument,)))
+
+
+class Slot:
+    """For a parameter whose C++ type is not known. With None, not even its size is."""
+
+    is_typed = is_pointer = is_written = False
+    sign = EITHER_SIGN
+    dtype: np.dtype[Any] | None = None
+
+    def __init__(self, parameter: Parameter | None) -> None:
+        self.parameter = parameter
+        self.kind, self.size = parameter or (BYTES, 8)
+        self.known: dict[object, Any] = {}
+        self._settle()
+
+    def for_engine(self) -> tuple[Any, ...]:
+        flags = self.is_typed, self.is_pointer, self.is_written
+        return self.kind, self.size, self.sign, *flags, self.dtype, self.known
+
+    def is_value(self, value: Any) -> bool:
+        """As opposed to some kind of array."""
+        return is_plain_value(value)
+
+    def pack(self, value: Any, doubts: list[str]) -> bytes:
+        """An error completes "argument 2 ...". A doubt is a whole message."""
+        return argument_bytes(self.parameter, value)
+
+    def judge_array(self, dtype: Any, is_contiguous: bool, is_readonly: bool) -> list[str]:
+        """The dtype is NumPy's, PyTorch's, or None for mere bytes."""
+        return []
+
+    def takes_bytes(self, size: int) -> bool:
+        return self.parameter is None or (self.kind != REAL and self.size == size)
+
+    def takes(self) -> str:
+        return f"a value of {self.size} bytes"
+
+    def refuse_host_object(self, value: Any) -> TypeError:
+        cure = (
+            "copy it with Device.to_device"
+            if hasattr(value, "__len__")
+            else "pass a number, a struct or a GPU array"
+        )
+        return TypeError(f"is a {type(value).__name__} on the host; {cure}")
+
+    def _settle(self) -> None:
+        self.takes_address = self.kind != REAL and self.size == 8
+        # For the commonest numbers. Any other goes on to `pack`.
+        code = None
+        if self.kind == REAL:
+            code = {4: "f", 8: "d"}.get(self.size)
+        elif self.kind == INTEGER and self.sign != TRUTH:
+            code = _INTEGER_CODES.get(self.size)
+            code = code if self.sign == SIGNED else code and code.upper()
+        self.pack_number = struct.Struct(f"<{code}").pack if code else None
+
+
+class TypedSlot(Slot):
+    is_typed = True
+
+    def __init__(self, subject: str, parameter: Parameter, cxx_type: CxxType) -> None:
+        super().__init__(parameter)
+        self._subject, self._type = subject, cxx_type
+        self._is_dim3 = getattr(cxx_type, "name", "") == "dim3"
+        self._numbers = numbers = cxx_type.numbers
+        if numbers and numbers.itemsize * numbers.length != self.size:
+            self._numbers = None  # A user's own type of the same name.
+        if isinstance(cxx_type, Pointer | Reference):
+            self.kind, self.is_pointer, self._target = INTEGER, True, _element_of(cxx_type.target)
+            self.is_written = not self._target.const
+            if isinstance(self._target, Fundamental) and self._target.numbers:
+                self.dtype = np.dtype(self._target.numbers.dtype)
+        elif isinstance(cxx_type, Fundamental) and self._numbers:
+            self.kind = REAL if cxx_type.category == "float" else INTEGER
+            self.sign = _SIGNS.get(cxx_type.category, EITHER_SIGN)
+        self._settle()
+
+    def is_value(self, value: Any) -> bool:
+        is_for_numbers = self._numbers is not None and isinstance(value, tuple | list | complex)
+        return is_for_numbers or is_plain_value(value)
+
+    def pack(self, value: Any, doubts: list[str]) -> bytes:
+        is_plain_value(value)  # It notes the class for the C engine.
+        if self.kind == INTEGER and not self.is_pointer and values.is_whole(value):
+            return self._pack_whole(value, doubts)
+        if converter := self._converter(value):
+            try:
+                content = converter(value)
+            except values.PACKING_ERRORS as error:
+                kind = OverflowError if isinstance(error, OverflowError) else ValueError
+                raise kind(f"does not fit {self.takes()} ({error}); {self._cure()}") from None
+            self.known[type(value)] = converter
+            return content
+        try:
+            if not is_plain_value(value):
+                raise TypeError
+            content = argument_bytes(self.parameter, value)
+        except TypeError:
+            raise self.refuse_host_object(value) from None
+        if not isinstance(value, int | None) and type(value) is not float:
+            self.known[type(value)] = doubt = self._doubt_of_bytes(value)
+            doubts += filter(None, [doubt])
+        return content
+
+    def judge_array(self, dtype: Any, is_contiguous: bool, is_readonly: bool) -> list[str]:
+        if dtype not in self.known:
+            self.known[dtype] = self._doubt_of_dtype(dtype)
+        doubts = [self.known[dtype]] if self.known[dtype] else []
+        if self.is_pointer and not is_contiguous:
+            back = " and copy the result back" * self.is_written
+            problem = "is not contiguous in C order, as after a slice, transpose or broadcast"
+            doubts.append(self._note(STRIDED, problem, f"pass a contiguous copy{back}"))
+        if self.is_written and is_readonly:
+            cure = "declare the pointer const, or pass a copy"
+            doubts.append(self._note(READ_ONLY, "is a read-only array", cure))
+        return doubts
+
+    def takes(self) -> str:
+        return f"`{self._type}`"
+
+    def refuse_host_object(self, value: Any) -> TypeError:
+        what = "None" if value is None else checks.with_article(type(value).__name__)
+        if self.is_pointer and hasattr(value, "__len__"):
+            return super().refuse_host_object(value)
+        return TypeError(f"is {what}, but the kernel takes {self.takes()}; {self._cure()}")
+
+    def _pack_whole(self, value: Any, doubts: list[str]) -> bytes:
+        bits = 8 * self.size
+        number = convert.integer(int(values.unboxed(value)), -(1 << bits - 1), (1 << bits) - 1)
+        highest = {SIGNED: (1 << bits - 1) - 1, TRUTH: 1}.get(self.sign, number)
+        cure = "change the parameter's type"
+        if number < 0 and self.sign in (UNSIGNED, TRUTH):
+            doubts.append(self._note(TOO_LOW, "is a negative integer", cure))
+        elif number > highest:
+            doubts.append(self._note(TOO_HIGH, f"is an integer above {highest}", cure))
+        dtype = values.dtype_of(value)
+        if dtype is not None and self._numbers and dtype.name == self._numbers.dtype:
+            self.known[type(value)] = None
+        elif isinstance(value, np.bool_):
+            self.known[np.bool_] = lambda truth: int(truth).to_bytes(self.size, "little")
+        return number.to_bytes(self.size, "little", signed=number < 0)
+
+    def _converter(self, value: Any) -> values.Converter | None:
+        if self._numbers is None or self.kind == INTEGER:
+            return None
+        dtype = values.dtype_of(value)
+        is_exact = dtype is not None and dtype.name == self._numbers.dtype
+        # Bytes of the right size for a class may be meant as bytes, as uint16 for bfloat16.
+        may_be_bytes = is_exact or not (self.kind == REAL or isinstance(value, float | complex))
+        if dtype is not None and dtype.itemsize == self.size and may_be_bytes:
+            return None
+        return values.converter_for(self._numbers, self._is_dim3, value)
+
+    def _doubt_of_bytes(self, value: Any) -> str | None:
+        dtype, wanted = values.dtype_of(value), self._numbers
+        if dtype is None or not (wanted or self.is_pointer):
+            return None
+        if (dtype.kind in "iu") if wanted is None else _holds(dtype.name, wanted):
+            return None
+        return self._doubt(
+            f"is {checks.with_article(dtype.name)}, whose bytes are passed as they are",
+            self._cure(),
+        )
+
+    def _doubt_of_dtype(self, dtype: Any) -> str | None:
+        if not self.is_pointer:
+            return self._doubt("is an array, whose address is passed", self._cure())
+        target, names = self._target, _names_in(dtype)
+        wanted = Numbers("uint64", 8) if isinstance(target, Pointer) else target.numbers
+        if wanted is None or getattr(target, "category", "") == "char":
+            return None
+        alike = {"int64"} if isinstance(target, Pointer) else set()
+        if wanted == Numbers("uint8", 1):  # Mere bytes.
+            alike = {name for name in names if name in ("bool", "int8") or "float8" in name}
+        if all(name in alike or _holds(name, wanted) for name in names):
+            return None
+        name = str(dtype).removeprefix("torch.")
+        return self._doubt(f"is an array of {name}", f"make it an array of {wanted.dtype}")
+
+    def _cure(self) -> str:
+        if self.is_pointer:
+            return "pass a GPU array, an address or None"
+        if self._numbers and (described := values.describe(self._numbers, self._is_dim3)):
+            return f"pass {described}"
+        if self._numbers and self._numbers.length == 1:
+            return f"pass an ml_dtypes.{self._numbers.dtype}"
+        return f"pass its {self.size} bytes as a NumPy record or a ctypes value of the same layout"
+
+    def _doubt(self, problem: str, cure: str) -> str:
+        return (
+            f"{self._subject} {problem}, but the kernel takes {self.takes()}; {cure}, {_IF_MEANT}"
+        )
+
+    def _note(self, key: int, problem: str, cure: str) -> str:
+        self.known[key] = doubt = self._doubt(problem, cure)
+        return doubt
+
+
+def _element_of(target: CxxType) -> CxxType:
+    return _element_of(target.element) if isinstance(target, Array) else target
+
+
+def _names_in(dtype: Any) -> set[str]:
+    """The kinds of number in a dtype. Mere bytes have none."""
+    if not isinstance(dtype, np.dtype):
+        return set() if dtype is None else {str(dtype).removeprefix("torch.")}
+    if dtype.fields:
+        return {name for field, *_ in dtype.fields.values() for name in _names_in(field.base)}
+    return set() if dtype.type is np.void else {dtype.name}
+
+
+def _holds(name: str, wanted: Numbers) -> bool:
+    """A complex number and a vector's two floats stand for each other."""
+    parts = {"complex64": "float32", "complex128": "float64"}
+    is_pair = wanted.length % 2 == 0 and parts.get(name) == wanted.dtype
+    return name == wanted.dtype or is_pair or parts.get(wanted.dtype) == name
