@@ -1,4 +1,4 @@
-"""The few driver functions that the objects call without conversion, because every operation does.
+"""The few driver functions that the objects call without the binding's conversions and lifetimes.
 
 They give their status, and `fail` turns one into the binding's own error.
 """
@@ -23,10 +23,14 @@ _PARAMETERS = {
     "cuEventCreate": "uint64_t *, unsigned",
     "cuEventDestroy": "uint64_t",
     "cuEventRecord": "uint64_t, uint64_t",
+    "cuGraphAddHostNode": "uint64_t *, uint64_t, uint64_t *, size_t, char *",
+    "cuGraphExecHostNodeSetParams": "uint64_t, uint64_t, char *",
+    "cuGraphHostNodeSetParams": "uint64_t, char *",
     "cuLaunchKernel": f"uint64_t, {'unsigned, ' * 7} uint64_t, void *, void *",
     "cuLaunchKernelEx": "char *, uint64_t, void *, void *",
     "cuStreamIsCapturing": "uint64_t, int *",
     "cuStreamWaitEvent": "uint64_t, uint64_t, unsigned",
+    "cuTensorMapEncodeTiled": f"uint64_t, int, unsigned, uint64_t{', void *' * 4}{', int' * 4}",
     "cuThreadExchangeStreamCaptureMode": "int *",
 }
 

@@ -48,6 +48,7 @@ class Call:
         )
         self._sizes = [p for p in self.parameters if isinstance(p, Size)]
         self._raw = make_raw_call(self.loaded.module, plan["signature"], self.address)
+        self._sets_node = plan.get("lifetime", ("",))[0] in ("graph", "node")
         self._expressions: dict[str, CodeType] = {}
 
     @property
@@ -65,7 +66,7 @@ class Call:
         try:
             self._convert(frame, arguments)
             held = self._take_held(frame)
-            answer, status = self._run(frame)
+            answer, status = self._run_for_node(frame) if self._sets_node else self._run(frame)
         finally:
             for parameter in self.inputs:
                 parameter.finish(frame, status == 0)
@@ -135,6 +136,25 @@ class Call:
             for parameter in self._prepared:
                 if parameter.phase in (SIZES, OUTPUTS):
                     parameter.prepare(frame)
+        return answer, status
+
+    def _run_for_node(self, frame: Frame) -> tuple[Any, int]:
+        """A callback among a node's parameters goes to its graph."""
+        from . import callback_fields
+        from .structs import Struct
+
+        given = (*frame.values.values(), *frame.kept.values())
+        found = (callback_fields.lease_in(each) for each in given if isinstance(each, Struct))
+        if (lease := next(filter(None, found), None)) is None:
+            return self._run(frame)
+        is_new = self.plan["lifetime"][0] == "graph"
+        driver, handle = self.scope.driver(), self._holder(frame)[1]
+        earlier = None if is_new else callback_fields.lease_of_node(driver, handle)
+        answer, status = self._run(frame)
+        if status == 0 and is_new:
+            callback_fields.give_to_graph(lease, driver, handle)
+        elif status == 0:
+            callback_fields.give_to_node(lease, earlier)
         return answer, status
 
     def _status(self, answer: Any) -> int:

@@ -1,21 +1,28 @@
 """A callback and its user's data as two fields of a struct.
 
-CUDA copies such a struct into graphs, their clones and their executables, and never says when the
-last copy goes. So each distinct pair lives as long as the process.
+The struct's bytes may be copied anywhere, so a pair lives as long as the process, until a call
+gives it to a graph's node. From then on it lives as long as that graph, or the struct.
 """
 
 from __future__ import annotations
 
+import itertools
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from . import callbacks, convert
+from ..errors import CudaError
+from . import callbacks, convert, memory
 from .codecs import kept_at
 from .fields import PointerField
 
 if TYPE_CHECKING:
     from .codecs import Owner
+    from .scope import Scope
 
-_lasting_tokens: dict[tuple[int, ...], int] = {}
+_leases: WeakValueDictionary[tuple[int, ...], callbacks.Lease] = WeakValueDictionary()
+# Each with the id of the struct that it was made for, or None once it has been set again.
+_lasting: dict[callbacks.Lease, int | None] = {}
 
 
 class CallbackField(PointerField):
@@ -35,6 +42,7 @@ class CallbackField(PointerField):
         return function or None, token or kept_at(owner, base + self._data_field().offset)
 
     def set_pair(self, base: int, function: Any, data: Any, owner: Owner) -> None:
+        kept: Any
         if callable(function):
             # A bound method is a new object each time that it is looked up.
             key = (
@@ -42,15 +50,27 @@ class CallbackField(PointerField):
                 id(getattr(function, "__func__", function)),
                 id(data),
             )
-            if key not in _lasting_tokens:
-                _lasting_tokens[key] = callbacks.register(function, data)
-            address, token, kept = self._trampoline, _lasting_tokens[key], None
+            if (lease := _leases.get(key)) is None:
+                lease = _leases[key] = callbacks.Lease(callbacks.register(function, data))
+                _lasting[lease] = id(owner)
+            elif lease in _lasting:
+                _lasting[lease] = None
+            if data is not None and self._lacks_data(base, owner, function):
+                # Setting the fields one by one makes that pair in passing.
+                passing = kept_at(owner, base + self._data_field().offset)
+                if _lasting.get(passing) == id(owner):
+                    del _lasting[passing]
+            address, token, kept = self._trampoline, lease.token, lease
         elif function:
             address, (token, _, kept) = function, convert.host_memory(data, writable=False)
         else:
             address, token, kept = 0, 0, data
         self.point(base, address, None, owner)
         self._data_field().point(base, token, kept, owner)
+
+    def _lacks_data(self, base: int, owner: Owner, function: Any) -> bool:
+        present, data = self.pair(base, owner)
+        return present is function and data is None
 
     @property
     def _trampoline(self) -> int:
@@ -73,3 +93,37 @@ class UserDataField(PointerField):
         return next(
             field for field in self.cls._fields.values() if isinstance(field, CallbackField)
         )
+
+
+def lease_in(parameters: Any) -> callbacks.Lease | None:
+    """In a node's parameters of any kind, where a trampoline is followed by its token."""
+    words = memoryview(memory.read(parameters._address, parameters._size)).cast("Q")
+    for function, token in itertools.pairwise(words):
+        if token in callbacks.leases and callbacks.is_trampoline(function):
+            return callbacks.leases.get(token)
+    return None
+
+
+def lease_of_node(driver: Scope, node: Any) -> callbacks.Lease | None:
+    with suppress(CudaError):  # The call itself will fail, or it is another kind of node.
+        if driver["cuGraphNodeGetType"](node) == driver["CU_GRAPH_NODE_TYPE_HOST"]:
+            return lease_in(driver["cuGraphHostNodeGetParams"](node))
+    return None
+
+
+def give_to_graph(lease: callbacks.Lease, driver: Scope, graph: Any) -> None:
+    try:
+        callbacks.tie_to_graph(lease, driver, graph)
+    except CudaError:
+        _lasting[lease] = None  # A child graph takes no user objects.
+    else:
+        _lasting.pop(lease, None)
+
+
+def give_to_node(lease: callbacks.Lease, earlier: callbacks.Lease | None) -> None:
+    """A node does not tell its graph, but its earlier callback lives at least as long."""
+    if earlier is None:
+        _lasting[lease] = None
+    elif earlier is not lease:
+        earlier.successors.add(lease)
+        _lasting.pop(lease, None)

@@ -10,7 +10,9 @@ import atexit
 import itertools
 import os
 import time
+from _thread import start_new_thread
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from .._dispatch import dl
 from .._dispatch.lock import lock
@@ -26,13 +28,15 @@ if TYPE_CHECKING:
 
 _EXIT_PATIENCE_SECONDS = 5.0
 _SEMAPHORE_BYTES = 64
+_SWEEP_SECONDS = 0.1
 
 _tokens = itertools.count(1)
 # The callable, its data, and whether it is forgotten once it has run.
 _registry: dict[int, tuple[Callable[..., Any], Any, bool]] = {}
 _queued: set[int] = set()
 _trampolines: dict[tuple[Scope, str], Any] = {}
-_graph_lifetimes: dict[int, GraphLifetime] = {}
+leases: WeakValueDictionary[int, Lease] = WeakValueDictionary()
+_kept_by_graphs: dict[GraphLifetime, object] = {}
 
 _calloc = dl.libc("calloc", "void *(*)(size_t, size_t)")
 _free = dl.libc("free", "void (*)(void *)")
@@ -61,14 +65,16 @@ def forget(token: int) -> None:
 
 
 class Lease:
-    """Forgets a token when it dies."""
+    """Forgets a token when it dies. `successors` took its place in some copy of a graph."""
 
     def __init__(self, token: int) -> None:
-        self._token = token
+        self.token = token
+        self.successors: set[Lease] = set()
         self._registry = _registry
+        leases[token] = self
 
     def __del__(self) -> None:
-        self._registry.pop(self._token, None)
+        self._registry.pop(self.token, None)
 
 
 def trampoline(scope: Scope, plan: CallbackPlan) -> int:
@@ -77,6 +83,10 @@ def trampoline(scope: Scope, plan: CallbackPlan) -> int:
         if key not in _trampolines:
             _trampolines[key] = c_function(scope, plan, None)
         return memory.address_of(_trampolines[key])
+
+
+def is_trampoline(address: int) -> bool:
+    return address in map(memory.address_of, list(_trampolines.values()))
 
 
 def c_function(scope: Scope, plan: CallbackPlan, function: Callable[..., Any] | None) -> Any:
@@ -138,14 +148,26 @@ class GraphLifetime:
         return self._semaphore is None
 
 
-def tie_to_graph(token: int, driver: Scope, graph: Any) -> None:
-    """Forget a token once a graph is gone. Later registrations sweep up."""
+def tie_to_graph(thing: object, driver: Scope, graph: Any) -> None:
+    """Keep it until the graph, and all that was made from it, is gone."""
+    lifetime = GraphLifetime(driver, graph)
     with lock:
-        for old, lifetime in list(_graph_lifetimes.items()):
-            if lifetime.is_over():
-                forget(old)
-                del _graph_lifetimes[old]
-    _graph_lifetimes[token] = GraphLifetime(driver, graph)
+        if not _kept_by_graphs:
+            start_new_thread(_sweep, ())
+        _kept_by_graphs[lifetime] = thing
+
+
+def _sweep() -> None:
+    """A thread that lasts for as long as something is tied."""
+    while True:
+        time.sleep(_SWEEP_SECONDS)
+        over = [lifetime for lifetime in _kept_by_graphs.copy() if lifetime.is_over()]
+        with lock:
+            dropped = [_kept_by_graphs.pop(lifetime) for lifetime in over]
+            is_finished = not _kept_by_graphs
+        dropped.clear()  # Their finalisers must not run under the lock.
+        if is_finished:
+            return
 
 
 @atexit.register
@@ -157,3 +179,4 @@ def _let_queued_callbacks_run() -> None:
 
 
 os.register_at_fork(after_in_child=_queued.clear)
+os.register_at_fork(after_in_child=_kept_by_graphs.clear)

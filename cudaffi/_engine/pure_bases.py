@@ -131,6 +131,7 @@ class MemoryBase:
         "_nbytes",
         "_resource",
         "_shape",
+        "_source",
         "_strides",
         "_uses",
         "_word",
@@ -147,8 +148,9 @@ class MemoryBase:
     _shape: tuple[int, ...]
     _strides: tuple[int, ...]
     _dtype: Any
-    # Only descriptors have this.
+    # Only descriptors have these.
     _content: bytes
+    _source: Any
 
 
 class CacheBase:

@@ -4,11 +4,14 @@ import sys
 
 from .arrays.array import DeviceArray
 from .arrays.creating import MemoryPool, asarray
+from .arrays.tensor_map import TensorMap
+from .arrays.texture import Texture
 from .compiling.linker import Linker
 from .compiling.object_code import ObjectCode
 from .compiling.program import Program
 from .device import Device, is_available
 from .graphs.graph import Graph
+from .graphs.nodes import Node
 from .kernels.kernel import Kernel, Launcher
 from .kernels.slots import unchecked
 from .memory.buffer import Buffer
@@ -28,10 +31,13 @@ __all__ = [
     "Launcher",
     "Linker",
     "MemoryPool",
+    "Node",
     "ObjectCode",
     "Partition",
     "Program",
     "Stream",
+    "TensorMap",
+    "Texture",
     "asarray",
     "asstream",
     "is_available",

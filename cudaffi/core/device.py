@@ -166,9 +166,12 @@ class Device:
             self._context, nbytes, cu.cuDeviceTotalMem(self.handle) if limit is None else limit
         )
 
-    def create_pool(self, *, keep: int | None = None) -> MemoryPool:
-        """A pool that holds on to `keep` bytes of freed memory, by default all of it."""
-        return MemoryPool(self._context, keep)
+    def create_pool(self, *, keep: int | None = None, ipc: bool = False) -> MemoryPool:
+        """A pool that holds on to `keep` bytes of freed memory, by default all of it.
+
+        With `ipc` its buffers pickle for other processes.
+        """
+        return MemoryPool(self._context, keep, ipc)
 
     @quick
     def empty(

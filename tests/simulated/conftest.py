@@ -16,6 +16,7 @@ from cudaffi import driver as cu
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi.core import releases
 from cudaffi.core.arrays import strided
+from cudaffi.core.graphs import conditions
 from cudaffi.core.streams import queue
 
 
@@ -116,6 +117,7 @@ def gate(simulator):
         device.create_event()
         device._context.drain()
         strided.kernels_of(device._context)
+        conditions._setter_of(device._context)
         default = device._context.default_queue
         for flags in (cu.CU_STREAM_DEFAULT, cu.CU_STREAM_NON_BLOCKING):
             default.helper(flags)

@@ -320,6 +320,31 @@ class Program:
         if theirs.is_theirs_last:
             self.prepare(theirs, theirs.home)
 
+    def do_add_nodes(self):
+        """Each update drops temporaries that queued launches still use."""
+        graph, launcher = cudaffi.Graph(self.dev), self.kernel.configure(threads=1)
+        stream = self.any_stream()[1]
+
+        def temporary():
+            return self.dev.zeros(NBYTES, "u1")[:: self.random.choice([1, 1, -1])]
+
+        def arguments():
+            theirs = self.random.choice(self.packages).empty() if stream is not None else None
+            return temporary(), theirs, None
+
+        nodes = {graph.add(launcher, *arguments()): arguments}
+        child = cudaffi.Graph(self.dev)
+        child.add(temporary().fill, 1)
+        graph.add(child)
+        nodes[graph.add(temporary().copy_from, temporary())] = lambda: (temporary(),)
+        del child
+        with self.without_blocking():
+            for _ in range(3):
+                graph.launch(stream=stream)
+                node = self.random.choice(list(nodes))
+                node.update(*nodes[node]())
+                self.do_use_a_temporary()
+
     def do_their_capture(self):
         package, stream = self.random.choice(self.packages), self.random.choice(self.theirs)
         ours, exported = self.dev.zeros(NBYTES, "u1"), self.dev.zeros(NBYTES, "u1")

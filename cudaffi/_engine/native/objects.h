@@ -80,6 +80,7 @@ typedef struct {
     X(cuEventQuery, uint64_t) \
     X(cuEventRecord, uint64_t, uint64_t) \
     X(cuEventSynchronize, uint64_t) \
+    X(cuGraphGetNodes, uint64_t, void *, size_t *) \
     X(cuGraphLaunch, uint64_t, uint64_t) \
     X(cuLaunchKernel, uint64_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
       uint64_t, void **, void **) \
@@ -209,7 +210,7 @@ typedef struct {
     Py_ssize_t nbytes, itemsize;
     char is_readonly, is_contiguous;
     PyObject *shape, *strides, *dtype; /* NULL in a buffer */
-    PyObject *content;                 /* NULL but in a descriptor, such as a texture */
+    PyObject *content, *source;        /* NULL but in a descriptor, such as a texture */
 } Memory;
 
 typedef struct {

@@ -16,6 +16,7 @@ static PyMemberDef memory_members[] = {
     {"_strides", T_OBJECT_EX, offsetof(Memory, strides), 0, NULL},
     {"_dtype", T_OBJECT_EX, offsetof(Memory, dtype), 0, NULL},
     {"_content", T_OBJECT_EX, offsetof(Memory, content), 0, NULL},
+    {"_source", T_OBJECT_EX, offsetof(Memory, source), 0, NULL},
     {0},
 };
 

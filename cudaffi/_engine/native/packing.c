@@ -72,18 +72,31 @@ static bool may_be_pointer(const Parameter *parameter)
     return parameter->size == 8 && parameter->kind != KIND_REAL;
 }
 
-HOT static bool accept_memory(Work *work, Packed *packed, const Parameter *parameter, Memory *memory, void **pointer)
+HOT static bool accept_use(Work *work, Memory *memory)
 {
     work->memory[work->use_count] = memory;
     work->uses[work->use_count++] = memory->uses;
-    if (memory->context != work->home->context)
+    return memory->context == work->home->context;
+}
+
+static bool accept_descriptor(Work *work, const Parameter *parameter, Memory *descriptor, void **pointer)
+{
+    *pointer = PyBytes_AsString(descriptor->content);
+    if (PyBytes_Size(descriptor->content) != parameter->size || parameter->kind == KIND_REAL || parameter->is_pointer)
         return false;
-    if (memory->content != NULL) {
-        *pointer = PyBytes_AsString(memory->content);
-        return PyBytes_Size(memory->content) == parameter->size && parameter->kind != KIND_REAL && !parameter->is_pointer;
-    }
+    if (descriptor->source == Py_None)
+        return accept_use(work, descriptor);
+    PyObject *package = PyDict_GetItem(array_types, (PyObject *)Py_TYPE(descriptor->source));
+    work->arrays[work->array_count++] = descriptor->source;
+    return descriptor->context == work->home->context && package != NULL && accept_producer(work, package);
+}
+
+HOT static bool accept_memory(Work *work, Packed *packed, const Parameter *parameter, Memory *memory, void **pointer)
+{
+    if (memory->content != NULL)
+        return accept_descriptor(work, parameter, memory, pointer);
     ((Word *)*pointer)->integer = memory->address;
-    return may_be_pointer(parameter)
+    return may_be_pointer(parameter) && accept_use(work, memory)
            && (!parameter->is_typed
                || accept_traits(packed, parameter, memory->dtype ? memory->dtype : Py_None, memory->is_contiguous, memory->is_readonly));
 }

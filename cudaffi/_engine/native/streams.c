@@ -1,8 +1,8 @@
 /* The quick methods of streams, events and graphs. Each gives NULL without an exception to decline. */
 #include "objects.h"
 
-/* The fields of _Replay in core/graphs/graph.py. */
-enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE, EXECUTABLE_OWNER, GRAPH, CALLS_BACK };
+/* The fields of Replay in core/graphs/executable.py. */
+enum { EXECUTABLE, ALL_USES, PRODUCERS, ACQUIRE, RELEASE, CALLS_BACK, EXPOSED_GRAPH, NODE_COUNT };
 
 /* NULL if anything else is given. */
 static PyObject *stream_keyword(const Given *given)
@@ -142,11 +142,24 @@ static bool queue_replay(PyObject *replay, uint64_t stream)
     return call_field(replay, RELEASE) && succeeded("cuGraphLaunch", status);
 }
 
+static bool has_same_nodes(PyObject *replay)
+{
+    uint64_t graph = number_at(replay, EXPOSED_GRAPH);
+    if (graph == 0)
+        return true;
+    size_t count;
+    int status;
+    Py_BEGIN_ALLOW_THREADS
+    status = driver.cuGraphGetNodes(graph, NULL, &count);
+    Py_END_ALLOW_THREADS
+    return status == 0 && count == number_at(replay, NODE_COUNT);
+}
+
 static bool accept_replay(Work *work, PyObject *replay, PyObject *stream, Uses **uses, Py_ssize_t count)
 {
     if (!accept_stream(work, uses[0]->home, stream) || current_context() != work->home->context)
         return false;
-    if (PyTuple_GetItem(replay, CALLS_BACK) == Py_True)
+    if (PyTuple_GetItem(replay, CALLS_BACK) == Py_True || !has_same_nodes(replay))
         return false;
     work->uses = uses;
     work->use_count = count;

@@ -63,7 +63,7 @@ class Callback(Parameter):
         frame.words[data.position] = token
         frame.kept[self.name] = callbacks.Lease(token) if self.lifetime == "held" else token
         if graph:
-            callbacks.tie_to_graph(token, scope.driver(), graph)
+            callbacks.tie_to_graph(callbacks.Lease(token), scope.driver(), graph)
 
     def finish(self, frame: Frame, succeeded: bool) -> None:
         token = frame.kept.get(self.name)

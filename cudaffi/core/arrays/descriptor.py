@@ -13,14 +13,17 @@ if TYPE_CHECKING:
 
 
 class Descriptor(MemoryBase, Owner[H]):
-    """A launch passes `_content`, and orders and keeps the allocation as it does an array's."""
+    """A launch passes `_content`, and orders and keeps the allocation as it does an array's.
+
+    With a `_source`, another package's array, it orders and keeps that instead.
+    """
 
     __slots__ = ("__weakref__",)
     _cxx_type: ClassVar[str]
 
-    def _describe(self, allocation: Allocation, content: bytes) -> None:
+    def _describe(self, allocation: Allocation, content: bytes, source: object = None) -> None:
         self._resource, self._uses, self._content = allocation, allocation.uses, content
-        self._context_word = allocation.context.word
+        self._context_word, self._source = allocation.context.word, source
 
     @property
     def device(self) -> Device:
@@ -28,7 +31,7 @@ class Descriptor(MemoryBase, Owner[H]):
 
     def close(self) -> None:
         """Let go. The memory is freed once no graph or queued work needs it."""
-        self._context_word = 0
+        self._context_word, self._source = 0, None
         super().close()
 
     if TYPE_CHECKING:

@@ -79,7 +79,19 @@ class Foreign:
         if view.strides is not None and view.dtype is not None:
             packed = c_strides(view.shape, view.dtype.itemsize)
             is_contiguous = is_packed(view.shape, view.strides, packed)
-        return view.dtype, is_contiguous, view.readonly or _is_jax(array)
+        return view.dtype, is_contiguous, self.is_readonly(view.readonly)
+
+    def is_readonly(self, as_exported: bool) -> bool:
+        return as_exported or _is_jax(self.array)
+
+    def known_view(self) -> View | None:
+        """Without an export, which orders nothing. That needs an earlier array of its dtype."""
+        array, layout_of = self.array, self._package and self._package.layout_of
+        dtype = _dtypes.get(array.dtype) if layout_of else None
+        if not (layout_of and dtype is not None and (address := self.address())):
+            return None
+        strides, keeper = layout_of(array, dtype.itemsize)
+        return View(address, tuple(array.shape), strides, dtype, False, keeper)
 
     def view_for(self, work: Work) -> View:
         """The work comes after whatever the producer has queued for the array."""
@@ -87,11 +99,9 @@ class Foreign:
             work.follow(self.stream, self.ordinal)
         if self._interface is not None:
             return _view_of_interface(self.array, self._interface)
+        if view := self.known_view():
+            return view
         array, layout_of = self.array, self._package and self._package.layout_of
-        dtype = _dtypes.get(array.dtype) if layout_of else None
-        if layout_of and dtype is not None and (address := self.address()):
-            strides, keeper = layout_of(array, dtype.itemsize)
-            return View(address, tuple(array.shape), strides, dtype, False, keeper)
         try:
             view = _through_dlpack(array, self._consumer(work))
             if layout_of and view.dtype is not None:

@@ -4,51 +4,65 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from ... import driver as cu
 from ..._engine.bases import quick
-from ...errors import CudaError
+from .. import checks
 from ..device import Device, context_for
-from ..memory.allocation import Allocation
-from ..memory.cache import Lease
-from ..resource import H, Owner, Resource
+from ..resource import Owner
 from ..streams.captures import Recording, capturing
-from ..streams.packages import Package, packages
 from ..streams.stream import Stream
-from ..streams.uses import Uses
 from ..streams.work import StreamLike, Work
-
-
-class _Replay(NamedTuple):
-    """All that a launch needs. native/streams.c reads it by position."""
-
-    word: int
-    uses: tuple[Uses, ...]
-    packages: tuple[Package, ...]
-    acquire: Callable[[], object]
-    release: Callable[[], object]
-    executable: Resource[cu.CUgraphExec]
-    graph: Resource[cu.CUgraph]
-    calls_back: bool
+from . import conditions, nodes, steps
+from .executable import Executable, Replay
+from .nodes import Node
+from .template import Template
 
 
 class Graph(Owner[cu.CUgraph]):
-    """Work on one device, by default the current one. It keeps alive all that it captured."""
+    """Work on one device, by default the current one. It keeps alive all that its work uses."""
 
-    __slots__ = ("__weakref__", "_context", "_lock", "_replay", "_resource")
+    __slots__ = (
+        "__weakref__",
+        "_captures",
+        "_context",
+        "_earlier",
+        "_editing",
+        "_executable",
+        "_replay",
+        "_resource",
+        "_template",
+    )
 
     def __init__(self, device: Device | None = None) -> None:
-        self._context = context_for(device)
-        with self._context.current():
-            self._resource = Resource(self._context, cu.cuGraphCreate(0), cu.cuGraphDestroy)
-        self._replay: _Replay | None = None
-        # A release runs on any thread, and the driver crashes if one destroys a graph while
-        # another is at work on its executable.
-        self._lock = threading.RLock()
+        context = self._context = context_for(device)
+        self._editing: AbstractContextManager[object] = threading.RLock()
+        self._executable = Executable()
+        # None until the next launch, after any change.
+        self._replay: Replay | None = None
+        # By thread.
+        self._captures: dict[int, conditions.Capture] = {}
+        # Those that a capture replaced after their handles were given out.
+        self._earlier: list[Template] = []
+        with context.current():
+            template = Template(context, cu.cuGraphCreate(0), self._executable.lock)
+        self._template: Template | None = template
+        self._resource = template.resource
+
+    @property
+    def handle(self) -> cu.CUgraph:
+        """For the bindings. It is valid for as long as this object is open.
+
+        The next launch follows what was changed through it. A capture makes a new one.
+        """
+        with self._editing:
+            template = self._live_template()
+            template.expose()
+            self._replay, self._executable.is_stale = None, True
+            return template.handle
 
     @contextmanager
     def capture(self) -> Iterator[Stream]:
@@ -57,23 +71,72 @@ class Graph(Owner[cu.CUgraph]):
         Capturing again updates the graph, which is quick if only arguments changed. If the block
         raises, the graph stays as it was.
         """
-        self._live()
-        recording = Recording([], set(), is_ours=True)
+        self._refuse_to_lose_nodes()
+        recording, thread = Recording([], set(), is_ours=True), threading.get_ident()
         with self._context.device.create_stream(nonblocking=True) as stream:
-            resource = stream._live()  # The block may close the stream.
-            with capturing(self._context, int(resource.handle), recording) as outcome:
-                yield stream
-            self._adopt(outcome[0], recording.kept)
+            own = Stream(stream._live(), stream._queue)  # The block may close the stream.
+            capture = self._captures[thread] = conditions.Capture(recording, own)
+            try:
+                with capturing(self._context, own._word, recording) as outcome:
+                    yield stream
+                    if capture.has_broken_body:
+                        raise ValueError(
+                            "a while_ or if_ of this capture ended in an error; capture it again"
+                        )
+            finally:
+                self._captures.pop(thread, None)
+            self._adopt(Template(self._context, outcome[0], self._executable.lock, recording.kept))
+
+    def while_(self, flag: Any, *, stream: StreamLike = None) -> AbstractContextManager[Stream]:
+        """Within a capture: gives a stream whose work repeats for as long as `flag` is not zero.
+
+        The device reads the flag, an array of one element, before each round. `stream` is by
+        default that of the innermost block.
+        """
+        return conditions.body_of(self._capture("while_"), self._context, True, flag, stream)
+
+    def if_(self, flag: Any, *, stream: StreamLike = None) -> AbstractContextManager[Stream]:
+        """As `while_`, for work that runs once or not at all."""
+        return conditions.body_of(self._capture("if_"), self._context, False, flag, stream)
+
+    def add(
+        self, work: Any, /, *arguments: Any, after: Iterable[Node] | None = None, **options: Any
+    ) -> Node:
+        """A node that runs `after` those nodes, by default after all that the graph has so far.
+
+        The work is a configured kernel, a method that fills or copies, a function for the host to
+        call, or another graph, of which it takes a copy.
+        """
+        with self._editing:
+            template = self._live_template()
+            if threading.get_ident() in self._captures:
+                raise ValueError("the graph is capturing; add nodes once the capture has ended")
+            earlier = None if after is None else self._handles_of(after)
+            if isinstance(work, Graph):
+                if arguments or options or work is self:
+                    raise TypeError("a child is another graph, and takes no arguments")
+            else:
+                make = steps.maker_for(work, self._context)
+                made = make(arguments, options)
+            self._replay = None
+            self._executable.discard()
+            with self._context.current():
+                earlier = template.ends() if earlier is None else earlier
+                if isinstance(work, Graph):
+                    node = nodes.add_child(self, work._live_template(), earlier)
+                else:
+                    node = nodes.add_steps(self, make, made, earlier)
+            template.note_new_end(node._handles[-1], earlier)
+            return node
 
     @quick
     def launch(self, *, stream: StreamLike = None) -> None:
-        """Queue the captured work, by the same rules as a kernel with the captured arrays."""
-        self._live()
+        """Queue the work, by the same rules as a kernel with all of its arrays."""
         replay, context = self._replay, self._context
-        if replay is None:
-            raise ValueError(
-                "the graph is empty; record work in `with graph.capture() as stream:` first"
-            )
+        if replay is None or not replay.is_current():
+            self._prepare()
+            self.launch(stream=stream)  # It may now run in C.
+            return
         currents = [package.current_stream(context.ordinal) for package in replay.packages]
         with Work(stream, context, currents[0] if currents else None) as work:
             work.refuse_capture("the launch of a graph")
@@ -83,12 +146,12 @@ class Graph(Owner[cu.CUgraph]):
             for current in currents:
                 work.follow(current, context.ordinal)
             work.stay_with_default_stream()
-            with work.calling_back() if replay.calls_back else nullcontext(), self._lock:
+            with work.calling_back() if replay.calls_back else nullcontext(), self._executable.lock:
                 cu.cuGraphLaunch(replay.word, work.handle)
 
     def write_dot(self, path: str | os.PathLike[str]) -> None:
         """Write the graph in Graphviz's language."""
-        handle = self.handle
+        handle = self._live().handle
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"path must be a str or a pathlib.Path, not {type(path).__name__}")
         # The driver would not say why a file cannot be written.
@@ -97,57 +160,58 @@ class Graph(Owner[cu.CUgraph]):
         cu.cuGraphDebugDotPrint(handle, path, cu.CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_PARAMS)
 
     def close(self) -> None:
-        self._replay = None
+        with self._editing:
+            self._replay = self._template = None
+            self._earlier.clear()
+            self._executable.discard()
         super().close()
 
-    def _adopt(self, handle: cu.CUgraph, kept: list[object]) -> None:
-        context, lock, launches = self._context, self._lock, Uses(self._context)
-        things = {id(thing): thing for thing in kept}.values()
-        destroy = partial(_destroy, lock, cu.cuGraphDestroy)
-        graph = Resource(context, handle, destroy, *things, after=launches)
+    def _live_template(self) -> Template:
         self._live()
-        with context.current():
-            if not cu.cuGraphGetNodes(handle):
+        assert self._template is not None
+        return self._template
+
+    def _capture(self, method: str) -> conditions.Capture:
+        self._live()
+        if threading.get_ident() not in self._captures:
+            raise ValueError(f"{method} belongs inside `with graph.capture() as stream:`")
+        return self._captures[threading.get_ident()]
+
+    def _handles_of(self, after: Any) -> list[cu.CUgraphNode]:
+        listed = (after,) if isinstance(after, Node) else checks.items("after", after)
+        if any(checks.instance("each of after", node, Node)._graph is not self for node in listed):
+            raise ValueError("after has a node of another graph")
+        return list(dict.fromkeys(node._handles[-1] for node in listed))
+
+    def _refuse_to_lose_nodes(self) -> None:
+        if len(self._live_template().kept) > 1:
+            raise ValueError(
+                "a capture would replace the nodes that were added; capture first, or capture "
+                "into another Graph and add that"
+            )
+
+    def _prepare(self) -> None:
+        with self._editing:
+            if self._replay is not None:
+                self._replay, self._executable.is_stale = None, True
+            self._replay = self._executable.replay_of(self._live_template())
+            if self._replay is None:
+                raise ValueError(
+                    "the graph is empty; record work in `with graph.capture() as stream:`, or "
+                    "add it, first"
+                )
+
+    def _adopt(self, template: Template) -> None:
+        with self._editing:
+            self._refuse_to_lose_nodes()
+            earlier = self._live_template()
+            # After a failure the next launch goes back to the earlier template.
+            self._replay, self._executable.is_stale = None, True
+            if (replay := self._executable.replay_of(template)) is None:
                 raise ValueError(
                     "nothing was captured; pass the stream that capture() gives as stream="
                 )
-            executable = self._updated(handle) or Resource(
-                context,
-                cu.cuGraphInstantiate(handle, 0),
-                partial(_destroy, lock, cu.cuGraphExecDestroy),
-            )
-        touched = (
-            thing.uses if isinstance(thing, Allocation | Lease) else thing for thing in things
-        )
-        uses = (launches, *(each for each in touched if isinstance(each, Uses)))
-        owners = tuple(dict.fromkeys(filter(None, map(packages.of, things))))
-        calls_back = any(thing is context.callback_gate for thing in things)
-        self._replay = _Replay(
-            int(executable.handle),
-            uses,
-            owners,
-            lock.acquire,
-            lock.release,
-            executable,
-            graph,
-            calls_back,
-        )
-        self._resource = graph
-
-    def _updated(self, handle: cu.CUgraph) -> Resource[cu.CUgraphExec] | None:
-        """The present executable, if it could be made to run this graph."""
-        if self._replay is None:
-            return None
-        executable = self._replay.executable
-        try:
-            with self._lock:
-                return executable if cu.cuGraphExecUpdate(executable.handle, handle) else None
-        except CudaError as error:
-            if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
-                raise
-            return None
-
-
-def _destroy(lock: AbstractContextManager[object], destroy: Callable[[H], None], handle: H) -> None:
-    with lock:
-        destroy(handle)
+            self._replay, self._template, self._resource = replay, template, template.resource
+            if earlier.is_exposed:
+                earlier.let_go()
+                self._earlier.append(earlier)

@@ -23,7 +23,7 @@ _UNKNOWN = Slot(None)
 # Another package's array, its position, and the slot that is to judge it once its layout is known.
 Awaited = tuple[foreign.Foreign, int, Slot]
 # Each argument's bytes, the memory among them, other packages' arrays, and the messages of probable
-# mistakes. The bytes of those arrays are left empty, since asking for an address may order streams.
+# mistakes. The bytes of such an array are left empty, since asking for them may order streams.
 Arguments = tuple[list[bytes], list[Memory | Descriptor[Any]], list[Awaited], list[str]]
 
 
@@ -111,7 +111,10 @@ def _pack_other(slot: Slot, value: Any, context: Context, packed: Arguments) -> 
                 f"is a {type(value).__name__}, but the kernel takes {slot.takes()}; declare the "
                 f"parameter as `{value._cxx_type}`"
             )
-        memory.append(value)
+        if value._source is None:
+            memory.append(value)
+        elif source := foreign.recognise(value._source):
+            awaited.append((source, len(values), _UNKNOWN))
         return value._content
     array = None if isinstance(value, Memory) else foreign.recognise(value)
     if array is None and not isinstance(value, Memory):

@@ -54,9 +54,10 @@ def run(function: Function, context: Context, given: tuple[Any, ...], shape: Geo
             work.use(value._live())
         for array, position, slot in foreign:
             try:
-                values[position] = pack_address(array.address_for(work))
+                address = array.address_for(work)
             except ARGUMENT_ERRORS as error:
                 raise signature.reworded(error, position) from error.__cause__
+            values[position] = values[position] or pack_address(address)
             if slot.is_typed:
                 warn_of(slot.judge_array(*array.traits()))
         if current:

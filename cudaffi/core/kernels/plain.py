@@ -56,7 +56,7 @@ def launch(function: Function, given: tuple[Any, ...], shape: Geometry) -> bool:
         address = array.stream == handle and array.ordinal == context.ordinal and array.address()
         if not address or (memory and handle != home.default_stream):
             return False
-        values[position] = pack_address(address)
+        values[position] = values[position] or pack_address(address)
         if slot.is_typed:
             doubts += slot.judge_array(*array.traits())
     if doubts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import driver as cu
 from ..._engine.bases import MemoryBase
@@ -27,6 +27,8 @@ class Origin(NamedTuple):
     # Whether the driver's release waits for the whole context, or only the known uses come first.
     release_stalls: bool = True
     fills_the_device: bool = True
+    # Gives the pickle of so many bytes from an offset, where plain IPC does not serve.
+    send: Callable[[Allocation, int, int], tuple[Any, ...]] | None = None
 
 
 DEVICE = Origin("device", is_sendable=True)

@@ -29,7 +29,7 @@ _KINDS: dict[str, tuple[Origin, Callable[[int], Any], Callable[[Any], None]]] = 
 
 
 class Buffer(Memory):
-    """`Device.allocate` and `MemoryPool.allocate` make one. One from the former pickles for IPC."""
+    """`Device.allocate` and `MemoryPool.allocate` make one. It may pickle, for IPC."""
 
     __slots__ = ()
 
@@ -121,18 +121,20 @@ class Buffer(Memory):
             raise TypeError(
                 "only plain device memory can be sent to another process, and this is "
                 f"{allocation.origin.name} memory; copy it into a buffer from "
-                "Device.allocate"
+                "Device.allocate, or from a pool that was made with ipc=True"
             )
         context, handle = allocation.context, b""
+        offset = self._word - int(allocation.handle)
         if self._nbytes:
             # The other process knows nothing of our streams.
             cache_of(context).give_up(allocation)
             allocation.uses.is_raw = True
             allocation.uses.wait_for_everyone()
+            if allocation.origin.send:
+                return allocation.origin.send(allocation, offset, self._nbytes)
             with context.current():
                 handle = bytes(cu.cuIpcGetMemHandle(allocation.handle))
             pickles.exported[handle] = allocation
-        offset = self._word - int(allocation.handle)
         return pickles.reduce("buffer", uuid_of(context.ordinal), handle, offset, self._nbytes)
 
     def __deepcopy__(self, _memo: object) -> NoReturn:

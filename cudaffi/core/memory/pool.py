@@ -14,22 +14,28 @@ from ..streams.work import StreamLike, Work
 from .allocation import POOL, Allocation
 from .buffer import Buffer, allocate, device_location
 from .cache import allocating
+from .shared_pools import DESCRIPTOR, Sender
 
 
 class BufferPool(Owner[cu.CUmemoryPool]):
     """All of `MemoryPool` that has nothing to do with arrays."""
 
-    __slots__ = ("__weakref__", "_resource")
+    __slots__ = ("__weakref__", "_origin", "_resource")
 
     @checks.made_by("Device.create_pool", Context)
-    def __init__(self, context: Context, keep: int | None) -> None:
+    def __init__(self, context: Context, keep: int | None, ipc: bool = False) -> None:
         threshold = (1 << 64) - 1 if keep is None else checks.whole_number("keep", keep)
         properties = cu.CUmemPoolProps(
             allocType=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
         )
+        sender, self._origin = Sender(), POOL
+        if ipc:
+            properties.handleTypes = DESCRIPTOR
         with context.current():
             handle = cu.cuMemPoolCreate(properties)
-            resource = Resource(context, handle, partial(_destroy, context), stalls=True)
+            resource = Resource(context, handle, partial(_destroy, context, sender), stalls=True)
+            if ipc:
+                self._origin = POOL._replace(is_sendable=True, send=partial(sender.reduce, handle))
             cu.cuMemPoolSetAttribute(
                 resource.handle, cu.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold
             )
@@ -61,7 +67,7 @@ class BufferPool(Owner[cu.CUmemoryPool]):
             )
             uses = _PoolUses(pool, work.queue)
             free = partial(_free, pool, uses, nbytes)
-            allocation = Allocation(context, pointer, nbytes, POOL, free, pool, uses=uses)
+            allocation = Allocation(context, pointer, nbytes, self._origin, free, pool, uses=uses)
             work.write(allocation)
         return Buffer(allocation, int(pointer), nbytes)
 
@@ -126,8 +132,9 @@ def _free(
         cu.cuMemFreeAsync(pointer, helper)
 
 
-def _destroy(context: Context, pool: cu.CUmemoryPool) -> None:
+def _destroy(context: Context, sender: Sender, pool: cu.CUmemoryPool) -> None:
     # With frees still queued, the driver would finish this later, inside whichever thread
     # synchronises next. With many threads at work, that crashed the 13.0 driver.
     cu.cuStreamSynchronize(context.default_queue.helper(cu.CU_STREAM_NON_BLOCKING))
+    sender.withdraw()
     cu.cuMemPoolDestroy(pool)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ..streams.work import StreamLike, StreamOwner, Work
 from . import staging
 from .allocation import Memory
 from .cache import cache_of
+
+if TYPE_CHECKING:
+    from ..arrays.descriptor import Descriptor
 
 HOST_COPY = "a copy that waits for ordinary host memory"
 
@@ -74,7 +77,7 @@ def download(host: Any, source: Memory, nbytes: int, stream: StreamLike, wait: b
             _copy(work, wait, partial(cu.cuMemcpyDtoHAsync, host, source._word, nbytes))
 
 
-def prepare_to_read(source: Memory, stream: StreamLike, wait: bool) -> None:
+def prepare_to_read(source: Memory | Descriptor[Any], stream: StreamLike, wait: bool) -> None:
     """A read to the host without `stream=` comes after all earlier work on the memory."""
     allocation = source._live()
     with Work(stream, allocation.context) as work:

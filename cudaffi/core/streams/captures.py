@@ -35,6 +35,8 @@ class Recording(NamedTuple):
     streams: set[int]
     # Otherwise the graph is another package's, and we never see it launched.
     is_ours: bool
+    # Of a conditional node, which may hold only the device's own work.
+    is_body: bool = False
 
     def keep(self, memory: Tracked) -> None:
         self.kept.append(memory)
@@ -79,8 +81,10 @@ def is_this_thread_capturing(current_streams: list[int]) -> bool:
 
 
 @contextmanager
-def capturing(context: Context, stream: int, recording: Recording) -> Iterator[list[cu.CUgraph]]:
-    """Gives a list that holds the captured graph once the block has ended well."""
+def capturing(
+    context: Context, stream: int, recording: Recording, into: cu.CUgraph | None = None
+) -> Iterator[list[cu.CUgraph]]:
+    """Gives a list that holds the captured graph, new or `into`, once the block has ended well."""
     outcome: list[cu.CUgraph] = []
     thread, identifier = threading.get_ident(), None
     capturing_threads.setdefault(thread, []).append(stream)
@@ -89,13 +93,18 @@ def capturing(context: Context, stream: int, recording: Recording) -> Iterator[l
             time.sleep(_SYNCHRONIZE_POLL_SECONDS)
         with context.current():
             # Relaxed, so that this and other threads can go on allocating and compiling.
-            cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
+            if into is None:
+                cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
+            else:
+                cu.cuStreamBeginCaptureToGraph(
+                    stream, into, [], None, cu.CU_STREAM_CAPTURE_MODE_RELAXED
+                )
         try:
             identifier = capture_id(stream)
             recordings[identifier] = recording
             yield outcome
         except BaseException:
-            _abandon(stream)
+            _abandon(stream, is_new=into is None)
             raise
         outcome.append(cu.cuStreamEndCapture(stream))
     finally:
@@ -130,9 +139,11 @@ def synchronize(context: Context) -> None:
         queue.finish(number)
 
 
-def _abandon(stream: int) -> None:
+def _abandon(stream: int, is_new: bool) -> None:
     try:
-        cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
+        graph = cu.cuStreamEndCapture(stream)
+        if is_new:
+            cu.cuGraphDestroy(graph)
     except CudaError:
         pass  # The error that ruined the capture is already on its way.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 from ... import driver as cu
@@ -10,6 +12,7 @@ from ...errors import CudaError
 from .. import checks, pickles, releases
 from ..context import context_of, stored_ordinal, uuid_of
 from ..resource import Owner, Resource
+from . import awaiting
 from .captures import capture_id
 from .work import StreamLike, Work
 
@@ -20,11 +23,12 @@ UNKNOWN, OUTSIDE_CAPTURES = -1, 0
 class Event(EventBase, Owner[cu.CUevent]):
     """A point in a stream. `Device.create_event` and `Stream.record` make one."""
 
-    __slots__ = ("__weakref__", "_resource", "_shareable", "_timing")
+    __slots__ = ("__weakref__", "_herald", "_resource", "_shareable", "_timing")
 
     @checks.made_by("Device.create_event", Resource)
     def __init__(self, resource: Resource[cu.CUevent], timing: bool, shareable: bool) -> None:
         self._resource = resource
+        self._herald: Any = None
         self._word, self._context_word = int(resource.handle), resource.context.word
         self._home, self._recorded_in = resource.context.default_queue, UNKNOWN
         self._timing = timing
@@ -63,8 +67,16 @@ class Event(EventBase, Owner[cu.CUevent]):
             cu.cuEventSynchronize(resource.handle)
         releases.run_due()
 
+    def __await__(self) -> Generator[Any, None, None]:
+        """As `synchronize`, but other tasks run meanwhile."""
+        if not self.is_done():
+            resource = self._live()
+            wait = partial(cu.cuStreamWaitEvent, hEvent=resource.handle, Flags=0)
+            yield from awaiting.behind(self, resource.context, wait, in_order=False)
+            releases.run_due()
+
     def close(self) -> None:
-        self._context_word = 0
+        self._context_word, self._herald = 0, None
         super().close()
 
     def milliseconds_since(self, start: Event) -> float:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from ... import driver as cu
+from ..._engine import callbacks
 from ..._engine.bases import quick
+from ..._engine.scope import default_scope
 from .. import checks, releases
 from ..context import Context, context_of, current_ordinal
 from ..resource import Resource
+from . import awaiting
 from .captures import capture_id
 from .event import OUTSIDE_CAPTURES, UNKNOWN, Event
 from .ordering import LEGACY, PER_THREAD, order
@@ -23,11 +27,12 @@ if TYPE_CHECKING:
 class Stream(StreamOwner):
     """A queue of work on one device. `Device.create_stream` and `asstream` make one."""
 
-    __slots__ = ("__weakref__", "_resource")
+    __slots__ = ("__weakref__", "_herald", "_resource")
 
     @checks.made_by("Device.create_stream", Resource)
     def __init__(self, resource: Resource[cu.CUstream], queue: Queue | None) -> None:
         self._resource = resource
+        self._herald: Stream | None = None
         self._word, self._context_word = int(resource.handle), resource.context.word
         self._queue, self._home = queue, resource.context.default_queue
 
@@ -96,12 +101,30 @@ class Stream(StreamOwner):
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         with Work(self, None) as work, work.calling_back():
-            cu.cuLaunchHostFunc(work.handle, _run_callback, (function, arguments))
-            work.occupy()
+            if work.recording is None or not work.recording.is_ours:
+                cu.cuLaunchHostFunc(work.handle, _run_callback, (function, arguments))
+                work.occupy()
+                return
+            if work.recording.is_body:
+                raise ValueError("a callback cannot be inside while_ or if_; add it after them")
+            # Our graph keeps it, and so lets go of it as promptly as of its memory.
+            token = callbacks.register(_run_callback, (function, arguments))
+            work.keep(callbacks.Lease(token))
+            cu.cuLaunchHostFunc(work.handle, _host_trampoline(), token)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """As `synchronize`, but other tasks run meanwhile."""
+        if not self.is_done():
+            with Work(self, None) as work:
+                queue, number = work.queue, work.queue.advance()
+            wait = partial(order, work.context, work.handle)
+            yield from awaiting.behind(self, work.context, wait, in_order=True)
+            queue.finish(number)
+            releases.run_due()
 
     def close(self) -> None:
         """Let go of the stream. One of ours ends once its work has run."""
-        self._context_word = 0
+        self._context_word, self._herald = 0, None
         super().close()
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -174,6 +197,11 @@ def _prepare_to_wait(work: Work, recorded_in: int) -> None:
             raise ValueError("the default stream cannot join a capture; use another stream")
         # It is about to join the capture, and then cannot be asked about its earlier work.
         work.end_span()
+
+
+def _host_trampoline() -> int:
+    plan = {"parameters": [("userdata", "address")], "result": "void"}
+    return callbacks.trampoline(default_scope("driver"), cast("Any", plan))
 
 
 def _run_callback(job: tuple[Callable[..., object], tuple[object, ...]]) -> None:

@@ -3,10 +3,12 @@
 #include "simulator.h"
 
 enum { SMS = 148, ALIGNMENT = 8 };
+/* The attributes of the largest textures and surfaces of one to three dimensions. */
+static const char TEXTURE_LIMITS[] = {21, 22, 23, 24, 25, 26, 55, 56, 57, 58, 59, 60, 0};
 
 int alive, untimed_events, misuses, fail_in, busy, checks_races;
 int launches, parameter_sizes[64], parameter_count;
-char trace[1 << 16], arguments[4096], first_misuse[256];
+char trace[1 << 16], arguments[4096], first_misuse[256], condition_kernel;
 unsigned geometry[7], cluster[3], cooperative, dependent;
 int priority;
 void *launch_stream, *launch_context;
@@ -106,7 +108,9 @@ CUresult cuDeviceTotalMem(size_t *out, CUdevice device) { GIVE(out, 1 << 30); }
 CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice device)
 {
     GIVE(out, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
-              : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? SMS : 0);
+              : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? SMS
+              : which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? 228 << 10
+              : strchr(TEXTURE_LIMITS, which) ? 4096 : 0);
 }
 CUresult cuDeviceCanAccessPeer(int *out, CUdevice device, CUdevice peer) { GIVE(out, 1); }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { IN_CONTEXT; return CUDA_SUCCESS; }
@@ -127,7 +131,11 @@ CUresult cuCtxSynchronize(void)
 
 CREATE(cuModuleLoadDataEx, CUmodule *out, const void *image, unsigned count, CUjit_option *options, void **values)
 CUresult cuModuleUnload(CUmodule module) { ALLOWED; UNSAFE; wait_for_device(current_device()); return destroy(module); }
-CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) { FALLIBLE; GIVE(out, strided_kernel(name) ?: (CUfunction)module); }
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
+{
+    FALLIBLE;
+    GIVE(out, strcmp(name, "cudaffi_set_condition") ? strided_kernel(name) ?: (CUfunction)module : (CUfunction)&condition_kernel);
+}
 CUresult cuFuncGetAttribute(int *out, CUfunction_attribute which, CUfunction function)
 {
     FALLIBLE;
@@ -141,9 +149,11 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
     return index < parameter_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* A kernel touches whatever memory its arguments of 8 bytes point into. */
+/* A kernel touches whatever memory its arguments of 8 bytes, and its tensor maps, point into. */
 static CUresult launch(CUfunction function, const unsigned shape[7], CUstream stream, void **parameters)
 {
+    if (function == (CUfunction)&condition_kernel)
+        return enqueue(stream, parameters[0], 1);
     if (is_strided_kernel(function))
         return run_strided_kernel(function, stream, parameters[0]);
     CHECK(use(function));
@@ -154,14 +164,14 @@ static CUresult launch(CUfunction function, const unsigned shape[7], CUstream st
     char *end = arguments;
     for (int i = 0; i < parameter_count; i++) {
         end = mempcpy(end, parameters[i], parameter_sizes[i]);
-        if (parameter_sizes[i] == 8)
+        if (parameter_sizes[i] == 8 || parameter_sizes[i] == sizeof(CUtensorMap))
             memcpy(&touched[i], parameters[i], 8);
     }
     launches++;
     launch_stream = stream, launch_context = current_context();
-    if (stream_of(stream)->capture)
-        stream_of(stream)->capture->graph->function = function;
-    return enqueue(stream, touched, parameter_count);
+    CHECK(enqueue(stream, touched, parameter_count));
+    mark_captured(stream, CU_GRAPH_NODE_TYPE_KERNEL, function);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,

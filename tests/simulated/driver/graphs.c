@@ -1,10 +1,11 @@
-/* Captures, what spoils them, and graphs. A graph runs as one operation. */
+/* Captures, what spoils them, and graphs. A graph's nodes run one after another. */
 #include "simulator.h"
 
 struct CUuserObject_st { CUhostFn destroy; void *data; int references; };
 
 _Atomic int stall, stalled; /* While `stall` is set, an executable's destruction stops half way. */
-int spoilt;
+int spoilt, instantiation_flags;
+uintptr_t replayed[4]; /* The first addresses that a graph's last kernel was given. */
 static __thread CUstreamCaptureMode thread_mode;
 /* Events may point to a capture long after its end. */
 static Capture captures[4096];
@@ -87,6 +88,8 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, 
         *id = capture->id;
     if (capture && graph)
         *graph = capture->graph;
+    if (nodes && count)
+        *nodes = capture ? &capture->graph->last : NULL, *count = capture && capture->graph->last;
     return cuStreamIsCapturing(handle, status);
 }
 
@@ -98,13 +101,20 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *statu
     return cuStreamGetCaptureInfo(handle, status, id, graph, nodes, NULL, count);
 }
 
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) { return cuStreamBeginCaptureToGraph(handle, NULL, NULL, NULL, 0, mode); }
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode *nodes, const CUgraphEdgeData *edges, size_t count, unsigned flags)
+{
+    FALLIBLE;
+    return nodes[0] == stream_of(handle)->capture->graph->last ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges, size_t count,
+                                     CUstreamCaptureMode mode)
 {
     FALLIBLE;
     CUstream stream = stream_of(handle);
     unsigned long long id = ++last_capture;
     Capture *capture = &captures[id % (sizeof captures / sizeof *captures)];
-    *capture = (Capture){id, stream, mode, pthread_self(), false, true, add(calloc(1, sizeof *capture->graph))};
+    *capture = (Capture){id, stream, mode, pthread_self(), false, true, graph ?: add(calloc(1, sizeof *graph))};
     GIVE(&stream->capture, capture);
 }
 
@@ -121,8 +131,7 @@ static void leave_capture(CUstream stream, void *data)
 static CUresult destroy_graph(CUgraph graph)
 {
     CHECK(use(graph));
-    for (int i = 0; i < graph->owned_count; i++)
-        cuUserObjectRelease(graph->owned[i], 1);
+    clear_graph(graph);
     return destroy(graph);
 }
 
@@ -136,12 +145,12 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)
     if (!fails && !capture->is_spoilt) {
         GIVE(out, capture->graph);
     }
-    destroy_graph(capture->graph);
+    if (is_alive(capture->graph))
+        destroy_graph(capture->graph);
     return fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult cuGraphCreate(CUgraph *out, unsigned flags) { IN_CONTEXT; GIVE(out, add(calloc(1, sizeof **out))); }
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { FALLIBLE; GIVE(count, graph->nodes); }
 CUresult cuGraphDestroy(CUgraph graph)
 {
     ALLOWED;
@@ -171,29 +180,40 @@ CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
     return CUDA_SUCCESS;
 }
 
-/* An executable is a copy of its graph. */
-static void become(CUgraph executable, CUgraph graph)
+void retain_owned(CUgraph by, CUgraph of)
 {
-    for (int i = 0; i < graph->owned_count; i++)
-        graph->owned[i]->references++;
-    for (int i = 0; i < executable->owned_count; i++)
-        cuUserObjectRelease(executable->owned[i], 1);
-    *executable = *graph;
+    for (int i = 0; i < of->owned_count; i++)
+        (by->owned[by->owned_count++] = of->owned[i])->references++;
 }
 
+void release_owned(CUgraph graph)
+{
+    while (graph->owned_count)
+        cuUserObjectRelease(graph->owned[--graph->owned_count], 1);
+}
+
+/* An executable is a copy of its graph. */
 CUresult cuGraphInstantiate(CUgraphExec *out, CUgraph graph, unsigned long long flags)
 {
     IN_CONTEXT;
     UNSAFE;
+    CHECK(use(graph));
+    instantiation_flags = flags;
     *out = add(calloc(1, sizeof *graph));
-    become((CUgraph)*out, graph);
+    copy_graph((CUgraph)*out, graph);
     return CUDA_SUCCESS;
 }
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info)
 {
     FALLIBLE;
     CHECK(use(executable));
-    become((CUgraph)executable, graph);
+    CUgraphNode old = ((CUgraph)executable)->first, new = graph->first;
+    while (old && new && old->type == new->type)
+        old = old->next, new = new->next;
+    if (old || new)
+        return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    clear_graph((CUgraph)executable);
+    copy_graph((CUgraph)executable, graph);
     return CUDA_SUCCESS;
 }
 CUresult cuGraphExecDestroy(CUgraphExec executable)
@@ -204,14 +224,40 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
     UNSAFE;
     return destroy_graph((CUgraph)executable);
 }
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+
+static CUresult run_nodes(CUgraph graph, CUstream stream, CUDA_HOST_NODE_PARAMS **callbacks)
+{
+    for (CUgraphNode node = graph->first; node; node = node->next) {
+        if (node->function && !is_strided_kernel(node->function)) {
+            CHECK(use(node->function));
+            memcpy(replayed, node->touched, sizeof replayed);
+        }
+        CHECK(node->inner ? run_nodes(node->inner, stream, callbacks) : enqueue(stream, node->touched, node->touched_count));
+        if (node->type == CU_GRAPH_NODE_TYPE_HOST)
+            note_callback(stream_of(stream)), *(*callbacks)++ = node->host;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult queue_graph(CUgraph graph, CUstream stream, CUDA_HOST_NODE_PARAMS **callbacks)
 {
     IN_CONTEXT;
-    CUgraph graph = (CUgraph)executable;
-    CHECK(use(graph) ?: graph->function ? use(graph->function) : CUDA_SUCCESS);
+    CHECK(use(graph));
     Capture *capture = stream_of(stream)->capture;
-    CHECK(capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : enqueue(stream, graph->touched, graph->touched_count));
-    if (graph->calls_back)
-        note_callback(stream_of(stream));
+    return capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : run_nodes(graph, stream, callbacks);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+{
+    CUDA_HOST_NODE_PARAMS callbacks[MAX_TOUCHED], *end = callbacks;
+    CHECK(queue_graph((CUgraph)executable, stream, &end));
+    for (CUDA_HOST_NODE_PARAMS *each = callbacks; each < end; each++)
+        call_on_another_thread(each->fn, each->userData);
     return CUDA_SUCCESS;
+}
+
+#undef cuGraphExecUpdate
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *culprit, CUgraphExecUpdateResult *result)
+{
+    return cuGraphExecUpdate_v2(executable, graph, NULL);
 }

@@ -1,6 +1,7 @@
 /* Memory, and the check that each use of it comes after the one before. Every use counts as a write. */
 #include "simulator.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 
 enum { GRANULE = 1 << 16, MAX_RANGES = 4096, IPC_MARK = 0x5a, IPC_BYTES = 64 };
@@ -141,6 +142,7 @@ static CUresult set(CUdeviceptr to, unsigned value, size_t width, size_t count, 
     if (to % width)
         return CUDA_ERROR_INVALID_VALUE;
     CHECK(enqueue(stream, (uintptr_t[]){to}, 1));
+    mark_captured(stream, CU_GRAPH_NODE_TYPE_MEMSET, NULL);
     for (size_t i = 0; width > 1 && i < count; i++)
         memcpy((char *)to + i * width, &value, width);
     if (width == 1)
@@ -226,3 +228,21 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsigned fl
 }
 CUresult cuIpcOpenEventHandle(CUevent *out, CUipcEventHandle handle) { return cuEventCreate(out, 0); }
 DESTROY(cuIpcCloseMemHandle, CUdeviceptr)
+
+/* A pool's descriptor is any open file, and its pointers open as plain IPC handles do. */
+CUresult cuMemPoolExportToShareableHandle(void *out, CUmemoryPool pool, CUmemAllocationHandleType type, unsigned long long flags)
+{
+    FALLIBLE;
+    GIVE((int *)out, memfd_create("pool", MFD_CLOEXEC));
+}
+CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *descriptor, CUmemAllocationHandleType type, unsigned long long flags)
+{
+    return fcntl((intptr_t)descriptor, F_GETFD) < 0 ? CUDA_ERROR_INVALID_VALUE : cuMemPoolCreate(out, NULL);
+}
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count) { FALLIBLE; return use(pool); }
+CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *out, CUdeviceptr pointer) { FALLIBLE; GIVE(out, (CUmemPoolPtrExportData){{IPC_MARK}}); }
+CUresult cuMemPoolImportPointer(CUdeviceptr *out, CUmemoryPool pool, CUmemPoolPtrExportData *data)
+{
+    ALLOWED;
+    return use(pool) ?: cuIpcOpenMemHandle(out, (CUipcMemHandle){{data->reserved[0]}}, 0);
+}

@@ -15,7 +15,7 @@
 
 #include "driver.h"
 
-enum { MAX_OBJECTS = 16384, MAX_LANES = 256, MAX_TOUCHED = 256 };
+enum { MAX_OBJECTS = 16384, MAX_LANES = 256, MAX_TOUCHED = 64 };
 
 /* The tests read and write these. While `busy`, no work ends until it is waited for. */
 extern int alive, untimed_events, misuses, fail_in, busy, checks_races;
@@ -32,6 +32,8 @@ void misuse(const char *what);
 void *add(void *handle);
 void describe(const void *start, size_t size, CUmemorytype type);
 CUmemorytype type_at(uintptr_t address, int *device);
+extern int parameter_sizes[64], parameter_count;
+extern char condition_kernel;
 bool is_alive(const void *handle);
 bool drop(const void *handle);
 CUresult use(const void *handle);
@@ -65,16 +67,28 @@ void wait_on_host(const Clock *clock);
 void wait_for_device(int device);
 void wait_with_lock(const Clock *clock);
 void note_callback(CUstream stream);
+void call_on_another_thread(CUhostFn function, void *data);
+void mark_captured(CUstream handle, CUgraphNodeType type, CUfunction function);
 Clock clock_of_device(int device);
 void for_each_stream(void (*visit)(CUstream, void *), void *data);
 
 /* graphs.c */
 
-struct CUgraph_st {
-    int nodes, touched_count, owned_count;
-    bool calls_back;
-    CUfunction function; /* of the last kernel */
+struct CUgraphNode_st {
+    CUgraph graph, inner; /* a child's copy, or a condition's body */
+    CUgraphNode next, origin; /* `origin` is the node that an executable's was made from */
+    CUgraphNodeType type;
+    CUfunction function;
+    CUDA_HOST_NODE_PARAMS host;
+    int touched_count, after_count;
     uintptr_t touched[MAX_TOUCHED];
+    void *pointers[MAX_TOUCHED];
+    CUgraphNode after[MAX_TOUCHED];
+};
+
+struct CUgraph_st {
+    int owned_count;
+    CUgraphNode first, last;
     CUuserObject owned[MAX_TOUCHED];
 };
 
@@ -91,6 +105,15 @@ CUresult spoil(Capture *capture, CUresult status);
 CUresult refuse_if_unsafe(void);
 CUresult refuse_if_any_capture(bool only_blocking, CUresult status);
 #define UNSAFE CHECK(refuse_if_unsafe())
+
+void release_owned(CUgraph graph);
+void retain_owned(CUgraph by, CUgraph of);
+
+/* nodes.c */
+
+CUgraphNode add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *after, size_t count);
+void copy_graph(CUgraph to, CUgraph from);
+void clear_graph(CUgraph graph);
 
 /* strided.c */
 

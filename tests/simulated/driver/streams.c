@@ -53,10 +53,7 @@ static Clock callbacks;
 
 void note_callback(CUstream stream)
 {
-    if (stream->capture)
-        stream->capture->graph->calls_back = true;
-    else
-        callbacks.ticks[stream->lane] = stream->clock.ticks[stream->lane];
+    callbacks.ticks[stream->lane] = stream->clock.ticks[stream->lane];
 }
 
 /* For the calls that wait while they hold the driver's lock. */
@@ -134,10 +131,10 @@ CUresult enqueue(CUstream handle, const uintptr_t *touched, int count)
     CUstream stream = stream_of(handle);
     if (stream->capture) {
         CUgraph graph = stream->capture->graph;
-        graph->nodes++;
+        CUgraphNode node = add_node(graph, CU_GRAPH_NODE_TYPE_MEMCPY, &graph->last, graph->last != NULL);
         stream->has_loose_end = true;
-        for (int i = 0; checks_races && i < count && graph->touched_count < MAX_TOUCHED; i++)
-            graph->touched[graph->touched_count++] = touched[i];
+        for (int i = 0; i < count; i++)
+            node->touched[node->touched_count++] = touched[i];
         return stream->capture->is_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
     }
     CHECK(catch_up(stream));
@@ -145,6 +142,14 @@ CUresult enqueue(CUstream handle, const uintptr_t *touched, int count)
     for (int i = 0; i < count; i++)
         touch(touched[i], stream);
     return CUDA_SUCCESS;
+}
+
+/* What was just queued is a copy, unless this says otherwise. */
+void mark_captured(CUstream handle, CUgraphNodeType type, CUfunction function)
+{
+    Capture *capture = stream_of(handle)->capture;
+    if (capture)
+        capture->graph->last->type = type, capture->graph->last->function = function;
 }
 
 /* For the tests: the GPU gets through what is on a stream, and the host is not told. */
@@ -276,22 +281,60 @@ static void *run_callback(void *job)
     return NULL;
 }
 
-static CUresult cuLaunchHostFunc_locked(CUstream handle, bool *is_captured)
+void call_on_another_thread(CUhostFn function, void *data)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, run_callback, (void *[]){function, data});
+    pthread_join(thread, NULL);
+}
+
+static CUresult queue_callback(CUstream handle, CUhostFn function, void *data, bool *is_captured)
 {
     FALLIBLE;
-    *is_captured = stream_of(handle)->capture != NULL;
+    CUstream stream = stream_of(handle);
     CHECK(enqueue(handle, (uintptr_t[]){0}, 1));
-    note_callback(stream_of(handle));
+    mark_captured(handle, CU_GRAPH_NODE_TYPE_HOST, NULL);
+    if ((*is_captured = stream->capture))
+        stream->capture->graph->last->host = (CUDA_HOST_NODE_PARAMS){function, data};
+    else
+        note_callback(stream);
     return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *data)
 {
     bool is_captured;
-    pthread_t thread;
-    CHECK(cuLaunchHostFunc_locked(handle, &is_captured));
-    if (is_captured)
-        return CUDA_SUCCESS;
-    pthread_create(&thread, NULL, run_callback, (void *[]){function, data});
-    return pthread_join(thread, NULL);
+    CHECK(queue_callback(handle, function, data, &is_captured));
+    if (!is_captured)
+        call_on_another_thread(function, data);
+    return CUDA_SUCCESS;
+}
+
+/* These stay queued until the test has them called, with the status of its choice. */
+static struct Announcement { CUstreamCallback function; void *data; CUresult status; } announcements[64];
+static int announcement_count;
+
+CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback function, void *data, unsigned flags)
+{
+    bool is_captured;
+    CHECK(queue_callback(handle, NULL, NULL, &is_captured));
+    announcements[announcement_count++] = (struct Announcement){function, data};
+    return CUDA_SUCCESS;
+}
+
+static void announce_one(void *data)
+{
+    struct Announcement *each = data;
+    each->function(NULL, each->status, each->data);
+}
+
+void announce(CUresult status)
+{
+    int entered = enter(NULL);
+    wait_for_device(0);
+    leave(&entered);
+    for (; announcement_count; announcement_count--) {
+        announcements[announcement_count - 1].status = status;
+        call_on_another_thread(announce_one, &announcements[announcement_count - 1]);
+    }
 }

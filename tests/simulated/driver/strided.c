@@ -25,6 +25,7 @@ CUresult run_strided_kernel(CUfunction function, CUstream stream, const void *pa
     const Plan *plan = parameter;
     int fills = (char *)function >= kernels[1], unit = (char *)function - kernels[fills];
     CHECK(enqueue(stream, (uintptr_t[]){plan->target, plan->source}, 2));
+    mark_captured(stream, CU_GRAPH_NODE_TYPE_KERNEL, function);
     /* A GPU takes the units in any order. From the middle out shows an overlap in either direction. */
     for (size_t turn = 0; turn < plan->count; turn++) {
         size_t rest = turn % 2 ? plan->count / 2 - (turn + 1) / 2 : plan->count / 2 + turn / 2;

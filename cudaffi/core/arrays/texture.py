@@ -1,0 +1,286 @@
+"""Textures: a copy of an array that kernels sample, with filtering and rules for the edges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from ... import driver as cu
+from .. import checks
+from ..context import Context
+from ..memory import transfer
+from ..memory.allocation import Allocation, Origin
+from ..memory.cache import allocating
+from ..streams.work import StreamLike, Work, resolve, warn_if_left_out_of_a_capture
+from . import borrowing
+from .array import DeviceArray, host_array
+from .descriptor import Descriptor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Address = Literal["clamp", "border", "wrap", "mirror"]
+
+_ORIGIN = Origin("texture", reaches_peers=False)
+_FILTERS = {"nearest": cu.CU_TR_FILTER_MODE_POINT, "linear": cu.CU_TR_FILTER_MODE_LINEAR}
+_ADDRESSES = ("clamp", "border", "wrap", "mirror")
+_FORMATS = {
+    "float16": cu.CU_AD_FORMAT_HALF,
+    "float32": cu.CU_AD_FORMAT_FLOAT,
+    **{
+        f"{prefix}int{bits}": cu.CUarray_format[f"CU_AD_FORMAT_{word}_INT{bits}"]
+        for prefix, word in (("", "SIGNED"), ("u", "UNSIGNED"))
+        for bits in (8, 16, 32)
+    },
+}
+
+
+class _Layout(NamedTuple):
+    """`lengths` are the texture's own, in the array's order, without the channels."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    lengths: tuple[int, ...]
+    channels: int
+
+
+class Surface(Descriptor[int]):
+    """A texture as kernels write it, for a `cudaSurfaceObject_t`. `Texture.surface` gives one."""
+
+    __slots__ = ()
+    _cxx_type = "cudaSurfaceObject_t"
+
+    @checks.made_by("Texture.surface", Allocation)
+    def __init__(self, allocation: Allocation, handle: int) -> None:
+        self._describe(allocation, handle.to_bytes(8, "little"))
+
+    @property
+    def handle(self) -> int:
+        """The `CUsurfObject`, for the bindings."""
+        return _raw_handle(self)
+
+    def __repr__(self) -> str:
+        return f"<Surface{'' if self._resource else ' closed'}>"
+
+
+class Texture(Descriptor[int]):
+    """A copy of a host or GPU array, for a `cudaTextureObject_t` parameter.
+
+    A kernel's x runs along the last axis, unless that holds 1, 2 or 4 channels; `channels=` says so
+    where the shape could mean either. `address` is one mode, or one for each axis. Filtered 8-bit
+    and 16-bit integers read as floats, from 0 or -1 to 1.
+    """
+
+    __slots__ = ("_layout", "_surface")
+    _cxx_type = "cudaTextureObject_t"
+
+    def __init__(
+        self,
+        array: Any,
+        *,
+        filter: Literal["linear", "nearest"] = "linear",
+        address: Address | Sequence[Address] = "clamp",
+        normalized: bool = False,
+        writable: bool = False,
+        channels: int | None = None,
+        stream: StreamLike = None,
+    ) -> None:
+        source = _on_gpu(array, stream)
+        shaped = host_array(array) if source is None else source
+        self._layout = layout = _layout_of(shaped.shape, shaped.dtype, channels)
+        sampling = _sampling(layout, filter, address, normalized)
+        context = resolve(stream, None)[0] if source is None else source._live().context
+        _check_size(context, layout, writable)
+        allocation, texture, surface = _create(context, layout, sampling, writable)
+        self._describe(allocation, texture.to_bytes(8, "little"))
+        self._surface = None if surface is None else Surface(allocation, surface)
+        self.copy_from(shaped, stream=stream)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def handle(self) -> int:
+        """The `CUtexObject`, for the bindings."""
+        return _raw_handle(self)
+
+    @property
+    def surface(self) -> Surface:
+        """The same memory, for kernels that write it. Later kernels sample what they wrote."""
+        self._live()
+        if self._surface is None:
+            raise ValueError("this texture has no surface; make it with writable=True")
+        return self._surface
+
+    def copy_from(self, source: Any, *, stream: StreamLike = None) -> None:
+        """New content of the same shape and dtype, as by `DeviceArray.copy_from`."""
+        device = self.device
+        on_gpu = _on_gpu(source, stream)
+        other = host_array(source) if on_gpu is None else on_gpu
+        if (other.shape, other.dtype) != (self.shape, self.dtype):
+            raise ValueError(
+                f"source is {other.shape} {other.dtype}, but the texture is {self.shape} "
+                f"{self.dtype}"
+            )
+        if on_gpu is None:
+            on_gpu = device.to_device(other, stream=stream)
+        else:
+            warn_if_left_out_of_a_capture("this copy", device._context, stream)
+            if not on_gpu._is_contiguous or on_gpu.device is not device:
+                on_gpu = device.empty(self.shape, self.dtype, stream=stream)
+                on_gpu.copy_from(other, stream=stream)
+        self._exchange(on_gpu, True, stream)
+
+    def copy(self, *, stream: StreamLike = None) -> DeviceArray:
+        """Its content as a new array. The copy is only queued."""
+        warn_if_left_out_of_a_capture("this copy", self._live().context, stream)
+        return self._as_array(stream)
+
+    def to_host(self, *, stream: StreamLike = None) -> NDArray[Any]:
+        """Its content as a NumPy array. It returns once the data is there."""
+        transfer.prepare_to_read(self, stream, wait=True)
+        return self._as_array(stream).to_host(stream=stream)
+
+    def close(self) -> None:
+        self._surface = None
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<Texture {f'{self.shape} {self.dtype}' if self._resource else 'closed'}>"
+
+    def _as_array(self, stream: StreamLike) -> DeviceArray:
+        array = self.device.empty(self.shape, self.dtype, stream=stream)
+        self._exchange(array, False, stream)
+        return array
+
+    def _exchange(self, packed: DeviceArray, is_inward: bool, stream: StreamLike) -> None:
+        own, (_, dtype, lengths, channels) = self._live(), self._layout
+        width, height, depth, *_ = *lengths[::-1], 1, 1
+        row = width * channels * dtype.itemsize
+        outer, inner = ("src", "dst") if is_inward else ("dst", "src")
+        sides: dict[str, Any] = {
+            f"{outer}MemoryType": cu.CU_MEMORYTYPE_UNIFIED,
+            f"{outer}Device": packed._word,
+            f"{outer}Pitch": row,
+            f"{outer}Height": height,
+            f"{inner}MemoryType": cu.CU_MEMORYTYPE_ARRAY,
+            f"{inner}Array": int(own.handle),
+        }
+        copy = cu.CUDA_MEMCPY3D(WidthInBytes=row, Height=height, Depth=depth, **sides)
+        written, read = (own, packed._live()) if is_inward else (packed._live(), own)
+        with Work(stream, own.context) as work:
+            work.write(written)
+            work.use(read)
+            cu.cuMemcpy3DAsync(copy, work.handle)
+
+
+def _raw_handle(descriptor: Descriptor[int]) -> int:
+    descriptor._live().uses.is_raw = True
+    return int.from_bytes(descriptor._content, "little")
+
+
+def _on_gpu(array: Any, stream: StreamLike) -> DeviceArray | None:
+    if isinstance(array, DeviceArray):
+        return array
+    other = None if isinstance(array, np.ndarray) else borrowing.recognise(array)
+    return None if other is None else borrowing.borrow(DeviceArray, other, stream)
+
+
+def _layout_of(shape: tuple[int, ...], dtype: np.dtype[Any], channels: int | None) -> _Layout:
+    if dtype.name not in _FORMATS:
+        raise TypeError(f"a texture holds {', '.join(_FORMATS)}, not {dtype}; convert the array")
+    last = shape[-1] if len(shape) > 1 else None
+    if channels is None and last == 3 and len(shape) > 2:
+        raise ValueError(
+            f"a texture has 1, 2 or 4 channels, and shape {shape} looks like 3; add a fourth, or "
+            "pass channels=1 if the last axis is x"
+        )
+    if channels is None:
+        has_channels = last in (1, 2, 4)
+    elif checks.whole_number("channels", channels) not in (1, 2, 4):
+        raise ValueError(f"channels must be 1, 2 or 4, not {channels}")
+    elif not (has_channels := last == channels) and channels != 1:
+        raise ValueError(f"the last axis of shape {shape} does not hold {channels} channels")
+    lengths = shape[:-1] if has_channels else shape
+    if not 1 <= len(lengths) <= 3 or 0 in shape:
+        raise ValueError(
+            "a texture has one to three axes, none of them empty, and perhaps a last one for 1, 2 "
+            f"or 4 channels; shape {shape} does not fit"
+        )
+    return _Layout(shape, dtype, lengths, shape[-1] if has_channels else 1)
+
+
+def _sampling(layout: _Layout, filter: str, address: Any, normalized: bool) -> cu.CUDA_TEXTURE_DESC:
+    checks.one_of("filter", filter, _FILTERS)
+    is_whole, axes = layout.dtype.kind != "f", len(layout.lengths)
+    if filter == "linear" and is_whole and layout.dtype.itemsize == 4:
+        raise ValueError(f'{layout.dtype} cannot be filtered; pass filter="nearest"')
+    modes = (address,) * axes if isinstance(address, str) else checks.items("address", address)
+    if len(modes) != axes:
+        raise ValueError(f"address has {len(modes)} modes, but the texture has {axes} axes")
+    for mode in modes:
+        checks.one_of("address", mode, _ADDRESSES)
+        if mode in ("wrap", "mirror") and not normalized:
+            # The hardware would clamp in silence.
+            raise ValueError(f"address={mode!r} needs normalized=True, and coordinates from 0 to 1")
+    flags = cu.CU_TRSF_NORMALIZED_COORDINATES * bool(normalized)
+    return cu.CUDA_TEXTURE_DESC(
+        addressMode=[cu.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{m.upper()}"] for m in modes[::-1]],
+        filterMode=_FILTERS[filter],
+        flags=flags | cu.CU_TRSF_READ_AS_INTEGER * (is_whole and filter == "nearest"),
+    )
+
+
+def _check_size(context: Context, layout: _Layout, writable: bool) -> None:
+    axes = len(layout.lengths)
+    for kind in ("texture", "surface")[: 1 + bool(writable)]:
+        for axis, name in zip(reversed(range(axes)), ("width", "height", "depth"), strict=False):
+            most = context.device.attribute(f"maximum_{kind}{axes}d_{name}")
+            if layout.lengths[axis] > most:
+                raise ValueError(
+                    f"axis {axis} has {layout.lengths[axis]} elements, but a {axes}D {kind} can "
+                    f"have at most {most} there"
+                )
+
+
+def _create(
+    context: Context, layout: _Layout, sampling: cu.CUDA_TEXTURE_DESC, writable: bool
+) -> tuple[Allocation, int, int | None]:
+    """The memory, and its texture and surface, which are destroyed with it."""
+    width, height, depth, *_ = *layout.lengths[::-1], 0, 0
+    flags = cu.CUDA_ARRAY3D_SURFACE_LDST * bool(writable)
+    wanted = cu.CUDA_ARRAY3D_DESCRIPTOR(
+        width, height, depth, _FORMATS[layout.dtype.name], layout.channels, flags
+    )
+    nbytes, objects = math.prod(layout.shape) * layout.dtype.itemsize, _Objects()
+    with context.current():
+        array = allocating(context, nbytes, partial(cu.cuArray3DCreate, wanted))
+        pointer = cu.CUdeviceptr(int(array))
+        allocation = Allocation(context, pointer, nbytes, _ORIGIN, objects.destroy)
+        resource = cu.CUDA_RESOURCE_DESC(resType=cu.CU_RESOURCE_TYPE_ARRAY)
+        resource.res.array.hArray = array
+        objects.texture = texture = int(cu.cuTexObjectCreate(resource, sampling, None))
+        objects.surface = int(cu.cuSurfObjectCreate(resource)) if writable else None
+    return allocation, texture, objects.surface
+
+
+class _Objects:
+    texture: int | None = None
+    surface: int | None = None
+
+    def destroy(self, array: cu.CUdeviceptr) -> None:
+        if self.texture is not None:
+            cu.cuTexObjectDestroy(self.texture)
+        if self.surface is not None:
+            cu.cuSurfObjectDestroy(self.surface)
+        self.texture = self.surface = None
+        cu.cuArrayDestroy(int(array))

@@ -1,0 +1,184 @@
+"""Conditional nodes, whose condition is an array that ordinary kernels write."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from ... import driver as cu
+from ..._engine.memory import address_of
+from .. import checks
+from ..arrays.array import DeviceArray
+from ..arrays.creating import asarray
+from ..context import Context
+from ..kernels.launch import frame_for
+from ..memory.cache import allocating
+from ..streams.captures import Recording, capturing
+from ..streams.stream import Stream
+from ..streams.work import StreamLike, Work
+from .template import HAS_CONDITIONS
+
+SINCE = 12030
+
+# In PTX, so that it needs no NVRTC. It reads bytes, so that it serves every size and alignment.
+PTX = """
+.version 6.0
+.target sm_50
+.address_size 64
+.extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);
+.visible .entry cudaffi_set_condition(.param .align 8 .b8 plan[24])
+{
+    .reg .pred %more;
+    .reg .u32 %left, %mask, %byte, %any;
+    .reg .u64 %handle, %address;
+    ld.param.u64 %address, [plan];
+    ld.param.u64 %handle, [plan+8];
+    ld.param.u32 %left, [plan+16];
+    ld.param.u32 %mask, [plan+20];
+    mov.u32 %any, 0;
+NEXT_BYTE:
+    ld.volatile.u8 %byte, [%address];
+    sub.u32 %left, %left, 1;
+    setp.ne.u32 %more, %left, 0;
+    @!%more and.b32 %byte, %byte, %mask;
+    or.b32 %any, %any, %byte;
+    add.u64 %address, %address, 1;
+    @%more bra NEXT_BYTE;
+    min.u32 %any, %any, 1;
+    {
+        .param .b64 handle;
+        .param .b32 value;
+        st.param.b64 [handle], %handle;
+        st.param.b32 [value], %any;
+        call.uni cudaGraphSetConditional, (handle, value);
+    }
+    ret;
+}
+"""
+# The flag's address, the condition's handle, the flag's size, and the bits of its last byte that
+# count: a float's sign does not.
+_PLAN = struct.Struct("<QQII")
+
+_setters: dict[Context, cu.CUfunction] = {}
+_lock = threading.RLock()
+
+
+class Capture:
+    """A graph's capture that is under way."""
+
+    def __init__(self, recording: Recording, stream: Stream) -> None:
+        self.recording = recording
+        # The capture's own, and then those of the bodies that are open.
+        self.streams = [stream]
+        self.has_broken_body = False
+
+
+@contextmanager
+def body_of(
+    capture: Capture, context: Context, is_loop: bool, flag: Any, stream: StreamLike
+) -> Iterator[Stream]:
+    name = "while_" if is_loop else "if_"
+    checks.require_cuda(f"Graph.{name}", "cuGraphConditionalHandleCreate", SINCE)
+    stream = capture.streams[-1] if stream is None else stream
+    with Work(stream, context) as outer:
+        if outer.recording is None or outer.recording.kept is not capture.recording.kept:
+            raise ValueError(
+                "the stream is not capturing this graph; pass the one that capture(), while_ or "
+                "if_ gave"
+            )
+    array = _flag_of(flag, context, stream)
+    if array is not flag:
+        outer.keep(flag)  # So that the graph launches on its package's stream.
+    setter = _setter_of(context)
+    try:
+        with context.current():
+            graph = cu.cuStreamGetCaptureInfo(outer.handle)[2]
+            condition = int(cu.cuGraphConditionalHandleCreate(graph, context.handle, 0, 0))
+            outer.keep(HAS_CONDITIONS)
+            read_flag = partial(_read_flag, context, setter, array, condition)
+            read_flag(stream)
+            node, body = _add_node(outer, condition, is_loop)
+        recording = Recording(capture.recording.kept, set(), is_ours=True, is_body=True)
+        with context.device.create_stream(nonblocking=True) as inner:
+            own = Stream(inner._live(), inner._queue)  # The block may close the stream.
+            with capturing(context, own._word, recording, into=body):
+                capture.streams.append(own)
+                try:
+                    yield inner
+                finally:
+                    capture.streams.remove(own)
+                _check_body(name, outer, node, body)
+                if is_loop:
+                    read_flag(own)
+    except BaseException:
+        capture.has_broken_body = True
+        raise
+
+
+def _flag_of(flag: Any, context: Context, stream: StreamLike) -> DeviceArray:
+    try:
+        array = flag if isinstance(flag, DeviceArray) else asarray(flag, stream=stream)
+    except TypeError:
+        raise TypeError(
+            f"the condition must be a GPU array of one element, not {type(flag).__name__}; a "
+            "kernel writes it, and the device reads it"
+        ) from None
+    if array.size != 1:
+        raise ValueError(f"the condition must have one element, not shape {array.shape}")
+    if array.dtype.kind not in "biu" and "float" not in array.dtype.name:
+        raise TypeError(f"the condition must be a bool, an integer or a float, not {array.dtype}")
+    if array._live().context is not context and array._live().origin.kind == "device":
+        raise ValueError(
+            f"the condition is on device {array.device.ordinal}, but the graph is of device "
+            f"{context.ordinal}"
+        )
+    return array
+
+
+def _read_flag(
+    context: Context, setter: cu.CUfunction, flag: DeviceArray, condition: int, stream: StreamLike
+) -> None:
+    mask = 0x7F if "float" in flag._dtype.name else 0xFF
+    content, pointers = frame_for([plan := _PLAN.pack(flag._word, condition, flag._itemsize, mask)])
+    content[:] = plan
+    with Work(stream, context) as work:
+        work.use(flag._live())
+        cu.cuLaunchKernel(setter, 1, 1, 1, 1, 1, 1, 0, work.handle, address_of(pointers), None)
+
+
+def _add_node(outer: Work, condition: int, is_loop: bool) -> tuple[cu.CUgraphNode, cu.CUgraph]:
+    """After what the stream has captured so far. Gives the node and its body."""
+    _, _, graph, after, _ = cu.cuStreamGetCaptureInfo(outer.handle)
+    parameters = cu.CUgraphNodeParams(type=cu.CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    details = parameters.conditional
+    details.handle, details.size, details.ctx = condition, 1, outer.context.handle
+    details.type = cu.CU_GRAPH_COND_TYPE_WHILE if is_loop else cu.CU_GRAPH_COND_TYPE_IF
+    node = cu.cuGraphAddNode(graph, after, None, parameters)
+    cu.cuStreamUpdateCaptureDependencies(
+        outer.handle, [node], None, cu.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+    )
+    return node, details.phGraph_out[0]
+
+
+def _check_body(name: str, outer: Work, node: cu.CUgraphNode, body: cu.CUgraph) -> None:
+    """Either mistake would give a loop that never ends."""
+    cure = f"pass the stream that {name} gives as stream="
+    with outer.context.current():
+        if cu.cuStreamGetCaptureInfo(outer.handle)[3] != [node]:
+            raise ValueError(f"work inside {name} went to the stream outside it; {cure}")
+        if not cu.cuGraphGetNodes(body):
+            raise ValueError(f"nothing was captured inside {name}; {cure}")
+
+
+def _setter_of(context: Context) -> cu.CUfunction:
+    """Its module stays for the life of the process, so no graph has to keep it."""
+    with _lock, context.current():
+        if context not in _setters:
+            load = partial(cu.cuModuleLoadDataEx, PTX, [], [])
+            module = allocating(context, len(PTX), load)
+            _setters[context] = cu.cuModuleGetFunction(module, "cudaffi_set_condition")
+        return _setters[context]

@@ -1,0 +1,126 @@
+"""The launchable form of a graph, which follows the changes to its template."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ... import driver as cu
+from ...errors import CudaError
+from .. import releases
+from ..kernels.launch import HAS_PRIORITY
+from ..memory.allocation import Allocation
+from ..memory.cache import Lease
+from ..resource import Resource
+from ..streams.packages import Package, packages
+from ..streams.uses import Uses
+from .template import HAS_CONDITIONS, Template, destroy_under
+
+
+class Replay(NamedTuple):
+    """All that a launch needs. native/streams.c reads it by position."""
+
+    word: int
+    uses: tuple[Uses, ...]
+    packages: tuple[Package, ...]
+    acquire: Callable[[], object]
+    release: Callable[[], object]
+    calls_back: bool
+    # If the user may add nodes through the bindings, the graph and how many it had. Else zeros.
+    exposed_graph: int
+    node_count: int
+    owners: object
+
+    def is_current(self) -> bool:
+        graph = self.exposed_graph
+        return not graph or len(cu.cuGraphGetNodes(graph)) == self.node_count
+
+
+class Executable:
+    """Its caller lets one thread at a time change it."""
+
+    def __init__(self) -> None:
+        # A release runs on any thread, and the driver crashes if one destroys a graph while
+        # another is at work on its executable.
+        self.lock = threading.RLock()
+        self.is_stale = True
+        self._resource: Resource[cu.CUgraphExec] | None = None
+        self._flags = self._node_count = 0
+        self._has_conditions = self._has_host_nodes = False
+
+    def discard(self) -> None:
+        """For a graph whose nodes are no longer those that it was made from."""
+        self._resource, self.is_stale = None, True
+
+    def change(self, set_parameters: Callable[[cu.CUgraphExec], object]) -> None:
+        """The template has had the same change."""
+        if self._resource is not None and not self.is_stale:
+            self.is_stale = True
+            try:
+                with self.lock:
+                    set_parameters(self._resource.handle)
+                self.is_stale = False
+            except CudaError as error:
+                # It takes fewer changes than a template does.
+                if error.code not in (cu.CUDA_ERROR_INVALID_VALUE, cu.CUDA_ERROR_NOT_SUPPORTED):
+                    raise
+
+    def replay_of(self, template: Template) -> Replay | None:
+        """None if the graph is empty."""
+        context, things = template.context, template.things()
+        if self.is_stale:
+            with context.current():
+                if not self._catch_up(template):
+                    return None
+        assert self._resource is not None
+        touched = (each.uses if isinstance(each, Allocation | Lease) else each for each in things)
+        return Replay(
+            int(self._resource.handle),
+            (template.launches, *[each for each in touched if isinstance(each, Uses)]),
+            tuple(dict.fromkeys(filter(None, map(_package_of, things)))),
+            self.lock.acquire,
+            self.lock.release,
+            self._has_host_nodes or any(each is context.callback_gate for each in things),
+            int(template.handle) if template.is_exposed else 0,
+            self._node_count,
+            (self._resource, template.resource, things),
+        )
+
+    def _catch_up(self, template: Template) -> bool:
+        nodes = cu.cuGraphGetNodes(template.handle)
+        if not nodes:
+            return False
+        flags = cu.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY * template.has(HAS_PRIORITY)
+        has_conditions = template.has(HAS_CONDITIONS)
+        # The kernels that set conditions carry the handles of their own graph.
+        may_update = flags == self._flags and not (has_conditions or self._has_conditions)
+        if not (may_update and self._update(template)):
+            # A graph with conditions or allocations may have only one executable at a time.
+            self._resource = None
+            releases.run_due()
+            destroy = partial(destroy_under, self.lock, cu.cuGraphExecDestroy)
+            handle = cu.cuGraphInstantiate(template.handle, flags)
+            self._resource = Resource(template.context, handle, destroy)
+        self._flags, self._node_count, self._has_conditions = flags, len(nodes), has_conditions
+        self._has_host_nodes = template.is_exposed and cu.CU_GRAPH_NODE_TYPE_HOST in map(
+            cu.cuGraphNodeGetType, nodes
+        )
+        self.is_stale = False
+        return True
+
+    def _update(self, template: Template) -> bool:
+        if self._resource is None:
+            return False
+        try:
+            with self.lock:
+                return bool(cu.cuGraphExecUpdate(self._resource.handle, template.handle))
+        except CudaError as error:
+            if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
+                raise
+            return False
+
+
+def _package_of(thing: object) -> Package | None:
+    return None if isinstance(thing, Resource | Lease | Uses) else packages.of(thing)

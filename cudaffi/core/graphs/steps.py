@@ -1,0 +1,196 @@
+"""What `Graph.add` is given, as the parameters of CUDA's nodes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, SupportsIndex
+
+from ... import driver as cu
+from ..._dispatch.dl import ffi
+from ..._engine.bare import fail, functions
+from ..._engine.convert import ARGUMENT_ERRORS
+from ..._engine.memory import address_of
+from ..arrays import borrowing
+from ..arrays.array import DeviceArray
+from ..context import Context
+from ..kernels import geometry, launch
+from ..kernels.arguments import pack_address
+from ..kernels.kernel import Kernel, Launcher
+from ..resource import Owner, Resource
+from ..streams.captures import Recording, capturing
+from ..streams.stream import Stream
+from ..streams.work import Work
+from .template import distinct
+
+_QUEUED_METHODS = ("fill", "copy_from", "copy_to", "to_host")
+
+
+class Kind(NamedTuple):
+    """The driver's functions for one type of node. Some of them also take the context."""
+
+    add: Callable[..., cu.CUgraphNode]
+    get: Callable[..., Any]
+    set: Callable[..., None]
+    set_in_executable: Callable[..., None]
+    takes_context: bool
+
+
+def _kind(name: str, takes_context: bool) -> Kind:
+    patterns = "Add{}Node", "{}NodeGetParams", "{}NodeSetParams", "Exec{}NodeSetParams"
+    add, get, change, in_executable = (getattr(cu, f"cuGraph{p.format(name)}") for p in patterns)
+    return Kind(add, get, change, in_executable, takes_context)
+
+
+def _set_host_node(name: str, *arguments: Any) -> None:
+    """Not through the binding, which would keep every callback for as long as the graph."""
+    *given, parameters = arguments
+    words = [int(each) if isinstance(each, SupportsIndex) else each for each in given]
+    if status := getattr(functions, name)(*words, bytes(parameters)):
+        fail(name, status)
+
+
+def _add_host_node(graph: cu.CUgraph, after: list[Any], parameters: Any) -> cu.CUgraphNode:
+    node, earlier = ffi.new("uint64_t *"), list(map(int, after))
+    _set_host_node("cuGraphAddHostNode", node, graph, earlier, len(after), parameters)
+    return cu.CUgraphNode(node[0])
+
+
+KERNEL = _kind("Kernel", False)
+_KINDS = {
+    cu.CU_GRAPH_NODE_TYPE_KERNEL: KERNEL,
+    cu.CU_GRAPH_NODE_TYPE_MEMCPY: _kind("Memcpy", True),
+    cu.CU_GRAPH_NODE_TYPE_MEMSET: _kind("Memset", True),
+    cu.CU_GRAPH_NODE_TYPE_HOST: Kind(
+        _add_host_node,
+        cu.cuGraphHostNodeGetParams,
+        partial(_set_host_node, "cuGraphHostNodeSetParams"),
+        partial(_set_host_node, "cuGraphExecHostNodeSetParams"),
+        False,
+    ),
+}
+
+
+class Steps(NamedTuple):
+    """Nodes that run one after another. `source` owns what their parameters point to."""
+
+    nodes: list[tuple[Kind, Any]]
+    kept: list[object]
+    source: object
+
+
+# From the arguments of `add` or `update`.
+Maker = Callable[[tuple[Any, ...], dict[str, Any]], Steps]
+
+
+def maker_for(work: Any, context: Context) -> Maker:
+    if isinstance(work, Launcher):
+        return Launches(work, context)
+    if isinstance(work, Kernel):
+        raise TypeError(f"a node needs its grid; add {work.name}.configure(threads=...)")
+    owner, name = getattr(work, "__self__", None), getattr(work, "__name__", "")
+    if isinstance(owner, Owner):
+        if name not in _QUEUED_METHODS:
+            raise TypeError(
+                f"{type(owner).__name__}.{name} cannot be a node; the methods that can are "
+                f"{', '.join(_QUEUED_METHODS)}, and a child graph is added as itself"
+            )
+        # A node cannot wait, so the host's memory has to be pinned.
+        fixed = {"wait": False} if isinstance(owner, DeviceArray) and name != "fill" else {}
+        return partial(_captured, context, partial(work, **fixed))
+    if not callable(work):
+        raise TypeError(
+            "a node is a configured kernel, an array's fill or copy method, a function or a "
+            f"Graph, not {type(work).__name__}"
+        )
+    return partial(_captured, context, partial(_call_back, work))
+
+
+class Launches:
+    """It makes a kernel's parameters itself, since a capture would cost several times as much."""
+
+    def __init__(self, launcher: Launcher, context: Context) -> None:
+        self._context, self._function = context, launcher._function(context)
+        function = self._function
+        self.shape = shape = geometry.fitted(launcher._geometry, function.sure_limits[0])
+        geometry.check_cluster(shape)
+        with context.current():
+            geometry.check_limits(launcher._name, function.handle, context.ordinal, shape)
+        (gx, gy, gz), (bx, by, bz) = shape.grid, shape.block
+        self._parameters = cu.CUDA_KERNEL_NODE_PARAMS(
+            function.handle, gx, gy, gz, bx, by, bz, shape.shared
+        )
+        self._frame: tuple[Any, Any] | None = None
+
+    def __call__(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Steps:
+        signature = self._function.signature
+        if options:
+            raise TypeError(f"a node of {signature.name} takes no {', '.join(options)}")
+        values, memory, foreign, doubts = signature.pack(arguments, self._context)
+        kept: list[object] = [self._function.module, *[each._live() for each in memory]]
+        for array, position, slot in foreign:
+            try:
+                if address := array.address():
+                    kept.append(array.array)
+                    traits = array.traits()
+                else:
+                    ours = borrowing.borrow(DeviceArray, array, None)
+                    ours._uses.write = _after_its_producer(self._context)
+                    kept.append(ours._live())
+                    address = ours._word
+                    traits = ours._dtype, ours._is_contiguous, array.is_readonly(ours._is_readonly)
+            except ARGUMENT_ERRORS as error:
+                raise signature.reworded(error, position) from error.__cause__
+            values[position] = values[position] or pack_address(address)
+            doubts += slot.judge_array(*traits)
+        launch.warn_of(doubts)
+        if 0 in self.shape.grid:
+            return Steps([], [], None)
+        if self._frame is None or signature.slots is None:
+            self._frame = launch.frame_for(values)
+            self._parameters.kernelParams = address_of(self._frame[1])
+        self._frame[0][:] = b"".join(values)
+        if self.shape.priority is not None:
+            kept.append(launch.HAS_PRIORITY)
+        return Steps([(KERNEL, self._parameters)], kept, self._frame)
+
+    def set_attributes(self, node: cu.CUgraphNode) -> None:
+        # Dependence is said by the edges that lead to the node.
+        for name, *numbers in geometry.attributes_of(self.shape._replace(dependent=False)):
+            value = cu.CUkernelNodeAttrValue()
+            struct.pack_into("3I", value.buffer, 0, *numbers)
+            cu.cuGraphKernelNodeSetAttribute(node, name, value)
+
+
+def _after_its_producer(context: Context) -> tuple[Any, int]:
+    """Borrowing has made the default stream wait for it."""
+    with Work(None, context) as work:
+        return work.queue, work.queue.fence()
+
+
+def _call_back(function: Callable[..., object], *arguments: Any, **options: Any) -> None:
+    stream: Stream = options.pop("stream")
+    stream.add_callback(partial(function, **options), *arguments)
+
+
+def _captured(
+    context: Context,
+    operation: Callable[..., object],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Steps:
+    """So an operation is checked, and carried out, just as on a stream."""
+    if "stream" in options:
+        raise TypeError("a node has no stream; give that to Graph.launch")
+    recording = Recording([], set(), is_ours=True)
+    stream = context.device.create_stream(nonblocking=True)
+    with stream, capturing(context, stream._word, recording) as outcome:
+        operation(*arguments, **options, stream=stream)
+    graph = Resource(context, outcome[0], cu.cuGraphDestroy)
+    nodes = []
+    with context.current():
+        for node in cu.cuGraphGetNodes(graph.handle):
+            kind = _KINDS[cu.cuGraphNodeGetType(node)]
+            nodes.append((kind, kind.get(node)))
+    return Steps(nodes, distinct(recording.kept), graph)

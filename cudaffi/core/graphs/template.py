@@ -1,0 +1,116 @@
+"""A CUDA graph, and all that has to live for as long as it may be launched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
+
+from ... import driver as cu
+from ..._engine import callbacks
+from ..._engine.scope import default_scope
+from .. import releases
+from ..callback_gate import CallbackGate
+from ..context import Context
+from ..memory.cache import Lease
+from ..resource import H, Resource
+from ..streams.uses import Uses
+
+# Among what is kept, it says that the graph has conditional nodes.
+HAS_CONDITIONS = object()
+# These need not wait for the graph's launches: memory knows its own uses, and a module's release
+# waits for everything.
+_SAFE_TO_DROP = (Resource, Lease, Uses, CallbackGate, str)
+
+
+class Template:
+    """`kept` has, for the capture and for each added node, what that uses."""
+
+    def __init__(
+        self,
+        context: Context,
+        handle: cu.CUgraph,
+        lock: AbstractContextManager[object],
+        captured: Iterable[object] = (),
+    ) -> None:
+        self.context, self.handle = context, handle
+        self.launches = Uses(context)
+        self.kept: dict[object, list[object]] = {None: distinct(captured)}
+        destroy = partial(destroy_under, lock, cu.cuGraphDestroy)
+        self.resource = Resource(context, handle, destroy, self.kept, after=self.launches)
+        # Whether the user has had the handle, and so may change the graph at any time.
+        self.is_exposed = False
+        # The added nodes that a dependent launch may overlap.
+        self.launch_nodes: set[cu.CUgraphNode] = set()
+        self._ends: dict[cu.CUgraphNode, None] | None = None
+
+    def things(self) -> list[object]:
+        return distinct(thing for each in self.kept.values() for thing in each)
+
+    def has(self, mark: object) -> bool:
+        return any(thing is mark for each in self.kept.values() for thing in each)
+
+    def keep(self, key: object, things: list[object]) -> bool:
+        """In place of what it kept under that key. Gives whether they differ."""
+        before, self.kept[key] = self.kept.get(key, []), things
+        if list(map(id, before)) == list(map(id, things)):
+            return False
+        if self.is_exposed:
+            self._tie_callbacks(things)
+        staying = set(map(id, things))
+        self._drop_after_launches([thing for thing in before if id(thing) not in staying])
+        return True
+
+    def expose(self) -> None:
+        if not self.is_exposed:
+            self._tie_callbacks(self.things())
+            self.is_exposed = True
+
+    def let_go(self) -> None:
+        """It will not be launched again, but its handle has to stay valid."""
+        things = self.things()
+        self.kept.clear()
+        self._drop_after_launches(things)
+
+    def ends(self) -> list[cu.CUgraphNode]:
+        """The nodes that no other waits for."""
+        if self._ends is None or self.is_exposed:
+            awaited = set(cu.cuGraphGetEdges(self.handle)[0])
+            nodes = cu.cuGraphGetNodes(self.handle)
+            self._ends = dict.fromkeys(node for node in nodes if node not in awaited)
+        return list(self._ends)
+
+    def note_new_end(self, node: cu.CUgraphNode, after: list[cu.CUgraphNode]) -> None:
+        if self._ends is not None:
+            for earlier in after:
+                self._ends.pop(earlier, None)
+            self._ends[node] = None
+
+    def forget_ends(self) -> None:
+        self._ends = None
+
+    def _tie_callbacks(self, things: list[object]) -> None:
+        """The user may make clones and executables that outlive us."""
+        if leases := [thing for thing in things if isinstance(thing, callbacks.Lease)]:
+            callbacks.tie_to_graph(leases, default_scope("driver"), self.handle)
+
+    def _drop_after_launches(self, things: list[object]) -> None:
+        held = [thing for thing in things if not isinstance(thing, _SAFE_TO_DROP)]
+        if held and (pending := self.launches.pending()):
+            launches = Uses(self.context)
+            for queue, number in pending:
+                launches.note(queue, number)
+            releases.make_room(self.context)
+            nbytes = sum(getattr(thing, "nbytes", 0) for thing in held)
+            Resource(self.context, None, None, *held, after=launches, nbytes=nbytes)
+
+
+def distinct(things: Iterable[object]) -> list[object]:
+    return list({id(thing): thing for thing in things}.values())
+
+
+def destroy_under(
+    lock: AbstractContextManager[object], destroy: Callable[[H], None], handle: H
+) -> None:
+    with lock:
+        destroy(handle)

@@ -1,0 +1,177 @@
+"""Textures and tensor maps."""
+
+import ctypes
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import cudaffi
+from cudaffi import TensorMap, Texture
+from cudaffi import driver as cu
+
+
+def last(sim, kind, name):
+    struct = kind()
+    struct.buffer[:] = sim.read(ctypes.c_char * len(struct.buffer), name).raw
+    return struct
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "expected"),
+    [
+        ((5,), {}, (5, 0, 0, 1)),
+        ((5, 2), {}, (5, 0, 0, 2)),
+        ((5, 3), {}, (3, 5, 0, 1)),
+        ((5, 4), {"channels": 1}, (4, 5, 0, 1)),
+        ((5, 6, 1), {}, (6, 5, 0, 1)),
+        ((5, 6, 4), {}, (6, 5, 0, 4)),
+        ((5, 6, 3), {"channels": 1}, (3, 6, 5, 1)),
+        ((5, 6, 7, 2), {}, (7, 6, 5, 2)),
+    ],
+)
+def test_a_textures_axes_and_content(sim, dev, shape, options, expected):
+    host = np.arange(np.prod(shape), dtype="f4").reshape(shape)
+    texture = Texture(host, **options)
+    made = last(sim, cu.CUDA_ARRAY3D_DESCRIPTOR, "last_array")
+    assert (made.Width, made.Height, made.Depth, made.NumChannels) == expected
+    assert np.array_equal(texture.to_host(), host)
+    texture.copy_from(dev.to_device(host)[::-1])
+    assert np.array_equal(texture.copy().to_host(), host[::-1])
+
+
+def test_sampling_follows_the_arrays_order_of_axes(sim):
+    Texture(np.zeros((5, 6), "u1"), filter="nearest", address=("wrap", "border"), normalized=True)
+    sampling = last(sim, cu.CUDA_TEXTURE_DESC, "last_sampling")
+    assert list(sampling.addressMode)[:2] == [
+        cu.CU_TR_ADDRESS_MODE_BORDER,
+        cu.CU_TR_ADDRESS_MODE_WRAP,
+    ]
+    assert sampling.flags == cu.CU_TRSF_READ_AS_INTEGER | cu.CU_TRSF_NORMALIZED_COORDINATES
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options", "message"),
+    [
+        ((5, 6), "f8", {}, "not float64"),
+        ((5, 6, 3), "u1", {}, "looks like 3; add a fourth"),
+        ((5, 6), "f4", {"channels": 4}, "does not hold 4 channels"),
+        ((5, 6), "f4", {"channels": 3}, "must be 1, 2 or 4"),
+        ((5, 0), "f4", {}, "none of them empty"),
+        ((5, 5, 5, 5), "f4", {}, "one to three axes"),
+        ((5,), "i4", {}, 'cannot be filtered; pass filter="nearest"'),
+        ((5,), "f4", {"filter": "cubic"}, "filter must be one of"),
+        ((5,), "f4", {"address": "wrap"}, "needs normalized=True"),
+        ((5,), "f4", {"address": ["clamp"] * 2}, "has 2 modes"),
+        ((5000, 5), "f4", {}, "axis 0 has 5000 elements.*at most 4096"),
+    ],
+)
+def test_what_a_texture_cannot_be(shape, dtype, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Texture(np.zeros(shape, dtype), **options)
+
+
+def test_a_texture_in_the_wrong_place(kernel_of):
+    texture = Texture(np.zeros(5, "f4"))
+    with pytest.raises(ValueError, match="writable=True"):
+        texture.surface  # noqa: B018
+    with pytest.raises(ValueError, match=r"source is \(6,\) float32"):
+        texture.copy_from(np.zeros(6, "f4"))
+    with pytest.raises(TypeError, match=r"argument 1 of k is a Texture.*cudaTextureObject_t"):
+        kernel_of("u32")(texture, threads=1)
+    kernel = kernel_of("u64")
+    kernel(texture, threads=1)
+    texture.close()
+    with pytest.raises(ValueError, match="is a closed Texture"):
+        kernel(texture, threads=1)
+
+
+def test_whichever_step_fails_no_texture_is_left(sim):
+    failures = 0
+    for step in range(1, 25):
+        sim.fail_in = step
+        try:
+            Texture(np.zeros((5, 6), "f4"), writable=True)
+        except cudaffi.OutOfMemoryError:
+            failures += 1
+    assert 3 < failures < 24
+
+
+@pytest.mark.usefixtures("racing")
+@pytest.mark.parametrize("what", ["texture", "surface", "tensor map"])
+def test_they_are_ordered_and_may_be_dropped_at_once(
+    sim, dev, kernel_of, torch, their_stream, what
+):
+    kernel = kernel_of(128 if what == "tensor map" else "u64")
+    stream, captured = dev.create_stream(nonblocking=True), their_stream()
+
+    def make():
+        if what == "tensor map":
+            return TensorMap(dev.zeros((4, 16), "u1"), (4, 16))
+        texture = Texture(dev.zeros((4, 16), "u1"), writable=True)
+        return texture.surface if what == "surface" else texture
+
+    for _ in range(3):
+        kernel(make(), threads=1, stream=stream)
+        dev.zeros((4, 16), "u1")
+    kept, dropped = make(), make()
+    with torch.graph(captured) as outcome:
+        kernel(kept, threads=1, stream=captured)
+        del kept, dropped
+        gc.collect()
+        dev.memory_info()
+    dev.synchronize()
+    cu.cuGraphLaunch(outcome[0], captured)
+    cu.cuGraphExecDestroy(outcome[0])
+    assert sim.take_faults() == []
+
+
+def test_a_tensor_map_gives_the_driver_its_axes_innermost_first(sim, dev, kernel_of):
+    array, kernel = dev.empty((3, 40, 64), "f4")[:, ::2, 4:], kernel_of(128)
+    tensor_map = TensorMap(array, [1, np.int64(8), 32], swizzle=128)
+    options = [cu.CU_TENSOR_MAP_DATA_TYPE_FLOAT32, cu.CU_TENSOR_MAP_SWIZZLE_128B]
+    for _ in range(2):
+        kernel(tensor_map, threads=1)
+        words = sim.read(ctypes.c_uint64 * 12, "arguments")
+        assert words[:] == [array._word, *options, 60, 0, 32, 20, 512, 8, 3, 10240, 1]
+        words[0] = 0
+
+
+@pytest.mark.usefixtures("racing")
+def test_a_map_of_their_array_launches_as_that_array(sim, kernel_of, package, their_stream):
+    kernel, side = kernel_of(128), their_stream()
+    for _ in range(3):
+        with package.stream(side):
+            tensor = package.empty()
+            tensor_map = TensorMap(tensor, 16)
+            tensor.touch()
+            tensor = weakref.ref(tensor)
+            kernel(tensor_map, threads=1)
+            assert sim.launch_stream == side
+            tensor().touch()
+
+
+@pytest.mark.parametrize(
+    ("view", "box", "swizzle", "message"),
+    [
+        (lambda a: a[:, 1:], (8, 8), 0, "starts 4 bytes past a multiple of 16"),
+        (lambda a: a.T, (8, 8), 0, "axis 1, the last, has a stride of 1280 bytes"),
+        (lambda a: a[::-1], (8, 8), 0, "axis 0 has a stride of -1280 bytes"),
+        (lambda a: a.reshape(-1, 10), (8, 8), 0, "axis 0 has a stride of 40 bytes.*of 4 elements"),
+        (lambda a: a[:0], (8, 8), 0, "axis 0 has 0 elements"),
+        (lambda a: a[0, 0], (), 0, "1 to 5 axes"),
+        (lambda a: a.view("c16"), (8, 8), 0, "complex128 has 16"),
+        (lambda a: a, (8,), 0, "the box has 1 axes, but the array has 2"),
+        (lambda a: a, (257, 8), 0, "axis 0 of the box has 257 elements"),
+        (lambda a: a, (8, 6), 0, "axis 1 of the box, the last, has 6 elements or 24 bytes"),
+        (lambda a: a, (8, 64), 128, "swizzle=128 allows 32 elements"),
+        (lambda a: a, (8, 8), 16, "swizzle must be 0, 32, 64 or 128"),
+        (lambda a: a, (256, 256), 0, "has 262144 bytes"),
+        (lambda a: a, (8.0, 8), 0, "box must be an integer"),
+        (lambda a: a.to_host(), (8, 8), 0, "not an array on a GPU"),
+    ],
+)
+def test_each_rule_of_a_tensor_map_names_its_axis_and_number(dev, view, box, swizzle, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        TensorMap(view(dev.empty((8, 320), "f4")), box, swizzle=swizzle)

@@ -1,0 +1,46 @@
+"""A pool's buffers in another process. The simulator opens each as new memory full of a mark."""
+
+import os
+import pickle
+
+import pytest
+from support import process
+
+from cudaffi.core.memory import handover
+
+RECEIVE = """
+    import pickle, cudaffi
+    for _ in range(2):
+        try:
+            buffer = pickle.loads({!r})
+        except pickle.UnpicklingError as error:
+            print(error)
+        else:
+            buffer.copy_to(content := bytearray(buffer.nbytes))
+            print(content.decode())
+            del buffer
+"""
+
+
+def test_a_pickle_opens_for_as_long_as_its_pool_is_there(sim, dev):
+    with dev.create_pool(ipc=True) as pool, pool.empty(8, "u1") as array:
+        stored = pickle.dumps(array[2:5].buffer)
+        assert pickle.loads(stored).handle == array[2:].handle
+        assert process.output(RECEIVE.format(stored)).split() == ["ZZZ"] * 2
+    sim.settle()
+    assert "must keep the buffer open" in process.output(RECEIVE.format(stored))
+
+
+def test_any_other_pool_says_what_to_do(dev):
+    with pytest.raises(TypeError, match="ipc=True"):
+        pickle.dumps(dev.create_pool().allocate(8))
+
+
+def test_a_descriptor_needs_its_secret():
+    address, secret = ticket = handover.offer(os.open(os.devnull, os.O_RDONLY))
+    with pytest.raises(pickle.UnpicklingError):
+        handover.fetch((address, bytes(len(secret))))
+    os.close(handover.fetch(ticket))
+    handover.withdraw(ticket)
+    with pytest.raises(pickle.UnpicklingError):
+        handover.fetch(ticket)
