@@ -1,4 +1,4 @@
-"""Three whole jobs, in milliseconds. All contenders run the same kernels, and must agree."""
+"""Whole jobs, in milliseconds. All contenders run the same kernels, and must agree."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -26,15 +26,21 @@ __global__ void relax(const float *u, float *v, int w) {
         v[i] = edge ? u[i] : (u[i - 1] + u[i + 1] + u[i - w] + u[i + w]) / 4;
     }
 }
+__global__ void settle(const float *u, float *v, int w, int *moved) {
+    EACH(i, w * w) if (i % w && i / w && i % w < w - 1 && i / w < w - 1) {
+        v[i] = (u[i - 1] + u[i + 1] + u[i - w] + u[i + w]) / 4;
+        if (moved && fabsf(v[i] - u[i]) > 1e-2f) *moved = 1;
+    }
+}
 __global__ void iterate(float *x, int n) {
     EACH(i, n) { float v = x[i]; for (int j = 0; j < 400; j++) v = v * 0.999f + 0.5f; x[i] = v; }
 }
 }
 """
-NAMES = ("swish", "swish_back", "relax", "iterate")
+NAMES = ("swish", "swish_back", "relax", "settle", "iterate")
 BLOCK = 256
 TRAINING_STEPS, LAYERS, WIDTH = 20, 8, 256
-SOLVER_STEPS, SIDE = 500, 512
+SOLVER_STEPS, SIDE, SMALL_SIDE = 500, 512, 64
 # The same 64 MiB in each. The bus limits the large batches, and the host the small ones.
 PIPELINES = {"64 batches of 1 MiB": (64, 1 << 18), "256 batches of 256 kB": (256, 1 << 16)}
 
@@ -48,6 +54,9 @@ def measure(bench: Workbench, rounds: int) -> Results:
     jobs = {
         f"a solver: {SOLVER_STEPS} steps, each into a temporary": {
             name: each.solver() for name, each in contenders.items()
+        },
+        f"a solver on {SMALL_SIDE}² cells that stops by itself; ours is one graph": {
+            name: each.converging_solver() for name, each in contenders.items()
         },
     }
     for title, shape in PIPELINES.items():
@@ -72,8 +81,8 @@ def measure(bench: Workbench, rounds: int) -> Results:
     return results
 
 
-def _plate() -> np.ndarray:
-    plate = np.zeros((SIDE, SIDE), np.float32)
+def _plate(side: int = SIDE) -> np.ndarray:
+    plate = np.zeros((side, side), np.float32)
     plate[0] = 100
     return plate
 
@@ -119,7 +128,7 @@ def _training(torch: Any, launch: Callable[..., None]) -> Job:
 
 class _Cudaffi:
     def __init__(self, cudaffi: ModuleType) -> None:
-        code = cudaffi.Program(SOURCE).compile()
+        self.cudaffi, code = cudaffi, cudaffi.Program(SOURCE).compile()
         self.dev, self.kernels = cudaffi.Device(0), {name: code.kernel(name) for name in NAMES}
 
     def on_tensors(self, _torch: Any) -> Callable[..., None]:
@@ -138,6 +147,24 @@ class _Cudaffi:
                 v = dev.empty((SIDE, SIDE), np.float32)
                 relax(u, v, SIDE, grid=SIDE * SIDE // BLOCK, block=BLOCK)
                 u = v
+            return u.to_host()
+
+        return solve
+
+    def converging_solver(self) -> Job:
+        dev, plate, graph = self.dev, _plate(SMALL_SIDE), self.cudaffi.Graph(self.dev)
+        u, v, moved = dev.to_device(plate), dev.to_device(plate), dev.empty(1, np.int32)
+        settle, shape = self.kernels["settle"], {"grid": plate.size // BLOCK, "block": BLOCK}
+        with graph.capture() as stream:
+            moved.fill(1, stream=stream)
+            with graph.while_(moved) as body:
+                moved.fill(0, stream=body)
+                settle(u, v, SMALL_SIDE, None, **shape, stream=body)
+                settle(v, u, SMALL_SIDE, moved, **shape, stream=body)
+
+        def solve() -> np.ndarray:
+            u.copy_from(plate)
+            graph.launch()
             return u.to_host()
 
         return solve
@@ -209,6 +236,23 @@ class _CuPy:
                 v = cupy.empty((SIDE, SIDE), np.float32)
                 relax((SIDE * SIDE // BLOCK,), (BLOCK,), (u, v, side))
                 u = v
+            return u.get()
+
+        return solve
+
+    def converging_solver(self) -> Job:
+        """The same round of two sweeps, with the flag read once in each."""
+        cupy, plate, settle = self.cupy, _plate(SMALL_SIDE), self.kernels["settle"]
+        u, v, moved = cupy.asarray(plate), cupy.asarray(plate), cupy.empty(1, np.int32)
+        shape, side = ((plate.size // BLOCK,), (BLOCK,)), np.int32(SMALL_SIDE)
+
+        def solve() -> np.ndarray:
+            u.set(plate)
+            moved.fill(1)
+            while moved:
+                moved.fill(0)
+                settle(*shape, (u, v, side, 0))
+                settle(*shape, (v, u, side, moved))
             return u.get()
 
         return solve

@@ -1,5 +1,6 @@
 """What people do with the objects in a loop, in each ordinary form, in nanoseconds."""
 
+import importlib
 import re
 import timeit
 from collections.abc import Iterator
@@ -11,10 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from calls import REPEATS
 from sampling import Results, interleave, summarise
-from workbench import Workbench
+from workbench import SOURCE, Workbench
 
 SMALL, LARGE = 1 << 10, 4 << 20
 SHAPES = {"square": (32, 32), "wide": (8192, 8192), "flag": (1,)}
+
+# The first release lacks these, and may spoil a capture.
+BEYOND_THE_BASELINE = re.compile(
+    r"\[|reshape|\.T|bool|threads|root|dependent|priority|capture\(\)$"
+)
 
 
 class Case(NamedTuple):
@@ -59,10 +65,26 @@ LAUNCHES = {
     "CuPy's arrays, `stream=` CuPy's": Case(_launch("c", "d", "stream=cupy_side"), RAW_ON_STREAM),
     "`cluster=`": Case(_launch("x", "y", "stream=stream, cluster=2"), core=CORE("cluster")),
     "`cooperative=True`": Case(_launch("x", "y", "stream=stream, cooperative=True")),
+    "`threads=`": Case("k(2.0, x, y, 1, threads=2, stream=stream)", RAW_ON_STREAM),
+    "NumPy's numbers": Case("k(root, x, y, product, grid=2, block=1, stream=stream)"),
+    "`dependent=True`": Case(_launch("x", "y", "stream=stream, dependent=True")),
+    "`priority=`": Case(_launch("x", "y", "stream=stream, priority=-1")),
+    "a texture": Case("ktexture(texture, grid=2, block=1, stream=stream)"),
+    "a tensor map": Case("kmap(tiles, grid=2, block=1, stream=stream)"),
+    "a tensor map of a tensor": Case("kmap(tensor_tiles, grid=2, block=1)"),
     "in our capture": Case(_launch("x", "y", "stream=captured[0]"), RAW, within="capture()"),
     "in CuPy's capture": Case(_launch("c", "y"), RAW, within="cupy_capture()"),
     "a graph": Case("graph.launch(stream=stream)", "graph.launch(stream)"),
     "a graph, default stream": Case("graph.launch()", "graph.launch()"),
+    "a graph, after `node.update`": Case(
+        "x, y = y, x; node.update(2.0, x, y, 1); built.launch(stream=stream)"
+    ),
+    "a graph, after capturing again": Case(
+        "x, y = y, x\n"
+        f"with again.capture() as s: {_launch('x', 'y', 'stream=s')}\n"
+        "again.launch(stream=stream)",
+        f"stream.begin_capture(); {RAW_ON_STREAM}; stream.end_capture().launch(stream)",
+    ),
 }
 OPERATIONS = {
     "record an event": Case("event.record(stream=stream)", "event.record(stream)"),
@@ -76,6 +98,13 @@ OPERATIONS = {
     "export to PyTorch": Case("torch.from_dlpack(shared)", "torch.from_dlpack(x)"),
     "export to PyTorch, side stream": Case(
         "torch.from_dlpack(shared)", "torch.from_dlpack(x)", within=SIDE
+    ),
+    "a tensor map of our array": Case(
+        "TensorMap(square, (8, 8))", core="view.as_tensor_map(box_dim=(8, 8))"
+    ),
+    "a tensor map of a tensor": Case(
+        "TensorMap(tensor_square, (8, 8))",
+        core="view_of(tensor_square, -1).as_tensor_map(box_dim=(8, 8))",
     ),
     "fill 4 kB": Case("buffer.fill(0)", "x.fill(0)", torch="t.zero_()"),
     "copy 4 kB on the device": Case("y.copy_from(x)", "cupy.copyto(y, x)", torch="u.copy_(t)"),
@@ -122,13 +151,12 @@ def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
     for title, case in cases.items():
         statements = dict.fromkeys(bench.copies, case.ours)
         statements |= {"CuPy": case.cupy, "cuda.core": case.core, "PyTorch": case.torch}
-        # The first release has no views, and may spoil a capture.
-        if "capture" in (case.within or "") or re.search(r"\[|reshape|\.T|bool", case.ours):
+        if BEYOND_THE_BASELINE.search(f"{case.ours} {case.within}"):
             statements.pop("baseline", None)
         runs, settings = {}, {}
         for name, statement in statements.items():
             if statement and name in spaces and _has_names(spaces[name], statement, case.within):
-                timer = timeit.Timer(statement, globals=spaces[name])
+                timer = timeit.Timer(statement, "global x, y", globals=spaces[name])
                 runs[name] = partial(timer.timeit, REPEATS)
                 settings[name] = partial(eval, case.within or "ExitStack()", spaces[name])
         if runs:
@@ -156,8 +184,11 @@ def _common_names(bench: Workbench) -> dict[str, Any]:
         "host": np.ones(SMALL, np.float32),
         "scale": np.float32(2),
         "length": np.int32(1),
+        "root": np.sqrt(2),
+        "product": np.prod((1, 1)),
     }
     names |= dict.fromkeys("t u side side_handle default cuda c d cupy_side cupy_capture".split())
+    names |= dict.fromkeys(f"tensor_{name}" for name in SHAPES)
     if torch:
         names |= {name: torch.zeros(SMALL, device="cuda") for name in "tu"}
         names |= {"side": torch.cuda.Stream(), "default": torch.cuda.default_stream()}
@@ -184,7 +215,8 @@ def _cupy_capture(stream: Any) -> Iterator[list[Any]]:
 
 def _ours(bench: Workbench, cudaffi: ModuleType) -> dict[str, Any]:
     dev, captured = cudaffi.Device(0), []
-    kernel = cudaffi.ObjectCode._from_parts(*bench.code._parts()).kernel("k4")
+    code = cudaffi.Program(SOURCE).compile(arch=None if bench.with_gpu else "sm_90")
+    kernel = code.kernel("k4")
     arrays = {name: dev.zeros(SMALL, np.float32) for name in ("x", "y", "shared")}
     arrays |= {name: dev.zeros(shape, np.float32) for name, shape in SHAPES.items()}
 
@@ -199,7 +231,23 @@ def _ours(bench: Workbench, cudaffi: ModuleType) -> dict[str, Any]:
     if bench.with_gpu:
         with capture() as graph:
             kernel(2.0, arrays["x"], arrays["y"], 1, grid=2, block=1, stream=captured[0])
-    return arrays | {
+    newer = dict.fromkeys("TensorMap texture tiles tensor_tiles built node again".split())
+    if bench.with_gpu and hasattr(cudaffi, "TensorMap"):
+        built, square = cudaffi.Graph(dev), arrays["square"]
+        theirs = bench.torch.zeros(square.shape, device="cuda") if bench.torch else None
+        newer = {
+            "TensorMap": cudaffi.TensorMap,
+            "texture": cudaffi.Texture(square),
+            "tiles": cudaffi.TensorMap(square, (8, 8)),
+            "tensor_tiles": None if theirs is None else cudaffi.TensorMap(theirs, (8, 8)),
+            "built": built,
+            "node": built.add(kernel.configure(grid=2, block=1), 2.0, None, None, 1),
+            "again": cudaffi.Graph(dev),
+        }
+    return {
+        **arrays,
+        **newer,
+        **{name: code.kernel(name) for name in ("kmap", "ktexture")},
         "cudaffi": cudaffi,
         "dev": dev,
         "k": kernel,
@@ -241,4 +289,7 @@ def _peers(bench: Workbench) -> dict[str, dict[str, Any]]:
             "plain": config(grid=2, block=1),
             "cluster": config(grid=1, cluster=2, block=1),
         }
+        view_of = importlib.import_module("cuda.core.utils").StridedMemoryView.from_any_interface
+        square = bench.device.zeros(SHAPES["square"], np.float32)
+        peers["cuda.core"] |= {"view_of": view_of, "view": view_of(square, -1)}
     return peers

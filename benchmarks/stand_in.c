@@ -17,6 +17,7 @@ int cuStreamGetId(void *stream, void **id) { *id = stream; return 0; }
 int cuEventCreate(void **event, unsigned flags) { *event = (void *)0x3000; return 0; }
 int cuDeviceTotalMem_v2(size_t *size, int device) { *size = (size_t)80 << 30; return 0; }
 int cuPointerGetAttribute(int *value, int attribute, void *pointer) { *value = 2; return 0; }
+int cuFuncGetAttribute(int *value, int attribute, void *function) { *value = 1024; return 0; }
 
 /* NVRTC asks for a private table, and would call through it. */
 int cuGetExportTable(void **table, void *identifier) { return 801; }

@@ -24,6 +24,11 @@ def _kernel(count: int) -> str:
 
 SOURCE = "".join(map(_kernel, ARGUMENT_COUNTS))
 SOURCE += 'struct Blob { char bytes[2048]; }; extern "C" __global__ void kblob(Blob blob) {}'
+SOURCE += """
+struct alignas(128) Map { char bytes[128]; };
+extern "C" __global__ void kmap(const __grid_constant__ Map map) {}
+extern "C" __global__ void ktexture(cudaTextureObject_t texture) {}
+"""
 KERNELS = [*(f"k{count}" for count in ARGUMENT_COUNTS), "kblob"]
 
 
