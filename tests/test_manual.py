@@ -33,7 +33,9 @@ def test_the_samples_of_a_page_run_as_one_program(page):
     program = "\n".join([PRELUDES.get(page.name, ""), *samples(page)])
     if "torch" in program or "cublas" in program:
         pytest.importorskip("torch")  # It brings cuBLAS.
-    assert process.run("-c", program).stderr == ""
+    if "import jax" in program:
+        pytest.importorskip("jax")
+    assert process.run("-c", program, XLA_PYTHON_CLIENT_PREALLOCATE="false").stderr == ""
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -25,9 +25,12 @@ _PARAMETERS = {
     "cuEventRecord": "uint64_t, uint64_t",
     "cuGraphAddHostNode": "uint64_t *, uint64_t, uint64_t *, size_t, char *",
     "cuGraphExecHostNodeSetParams": "uint64_t, uint64_t, char *",
+    "cuGraphGetNodes": "uint64_t, void *, uint64_t *",
     "cuGraphHostNodeSetParams": "uint64_t, char *",
     "cuLaunchKernel": f"uint64_t, {'unsigned, ' * 7} uint64_t, void *, void *",
     "cuLaunchKernelEx": "char *, uint64_t, void *, void *",
+    # Its revisions differ only in how many outputs follow, and each of those may be null.
+    "cuStreamGetCaptureInfo": f"uint64_t, uint64_t *, uint64_t *, uint64_t *{', size_t' * 3}",
     "cuStreamIsCapturing": "uint64_t, int *",
     "cuStreamWaitEvent": "uint64_t, uint64_t, unsigned",
     "cuTensorMapEncodeTiled": f"uint64_t, int, unsigned, uint64_t{', void *' * 4}{', int' * 4}",

@@ -1,12 +1,12 @@
 """`await stream` and `await event`, on the real driver."""
 
 import asyncio
-import threading
 
 import pytest
 from support import process
 
 import cudaffi
+from cudaffi._engine.backend import HAS_C_ENGINE
 
 pytestmark = pytest.mark.gpu
 SOURCE = """
@@ -31,10 +31,9 @@ def test_other_tasks_run_meanwhile(kind):
             flag[0] = 0
             until(flag.ctypes.data, out.ctypes.data, threads=1, stream=stream)
             awaitable = stream if kind == "stream" else stream.record()
-            threads = threading.active_count()
             cancelled, *tasks = [asyncio.create_task(wait(awaitable)) for _ in range(20)]
             await asyncio.sleep(0.02)
-            assert (any(task.done() for task in tasks), threading.active_count()) == (0, threads)
+            assert not any(task.done() for task in tasks)
             cancelled.cancel()
             flag[0] = turn
             assert await asyncio.gather(*tasks) == [turn] * 19
@@ -76,3 +75,18 @@ def test_a_loop_that_closes_first_ends_silently():
     asyncio.run(main())
     """
     assert process.run("-c", code).stderr == ""
+
+
+def test_another_package_may_hold_the_gil_while_it_waits_for_the_gpu():
+    if not HAS_C_ENGINE:
+        pytest.skip("without the engine the callback is Python's")
+    code = f"""{PROGRAM}
+    import ctypes
+    async def main():
+        late(dev.empty(1, "i4"), threads=1, stream=stream)
+        task = asyncio.ensure_future(stream)
+        await asyncio.sleep(0)
+        print(ctypes.PyDLL(cudaffi.driver.info.path).cuCtxSynchronize(), await task)
+    asyncio.run(main())
+    """
+    assert process.output(code, timeout=30) == "0 None"

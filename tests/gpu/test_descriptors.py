@@ -170,7 +170,7 @@ def test_we_refuse_in_words_just_what_the_driver_refuses(dev):
         offset, swizzle = choose([0, 0, 0, 16, 128, 8]), choose([0, 0, 32, 64, 128])
         array = cudaffi.DeviceArray(buffer, shape, dtype, offset=offset)
         kind = {1: 0, 2: 6, 4: 7, 8: 8}[dtype.itemsize]
-        layout = shape[::-1], strides[-2::-1] or [0], box[::-1], [1] * axes
+        layout = shape[::-1], strides[-2::-1], box[::-1], [1] * axes
         options = 0, [0, 32, 64, 128].index(swizzle), 2, 0
         try:
             expected = bytes(cu.cuTensorMapEncodeTiled(kind, axes, array.handle, *layout, *options))

@@ -125,6 +125,27 @@ def test_a_body_that_fails_leaves_the_graph_as_it_was(dev, k, graph, mistake):
     assert x.item() == 1
 
 
+@conditions
+def test_spoiling_every_capture_from_inside_a_body_does_not_crash():
+    code = """
+        import cudaffi
+        dev, graph = cudaffi.Device(0), cudaffi.Graph()
+        x = dev.zeros(1, "i4")
+        try:
+            with graph.capture(), graph.while_(x), graph.if_(x) as body:
+                x.fill(1, stream=body)
+                cudaffi.driver.cuCtxSynchronize()
+        except cudaffi.CudaError as error:
+            print(error.code.name)
+        with graph.capture() as stream:
+            x.fill(7, stream=stream)
+        graph.launch()
+        dev.synchronize()
+        print(x.item())
+    """
+    assert process.output(code).split() == ["CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", "7"]
+
+
 def test_conditions_say_which_version_they_need(dev, k, graph):
     if cu.available("cuGraphConditionalHandleCreate"):
         pytest.skip("this driver has them")
@@ -144,7 +165,7 @@ def test_each_kind_of_node_and_its_update(dev, k, graph):
     copy = graph.add(x[2].copy_from, x[1])
     add = graph.add(k.add.configure(threads=1), x[0, 0], 1)
     graph.add(child)
-    graph.add(x.to_host, out)
+    graph.add(x.to_host, out=out)
     call = graph.add(lambda word: seen.append((word, out.tolist())), "first")
     del child
     graph.launch()
@@ -260,6 +281,8 @@ def test_a_callbacks_arguments_go_with_the_graph(dev, graph):
 @pytest.mark.parametrize("capturer", ["cudaffi", "torch", "cupy"])
 def test_dropping_them_at_once_during_anyones_capture(dev, k, capturer):
     module, x = pytest.importorskip(capturer), dev.zeros(1, "i4")
+    if capturer == "torch":
+        module.cuda.Stream()  # Its first waits for the GPU with the GIL held.
     stream, flag = dev.create_stream(nonblocking=True), dev.to_device([True])
     nodes, loop, pool = cudaffi.Graph(dev), cudaffi.Graph(dev), dev.create_pool(ipc=True)
     nodes.add(k.late_add.configure(threads=1), dev.to_device([5], "i4"), x)

@@ -27,10 +27,11 @@ async def started(awaitable):
     return task
 
 
-def test_waits_use_no_thread_and_no_polling(sim, busy):
+def test_waits_use_no_thread_each_and_no_polling(sim, busy):
     async def main():
-        threads, waits = threading.active_count(), sim.own_waits
-        tasks = [await started(busy) for _ in range(20)]
+        waits, tasks = sim.own_waits, [await started(busy)]
+        threads = threading.active_count()
+        tasks += [await started(busy) for _ in range(20)]
         sim.take_trace()
         await asyncio.sleep(0.02)
         assert (sim.take_trace(), threading.active_count(), sim.own_waits) == ([], threads, waits)

@@ -9,6 +9,7 @@ static PyMethodDef functions[] = {
     {"install_driver", install_driver, METH_VARARGS, NULL},
     {"set_host_arrays", set_host_arrays, METH_VARARGS, NULL},
     {"copy_through_ring", copy_through_ring, METH_VARARGS, NULL},
+    {"announcer", announcer, METH_NOARGS, NULL},
     {0},
 };
 

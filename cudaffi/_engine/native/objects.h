@@ -349,6 +349,9 @@ typedef struct {
 bool ring_copy(Queue *home, uint64_t stream, const HostCopy *copy);
 PyObject *copy_through_ring(PyObject *module, PyObject *args);
 
+/* announce.c */
+PyObject *announcer(PyObject *module, PyObject *unused);
+
 /* launch_plan.c: one kernel in one context. The kinds match kernel_values.py, and the rest
  * of a parameter is told in core/kernels/slots.py. */
 

@@ -59,7 +59,7 @@ class TensorMap(Descriptor[cu.CUtensorMap]):
         if type(box) is not tuple or set(map(type, box)) != {int}:
             listed = checks.items("box", box) if hasattr(box, "__iter__") else (box,)
             box = tuple([checks.whole_number("box", length) for length in listed])
-        if swizzle not in (None, *_SWIZZLES):
+        if swizzle not in (None, 0, 32, 64, 128):
             raise ValueError(f"swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
         self._box = box
         head, tail = _arguments(allocation.context, shape, strides, dtype, box, swizzle or 0)
@@ -102,8 +102,10 @@ def _encode(context: Context, *arguments: Any) -> bytes:
     except IndexError:
         room = memory.Memory(_SIZE, _ALIGNMENT)
         scratch = room._address, memory.view(room._address, _SIZE, room), room
-    with context.current():
-        status = functions.cuTensorMapEncodeTiled(scratch[0], *arguments)
+    # Any context serves, and it is rare for a thread to have none.
+    if status := functions.cuTensorMapEncodeTiled(scratch[0], *arguments):
+        with context.current():
+            status = functions.cuTensorMapEncodeTiled(scratch[0], *arguments)
     content = bytes(scratch[1])
     _scratch.append(scratch)
     if status:

@@ -105,7 +105,7 @@ def body_of(
         recording = Recording(capture.recording.kept, set(), is_ours=True, is_body=True)
         with context.device.create_stream(nonblocking=True) as inner:
             own = Stream(inner._live(), inner._queue)  # The block may close the stream.
-            with capturing(context, own._word, recording, into=body):
+            with capturing(own._live(), recording, into=body):
                 capture.streams.append(own)
                 try:
                     yield inner

@@ -8,6 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ... import driver as cu
+from ..._dispatch.dl import ffi
+from ..._engine.bare import fail, functions
 from ...errors import CudaError
 from .. import releases
 from ..kernels.launch import HAS_PRIORITY
@@ -35,7 +37,7 @@ class Replay(NamedTuple):
 
     def is_current(self) -> bool:
         graph = self.exposed_graph
-        return not graph or len(cu.cuGraphGetNodes(graph)) == self.node_count
+        return not graph or _count_nodes(graph) == self.node_count
 
 
 class Executable:
@@ -82,15 +84,14 @@ class Executable:
             tuple(dict.fromkeys(filter(None, map(_package_of, things)))),
             self.lock.acquire,
             self.lock.release,
-            self._has_host_nodes or any(each is context.callback_gate for each in things),
+            self._has_host_nodes or template.has(context.callback_gate),
             int(template.handle) if template.is_exposed else 0,
             self._node_count,
             (self._resource, template.resource, things),
         )
 
     def _catch_up(self, template: Template) -> bool:
-        nodes = cu.cuGraphGetNodes(template.handle)
-        if not nodes:
+        if not (count := _count_nodes(int(template.handle))):
             return False
         flags = cu.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY * template.has(HAS_PRIORITY)
         has_conditions = template.has(HAS_CONDITIONS)
@@ -103,9 +104,9 @@ class Executable:
             destroy = partial(destroy_under, self.lock, cu.cuGraphExecDestroy)
             handle = cu.cuGraphInstantiate(template.handle, flags)
             self._resource = Resource(template.context, handle, destroy)
-        self._flags, self._node_count, self._has_conditions = flags, len(nodes), has_conditions
+        self._flags, self._node_count, self._has_conditions = flags, count, has_conditions
         self._has_host_nodes = template.is_exposed and cu.CU_GRAPH_NODE_TYPE_HOST in map(
-            cu.cuGraphNodeGetType, nodes
+            cu.cuGraphNodeGetType, cu.cuGraphGetNodes(template.handle)
         )
         self.is_stale = False
         return True
@@ -120,6 +121,13 @@ class Executable:
             if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
                 raise
             return False
+
+
+def _count_nodes(graph: int) -> int:
+    count = ffi.new("uint64_t *")
+    if status := functions.cuGraphGetNodes(graph, ffi.NULL, count):
+        fail("cuGraphGetNodes", status)
+    return int(count[0])
 
 
 def _package_of(thing: object) -> Package | None:

@@ -77,7 +77,7 @@ class Graph(Owner[cu.CUgraph]):
             own = Stream(stream._live(), stream._queue)  # The block may close the stream.
             capture = self._captures[thread] = conditions.Capture(recording, own)
             try:
-                with capturing(self._context, own._word, recording) as outcome:
+                with capturing(own._live(), recording) as outcome:
                     yield stream
                     if capture.has_broken_body:
                         raise ValueError(
@@ -126,7 +126,7 @@ class Graph(Owner[cu.CUgraph]):
                     node = nodes.add_child(self, work._live_template(), earlier)
                 else:
                     node = nodes.add_steps(self, make, made, earlier)
-            template.note_new_end(node._handles[-1], earlier)
+            template.note_added(node._handles[-1], earlier)
             return node
 
     @quick
@@ -184,7 +184,7 @@ class Graph(Owner[cu.CUgraph]):
         return list(dict.fromkeys(node._handles[-1] for node in listed))
 
     def _refuse_to_lose_nodes(self) -> None:
-        if len(self._live_template().kept) > 1:
+        if self._live_template().has_added_nodes:
             raise ValueError(
                 "a capture would replace the nodes that were added; capture first, or capture "
                 "into another Graph and add that"

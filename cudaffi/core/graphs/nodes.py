@@ -26,13 +26,13 @@ class _Host(Protocol):
 class Node:
     """A piece of a graph's work. `Graph.add` makes one."""
 
-    __slots__ = ("_graph", "_handles", "_key", "_kinds", "_make")
+    __slots__ = ("_graph", "_handles", "_kept", "_kinds", "_make")
 
     @checks.made_by("Graph.add", Template)
     def __init__(self, _template: Template, graph: _Host, make: Maker | None) -> None:
         self._graph, self._make = graph, make
-        # Not the node itself, which would keep its graph from dying.
-        self._key = object()
+        # The ids of what it has the template keep.
+        self._kept: list[int] = []
         self._handles: list[cu.CUgraphNode] = []
         self._kinds: list[Kind] = []
 
@@ -45,16 +45,16 @@ class Node:
                 raise TypeError("a child graph has no arguments; it is a copy of what was added")
             steps = self._make(arguments, options)
             # First, so that an interrupt cannot leave a node with memory that nothing keeps.
-            before, replay, graph._replay = template.kept[self._key], graph._replay, None
-            template.kept[self._key] = before + steps.kept
+            replay, graph._replay = graph._replay, None
+            has_more = template.keep(steps.kept)
             with template.context.current():
                 if is_alike := [kind for kind, _ in steps.nodes] == self._kinds:
                     self._set(template, steps)
                 else:
                     self._replace(template, steps)
-            template.kept[self._key] = before
-            is_other = template.keep(self._key, steps.kept)
-            if is_alike and not is_other and not graph._executable.is_stale:
+            before, self._kept = self._kept, list(map(id, steps.kept))
+            has_less = template.release(before)
+            if is_alike and not (has_more or has_less) and not graph._executable.is_stale:
                 graph._replay = replay
 
     def __repr__(self) -> str:
@@ -98,7 +98,8 @@ def add_steps(graph: _Host, make: Maker, steps: Steps, after: list[cu.CUgraphNod
     node, launches = Node(template, graph, make), make if isinstance(make, Launches) else None
     is_dependent = launches and launches.shape.dependent and steps.nodes
     overlapped = [each for each in after if each in template.launch_nodes] if is_dependent else []
-    template.keep(node._key, steps.kept)
+    template.keep(steps.kept)
+    node._kept = list(map(id, steps.kept))
     try:
         node._add(template, steps, [each for each in after if each not in overlapped])
         if launches and node._kinds == [KERNEL]:
@@ -113,7 +114,7 @@ def add_steps(graph: _Host, make: Maker, steps: Steps, after: list[cu.CUgraphNod
     except BaseException:
         for handle in node._handles:
             cu.cuGraphDestroyNode(handle)
-        del template.kept[node._key]
+        template.release(node._kept)
         raise
     return node
 
@@ -131,7 +132,7 @@ def add_child(graph: _Host, child: Template, after: list[cu.CUgraphNode]) -> Nod
         )
     node, things = Node(template, graph, None), child.things()
     node._handles = [cu.cuGraphAddChildGraphNode(template.handle, after, child.handle)]
-    template.keep(node._key, things)
+    template.keep(things)
     return node
 
 

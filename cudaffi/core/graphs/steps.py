@@ -22,7 +22,6 @@ from ..resource import Owner, Resource
 from ..streams.captures import Recording, capturing
 from ..streams.stream import Stream
 from ..streams.work import Work
-from .template import distinct
 
 _QUEUED_METHODS = ("fill", "copy_from", "copy_to", "to_host")
 
@@ -185,7 +184,7 @@ def _captured(
         raise TypeError("a node has no stream; give that to Graph.launch")
     recording = Recording([], set(), is_ours=True)
     stream = context.device.create_stream(nonblocking=True)
-    with stream, capturing(context, stream._word, recording) as outcome:
+    with stream, capturing(stream._live(), recording) as outcome:
         operation(*arguments, **options, stream=stream)
     graph = Resource(context, outcome[0], cu.cuGraphDestroy)
     nodes = []
@@ -193,4 +192,4 @@ def _captured(
         for node in cu.cuGraphGetNodes(graph.handle):
             kind = _KINDS[cu.cuGraphNodeGetType(node)]
             nodes.append((kind, kind.get(node)))
-    return Steps(nodes, distinct(recording.kept), graph)
+    return Steps(nodes, recording.kept, graph)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -24,7 +25,7 @@ _SAFE_TO_DROP = (Resource, Lease, Uses, CallbackGate, str)
 
 
 class Template:
-    """`kept` has, for the capture and for each added node, what that uses."""
+    """It keeps, for the capture and for each added node, what that uses."""
 
     def __init__(
         self,
@@ -35,9 +36,12 @@ class Template:
     ) -> None:
         self.context, self.handle = context, handle
         self.launches = Uses(context)
-        self.kept: dict[object, list[object]] = {None: distinct(captured)}
+        # By id, and how often each is in the capture and in the nodes.
+        self._things = {id(thing): thing for thing in captured}
+        self._counts = Counter(self._things.keys())
+        self.has_added_nodes = False
         destroy = partial(destroy_under, lock, cu.cuGraphDestroy)
-        self.resource = Resource(context, handle, destroy, self.kept, after=self.launches)
+        self.resource = Resource(context, handle, destroy, self._things, after=self.launches)
         # Whether the user has had the handle, and so may change the graph at any time.
         self.is_exposed = False
         # The added nodes that a dependent launch may overlap.
@@ -45,21 +49,32 @@ class Template:
         self._ends: dict[cu.CUgraphNode, None] | None = None
 
     def things(self) -> list[object]:
-        return distinct(thing for each in self.kept.values() for thing in each)
+        return list(self._things.values())
 
     def has(self, mark: object) -> bool:
-        return any(thing is mark for each in self.kept.values() for thing in each)
+        return id(mark) in self._things
 
-    def keep(self, key: object, things: list[object]) -> bool:
-        """In place of what it kept under that key. Gives whether they differ."""
-        before, self.kept[key] = self.kept.get(key, []), things
-        if list(map(id, before)) == list(map(id, things)):
-            return False
-        if self.is_exposed:
-            self._tie_callbacks(things)
-        staying = set(map(id, things))
-        self._drop_after_launches([thing for thing in before if id(thing) not in staying])
-        return True
+    def keep(self, things: list[object]) -> bool:
+        """Once more each. Gives whether any is new to the graph."""
+        new = [thing for thing in things if id(thing) not in self._things]
+        for thing in things:
+            self._things[id(thing)] = thing
+            self._counts[id(thing)] += 1
+        if new and self.is_exposed:
+            self._tie_callbacks(new)
+        return bool(new)
+
+    def release(self, ids: list[int]) -> bool:
+        """The reverse of `keep`. Gives whether any has left the graph."""
+        gone = []
+        for key in ids:
+            self._counts[key] -= 1
+            if not self._counts[key]:
+                del self._counts[key]
+                gone.append(self._things.pop(key))
+        if gone:
+            self._drop_after_launches(gone)
+        return bool(gone)
 
     def expose(self) -> None:
         if not self.is_exposed:
@@ -69,7 +84,7 @@ class Template:
     def let_go(self) -> None:
         """It will not be launched again, but its handle has to stay valid."""
         things = self.things()
-        self.kept.clear()
+        self._things.clear()
         self._drop_after_launches(things)
 
     def ends(self) -> list[cu.CUgraphNode]:
@@ -80,7 +95,8 @@ class Template:
             self._ends = dict.fromkeys(node for node in nodes if node not in awaited)
         return list(self._ends)
 
-    def note_new_end(self, node: cu.CUgraphNode, after: list[cu.CUgraphNode]) -> None:
+    def note_added(self, node: cu.CUgraphNode, after: list[cu.CUgraphNode]) -> None:
+        self.has_added_nodes = True
         if self._ends is not None:
             for earlier in after:
                 self._ends.pop(earlier, None)
@@ -103,10 +119,6 @@ class Template:
             releases.make_room(self.context)
             nbytes = sum(getattr(thing, "nbytes", 0) for thing in held)
             Resource(self.context, None, None, *held, after=launches, nbytes=nbytes)
-
-
-def distinct(things: Iterable[object]) -> list[object]:
-    return list({id(thing): thing for thing in things}.values())
 
 
 def destroy_under(

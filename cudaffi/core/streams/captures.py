@@ -5,26 +5,34 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ... import driver as cu
+from ..._dispatch.dl import ffi
 from ..._engine import primitives
+from ..._engine.bare import fail, functions
 from ..._engine.bases import capturing_threads, recordings
 from ..._engine.callbacks import GraphLifetime
 from ..._engine.scope import default_scope
 from ...errors import CudaError
 from .. import releases
 from ..context import Context
+from ..resource import Resource
 from .ordering import BLOCKED, CAPTURING, LEGACY
 from .packages import packages
 from .queue import Queue
 from .uses import Tracked, Uses
 
 _SYNCHRONIZE_POLL_SECONDS = 0.0005
+_THREE_WORDS = ffi.typeof("uint64_t[3]")
+# Among what a capture keeps, it says that one of its bodies was spoilt. The driver frees such a
+# body but leaves it in its node, and crashes when it destroys the graph around that.
+_LOST_BODY = object()
 
 _synchronizing: list[Context] = []
 _lifetimes: dict[int, GraphLifetime] = {}
+_never_ending: list[Resource[cu.CUstream]] = []
 
 
 class Recording(NamedTuple):
@@ -57,13 +65,20 @@ class Recording(NamedTuple):
 
 def capture_id(stream: int) -> int:
     """Zero for a stream that is not capturing."""
-    status, identifier, *_ = cu.cuStreamGetCaptureInfo(stream)
-    return identifier if status else 0
+    return _capture_of(stream)[0]
+
+
+def _capture_of(stream: int) -> tuple[int, int]:
+    """Its identifier and its graph."""
+    found = ffi.new(_THREE_WORDS)
+    if status := functions.cuStreamGetCaptureInfo(stream, found, found + 1, found + 2, 0, 0, 0):
+        fail("cuStreamGetCaptureInfo", status)
+    return (found[1], found[2]) if found[0] else (0, 0)
 
 
 def recording_of(stream: int) -> Recording:
     """For a stream that is capturing."""
-    _, identifier, graph, *_ = cu.cuStreamGetCaptureInfo(stream)
+    identifier, graph = _capture_of(stream)
     if identifier not in recordings:
         _lifetimes.setdefault(identifier, GraphLifetime(default_scope("driver"), graph))
         recordings.setdefault(identifier, Recording([], set(), is_ours=False))
@@ -82,9 +97,10 @@ def is_this_thread_capturing(current_streams: list[int]) -> bool:
 
 @contextmanager
 def capturing(
-    context: Context, stream: int, recording: Recording, into: cu.CUgraph | None = None
+    owner: Resource[cu.CUstream], recording: Recording, into: cu.CUgraph | None = None
 ) -> Iterator[list[cu.CUgraph]]:
     """Gives a list that holds the captured graph, new or `into`, once the block has ended well."""
+    context, stream = owner.context, int(owner.handle)
     outcome: list[cu.CUgraph] = []
     thread, identifier = threading.get_ident(), None
     capturing_threads.setdefault(thread, []).append(stream)
@@ -104,9 +120,9 @@ def capturing(
             recordings[identifier] = recording
             yield outcome
         except BaseException:
-            _abandon(stream, is_new=into is None)
+            _abandon(owner, recording)
             raise
-        outcome.append(cu.cuStreamEndCapture(stream))
+        outcome.append(_end(stream, recording))
     finally:
         if identifier is not None:
             recordings.pop(identifier, None)
@@ -139,13 +155,26 @@ def synchronize(context: Context) -> None:
         queue.finish(number)
 
 
-def _abandon(stream: int, is_new: bool) -> None:
+def _end(stream: int, recording: Recording) -> cu.CUgraph:
     try:
-        graph = cu.cuStreamEndCapture(stream)
-        if is_new:
-            cu.cuGraphDestroy(graph)
+        return cu.cuStreamEndCapture(stream)
     except CudaError:
-        pass  # The error that ruined the capture is already on its way.
+        if recording.is_body:
+            recording.kept.append(_LOST_BODY)
+        raise
+
+
+def _abandon(owner: Resource[cu.CUstream], recording: Recording) -> None:
+    has_lost_body = any(each is _LOST_BODY for each in recording.kept)
+    # The error that ruined the capture is already on its way.
+    with suppress(CudaError):
+        status = cu.cuStreamIsCapturing(owner.handle)
+        if has_lost_body and status == cu.CU_STREAM_CAPTURE_STATUS_INVALIDATED:
+            _never_ending.append(owner)  # To end a spoilt capture is to destroy its graph.
+            return
+        graph = _end(int(owner.handle), recording)
+        if not (recording.is_body or has_lost_body):
+            cu.cuGraphDestroy(graph)
 
 
 def _let_go_of_dead_graphs() -> bool:
