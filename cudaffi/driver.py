@@ -1,4 +1,4 @@
-"""The CUDA driver API of cuda.h and cudaProfiler.h."""
+"""The CUDA driver API of cuda.h, with its profiler and graphics functions."""
 
 from ._binding import export as _export
 

@@ -1,4 +1,4 @@
-"""The CUDA runtime API of cuda_runtime_api.h and cuda_profiler_api.h."""
+"""The CUDA runtime API of cuda_runtime_api.h, with its profiler and graphics functions."""
 
 from ._binding import export as _export
 

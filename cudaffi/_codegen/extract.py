@@ -17,8 +17,18 @@ from .model import GeneratorError, Header, Named, mentioned_names
 # Left empty, so that only CUDA's own declarations come out.
 _SYSTEM_HEADERS = (
     "arpa/inet.h limits.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h sys/socket.h "
-    "sys/types.h time.h"
+    "sys/types.h time.h EGL/egl.h EGL/eglext.h GL/gl.h vdpau/vdpau.h"
 ).split()
+# All that CUDA takes from OpenGL, EGL and VDPAU, so that none of them has to be installed.
+_GRAPHICS_HEADER = "graphics_systems.h"
+_GRAPHICS_TYPES = f"""
+#line 1 "{_GRAPHICS_HEADER}"
+typedef unsigned int GLenum, GLuint;
+typedef int32_t EGLint;
+typedef void *EGLImageKHR, *EGLStreamKHR, *EGLSyncKHR;
+typedef uint32_t VdpDevice, VdpOutputSurface, VdpVideoSurface;
+typedef unsigned int VdpGetProcAddress(VdpDevice device, uint32_t function_id, void **function);
+"""
 _GNU_KEYWORDS = ["-D__inline__=inline", "-D__extension__=", "-D__restrict__=", "-D__restrict="]
 _PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 _MACRO_MARK = "cudaffi_macro"
@@ -35,7 +45,8 @@ def extract(
     includes: Sequence[Path], headers: Sequence[str], foreign: Sequence[str] = ()
 ) -> Header:
     """The interface of `headers`. Of the `foreign` headers, only what it depends on is kept."""
-    source = "".join(f"#include <{name}>\n" for name in headers)
+    source = _GRAPHICS_TYPES + "".join(f"#include <{name}>\n" for name in headers)
+    foreign = [*foreign, _GRAPHICS_HEADER]
     annotated = preprocess(source, includes, "-dD")
     parser = Parser()
     parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))

@@ -6,6 +6,16 @@
 #include <sys/types.h>
 #include <time.h>
 
+typedef unsigned int GLenum;
+typedef unsigned int GLuint;
+typedef int32_t EGLint;
+typedef void *EGLImageKHR;
+typedef void *EGLStreamKHR;
+typedef void *EGLSyncKHR;
+typedef uint32_t VdpDevice;
+typedef uint32_t VdpOutputSurface;
+typedef uint32_t VdpVideoSurface;
+typedef unsigned int VdpGetProcAddress(VdpDevice device, uint32_t function_id, void **function);
 enum cudaRoundMode {
     cudaRoundNearest = 0,
     cudaRoundZero = 1,
@@ -1380,6 +1390,202 @@ struct cudaTextureDesc_v2 {
 };
 typedef unsigned long long cudaTextureObject_t;
 typedef void (*cudaStreamCallback_t)(cudaStream_t stream, cudaError_t status, void *userData);
+enum cudaGLDeviceList {
+    cudaGLDeviceListAll = 1,
+    cudaGLDeviceListCurrentFrame = 2,
+    cudaGLDeviceListNextFrame = 3,
+};
+enum cudaGLMapFlags {
+    cudaGLMapFlagsNone = 0,
+    cudaGLMapFlagsReadOnly = 1,
+    cudaGLMapFlagsWriteDiscard = 2,
+};
+enum cudaDataType_t {
+    CUDA_R_16F = 2,
+    CUDA_C_16F = 6,
+    CUDA_R_16BF = 14,
+    CUDA_C_16BF = 15,
+    CUDA_R_32F = 0,
+    CUDA_C_32F = 4,
+    CUDA_R_64F = 1,
+    CUDA_C_64F = 5,
+    CUDA_R_4I = 16,
+    CUDA_C_4I = 17,
+    CUDA_R_4U = 18,
+    CUDA_C_4U = 19,
+    CUDA_R_8I = 3,
+    CUDA_C_8I = 7,
+    CUDA_R_8U = 8,
+    CUDA_C_8U = 9,
+    CUDA_R_16I = 20,
+    CUDA_C_16I = 21,
+    CUDA_R_16U = 22,
+    CUDA_C_16U = 23,
+    CUDA_R_32I = 10,
+    CUDA_C_32I = 11,
+    CUDA_R_32U = 12,
+    CUDA_C_32U = 13,
+    CUDA_R_64I = 24,
+    CUDA_C_64I = 25,
+    CUDA_R_64U = 26,
+    CUDA_C_64U = 27,
+    CUDA_R_8F_E4M3 = 28,
+    CUDA_R_8F_E5M2 = 29,
+};
+typedef enum cudaDataType_t cudaDataType;
+enum libraryPropertyType_t {
+    MAJOR_VERSION = 0,
+    MINOR_VERSION = 1,
+    PATCH_LEVEL = 2,
+};
+typedef enum libraryPropertyType_t libraryPropertyType;
+typedef enum cudaDataType_t cudaDataType_t;
+typedef enum libraryPropertyType_t libraryPropertyType_t;
+enum cudaEglFrameType_enum {
+    cudaEglFrameTypeArray = 0,
+    cudaEglFrameTypePitch = 1,
+};
+typedef enum cudaEglFrameType_enum cudaEglFrameType;
+enum cudaEglResourceLocationFlags_enum {
+    cudaEglResourceLocationSysmem = 0,
+    cudaEglResourceLocationVidmem = 1,
+};
+typedef enum cudaEglResourceLocationFlags_enum cudaEglResourceLocationFlags;
+enum cudaEglColorFormat_enum {
+    cudaEglColorFormatYUV420Planar = 0,
+    cudaEglColorFormatYUV420SemiPlanar = 1,
+    cudaEglColorFormatYUV422Planar = 2,
+    cudaEglColorFormatYUV422SemiPlanar = 3,
+    cudaEglColorFormatARGB = 6,
+    cudaEglColorFormatRGBA = 7,
+    cudaEglColorFormatL = 8,
+    cudaEglColorFormatR = 9,
+    cudaEglColorFormatYUV444Planar = 10,
+    cudaEglColorFormatYUV444SemiPlanar = 11,
+    cudaEglColorFormatYUYV422 = 12,
+    cudaEglColorFormatUYVY422 = 13,
+    cudaEglColorFormatABGR = 14,
+    cudaEglColorFormatBGRA = 15,
+    cudaEglColorFormatA = 16,
+    cudaEglColorFormatRG = 17,
+    cudaEglColorFormatAYUV = 18,
+    cudaEglColorFormatYVU444SemiPlanar = 19,
+    cudaEglColorFormatYVU422SemiPlanar = 20,
+    cudaEglColorFormatYVU420SemiPlanar = 21,
+    cudaEglColorFormatY10V10U10_444SemiPlanar = 22,
+    cudaEglColorFormatY10V10U10_420SemiPlanar = 23,
+    cudaEglColorFormatY12V12U12_444SemiPlanar = 24,
+    cudaEglColorFormatY12V12U12_420SemiPlanar = 25,
+    cudaEglColorFormatVYUY_ER = 26,
+    cudaEglColorFormatUYVY_ER = 27,
+    cudaEglColorFormatYUYV_ER = 28,
+    cudaEglColorFormatYVYU_ER = 29,
+    cudaEglColorFormatYUVA_ER = 31,
+    cudaEglColorFormatAYUV_ER = 32,
+    cudaEglColorFormatYUV444Planar_ER = 33,
+    cudaEglColorFormatYUV422Planar_ER = 34,
+    cudaEglColorFormatYUV420Planar_ER = 35,
+    cudaEglColorFormatYUV444SemiPlanar_ER = 36,
+    cudaEglColorFormatYUV422SemiPlanar_ER = 37,
+    cudaEglColorFormatYUV420SemiPlanar_ER = 38,
+    cudaEglColorFormatYVU444Planar_ER = 39,
+    cudaEglColorFormatYVU422Planar_ER = 40,
+    cudaEglColorFormatYVU420Planar_ER = 41,
+    cudaEglColorFormatYVU444SemiPlanar_ER = 42,
+    cudaEglColorFormatYVU422SemiPlanar_ER = 43,
+    cudaEglColorFormatYVU420SemiPlanar_ER = 44,
+    cudaEglColorFormatBayerRGGB = 45,
+    cudaEglColorFormatBayerBGGR = 46,
+    cudaEglColorFormatBayerGRBG = 47,
+    cudaEglColorFormatBayerGBRG = 48,
+    cudaEglColorFormatBayer10RGGB = 49,
+    cudaEglColorFormatBayer10BGGR = 50,
+    cudaEglColorFormatBayer10GRBG = 51,
+    cudaEglColorFormatBayer10GBRG = 52,
+    cudaEglColorFormatBayer12RGGB = 53,
+    cudaEglColorFormatBayer12BGGR = 54,
+    cudaEglColorFormatBayer12GRBG = 55,
+    cudaEglColorFormatBayer12GBRG = 56,
+    cudaEglColorFormatBayer14RGGB = 57,
+    cudaEglColorFormatBayer14BGGR = 58,
+    cudaEglColorFormatBayer14GRBG = 59,
+    cudaEglColorFormatBayer14GBRG = 60,
+    cudaEglColorFormatBayer20RGGB = 61,
+    cudaEglColorFormatBayer20BGGR = 62,
+    cudaEglColorFormatBayer20GRBG = 63,
+    cudaEglColorFormatBayer20GBRG = 64,
+    cudaEglColorFormatYVU444Planar = 65,
+    cudaEglColorFormatYVU422Planar = 66,
+    cudaEglColorFormatYVU420Planar = 67,
+    cudaEglColorFormatBayerIspRGGB = 68,
+    cudaEglColorFormatBayerIspBGGR = 69,
+    cudaEglColorFormatBayerIspGRBG = 70,
+    cudaEglColorFormatBayerIspGBRG = 71,
+    cudaEglColorFormatBayerBCCR = 72,
+    cudaEglColorFormatBayerRCCB = 73,
+    cudaEglColorFormatBayerCRBC = 74,
+    cudaEglColorFormatBayerCBRC = 75,
+    cudaEglColorFormatBayer10CCCC = 76,
+    cudaEglColorFormatBayer12BCCR = 77,
+    cudaEglColorFormatBayer12RCCB = 78,
+    cudaEglColorFormatBayer12CRBC = 79,
+    cudaEglColorFormatBayer12CBRC = 80,
+    cudaEglColorFormatBayer12CCCC = 81,
+    cudaEglColorFormatY = 82,
+    cudaEglColorFormatYUV420SemiPlanar_2020 = 83,
+    cudaEglColorFormatYVU420SemiPlanar_2020 = 84,
+    cudaEglColorFormatYUV420Planar_2020 = 85,
+    cudaEglColorFormatYVU420Planar_2020 = 86,
+    cudaEglColorFormatYUV420SemiPlanar_709 = 87,
+    cudaEglColorFormatYVU420SemiPlanar_709 = 88,
+    cudaEglColorFormatYUV420Planar_709 = 89,
+    cudaEglColorFormatYVU420Planar_709 = 90,
+    cudaEglColorFormatY10V10U10_420SemiPlanar_709 = 91,
+    cudaEglColorFormatY10V10U10_420SemiPlanar_2020 = 92,
+    cudaEglColorFormatY10V10U10_422SemiPlanar_2020 = 93,
+    cudaEglColorFormatY10V10U10_422SemiPlanar = 94,
+    cudaEglColorFormatY10V10U10_422SemiPlanar_709 = 95,
+    cudaEglColorFormatY_ER = 96,
+    cudaEglColorFormatY_709_ER = 97,
+    cudaEglColorFormatY10_ER = 98,
+    cudaEglColorFormatY10_709_ER = 99,
+    cudaEglColorFormatY12_ER = 100,
+    cudaEglColorFormatY12_709_ER = 101,
+    cudaEglColorFormatYUVA = 102,
+    cudaEglColorFormatYVYU = 104,
+    cudaEglColorFormatVYUY = 105,
+    cudaEglColorFormatY10V10U10_420SemiPlanar_ER = 106,
+    cudaEglColorFormatY10V10U10_420SemiPlanar_709_ER = 107,
+    cudaEglColorFormatY10V10U10_444SemiPlanar_ER = 108,
+    cudaEglColorFormatY10V10U10_444SemiPlanar_709_ER = 109,
+    cudaEglColorFormatY12V12U12_420SemiPlanar_ER = 110,
+    cudaEglColorFormatY12V12U12_420SemiPlanar_709_ER = 111,
+    cudaEglColorFormatY12V12U12_444SemiPlanar_ER = 112,
+    cudaEglColorFormatY12V12U12_444SemiPlanar_709_ER = 113,
+};
+typedef enum cudaEglColorFormat_enum cudaEglColorFormat;
+struct cudaEglPlaneDesc_st {
+    unsigned int width;
+    unsigned int height;
+    unsigned int depth;
+    unsigned int pitch;
+    unsigned int numChannels;
+    struct cudaChannelFormatDesc channelDesc;
+    unsigned int reserved[4];
+};
+typedef struct cudaEglPlaneDesc_st cudaEglPlaneDesc;
+struct cudaEglFrame_st {
+    union {
+        cudaArray_t pArray[3];
+        struct cudaPitchedPtr pPitch[3];
+    } frame;
+    cudaEglPlaneDesc planeDesc[3];
+    unsigned int planeCount;
+    cudaEglFrameType frameType;
+    cudaEglColorFormat eglColorFormat;
+};
+typedef struct cudaEglFrame_st cudaEglFrame;
+typedef struct CUeglStreamConnection_st *cudaEglStreamConnection;
 typedef cudaLaunchAttributeID cudaStreamAttrID;
 typedef cudaLaunchAttributeValue cudaStreamAttrValue;
 typedef cudaLaunchAttributeID cudaKernelNodeAttrID;
@@ -1463,6 +1669,7 @@ typedef cudaLaunchAttributeValue cudaKernelNodeAttrValue;
 #define cudaTextureType1DLayered (241)
 #define cudaTextureType2DLayered (242)
 #define cudaTextureTypeCubemapLayered (252)
+#define CUDA_EGL_MAX_PLANES (3)
 
 cudaError_t cudaDeviceReset(void);
 cudaError_t cudaDeviceSynchronize(void);
@@ -1757,6 +1964,33 @@ cudaError_t cudaGetFuncBySymbol(cudaFunction_t *functionPtr, const void *symbolP
 cudaError_t cudaProfilerInitialize(const char *configFile, const char *outputFile, cudaOutputMode_t outputMode);
 cudaError_t cudaProfilerStart(void);
 cudaError_t cudaProfilerStop(void);
+cudaError_t cudaGLGetDevices(unsigned int *pCudaDeviceCount, int *pCudaDevices, unsigned int cudaDeviceCount, enum cudaGLDeviceList deviceList);
+cudaError_t cudaGraphicsGLRegisterImage(struct cudaGraphicsResource **resource, GLuint image, GLenum target, unsigned int flags);
+cudaError_t cudaGraphicsGLRegisterBuffer(struct cudaGraphicsResource **resource, GLuint buffer, unsigned int flags);
+cudaError_t cudaGLSetGLDevice(int device);
+cudaError_t cudaGLRegisterBufferObject(GLuint bufObj);
+cudaError_t cudaGLMapBufferObject(void **devPtr, GLuint bufObj);
+cudaError_t cudaGLUnmapBufferObject(GLuint bufObj);
+cudaError_t cudaGLUnregisterBufferObject(GLuint bufObj);
+cudaError_t cudaGLSetBufferObjectMapFlags(GLuint bufObj, unsigned int flags);
+cudaError_t cudaGLMapBufferObjectAsync(void **devPtr, GLuint bufObj, cudaStream_t stream);
+cudaError_t cudaGLUnmapBufferObjectAsync(GLuint bufObj, cudaStream_t stream);
+cudaError_t cudaGraphicsEGLRegisterImage(struct cudaGraphicsResource **pCudaResource, EGLImageKHR image, unsigned int flags);
+cudaError_t cudaEGLStreamConsumerConnect(cudaEglStreamConnection *conn, EGLStreamKHR eglStream);
+cudaError_t cudaEGLStreamConsumerConnectWithFlags(cudaEglStreamConnection *conn, EGLStreamKHR eglStream, unsigned int flags);
+cudaError_t cudaEGLStreamConsumerDisconnect(cudaEglStreamConnection *conn);
+cudaError_t cudaEGLStreamConsumerAcquireFrame(cudaEglStreamConnection *conn, cudaGraphicsResource_t *pCudaResource, cudaStream_t *pStream, unsigned int timeout);
+cudaError_t cudaEGLStreamConsumerReleaseFrame(cudaEglStreamConnection *conn, cudaGraphicsResource_t pCudaResource, cudaStream_t *pStream);
+cudaError_t cudaEGLStreamProducerConnect(cudaEglStreamConnection *conn, EGLStreamKHR eglStream, EGLint width, EGLint height);
+cudaError_t cudaEGLStreamProducerDisconnect(cudaEglStreamConnection *conn);
+cudaError_t cudaEGLStreamProducerPresentFrame(cudaEglStreamConnection *conn, cudaEglFrame eglframe, cudaStream_t *pStream);
+cudaError_t cudaEGLStreamProducerReturnFrame(cudaEglStreamConnection *conn, cudaEglFrame *eglframe, cudaStream_t *pStream);
+cudaError_t cudaGraphicsResourceGetMappedEglFrame(cudaEglFrame *eglFrame, cudaGraphicsResource_t resource, unsigned int index, unsigned int mipLevel);
+cudaError_t cudaEventCreateFromEGLSync(cudaEvent_t *phEvent, EGLSyncKHR eglSync, unsigned int flags);
+cudaError_t cudaVDPAUGetDevice(int *device, VdpDevice vdpDevice, VdpGetProcAddress *vdpGetProcAddress);
+cudaError_t cudaVDPAUSetVDPAUDevice(int device, VdpDevice vdpDevice, VdpGetProcAddress *vdpGetProcAddress);
+cudaError_t cudaGraphicsVDPAURegisterVideoSurface(struct cudaGraphicsResource **resource, VdpVideoSurface vdpSurface, unsigned int flags);
+cudaError_t cudaGraphicsVDPAURegisterOutputSurface(struct cudaGraphicsResource **resource, VdpOutputSurface vdpSurface, unsigned int flags);
 
 #define cudaSignalExternalSemaphoresAsync cudaSignalExternalSemaphoresAsync_v2
 #define cudaWaitExternalSemaphoresAsync cudaWaitExternalSemaphoresAsync_v2

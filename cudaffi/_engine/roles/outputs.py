@@ -89,7 +89,7 @@ class _Sized(Parameter):
 
     def filled(self, frame: Frame) -> tuple[int, int]:
         """The address of the output, and the number of items that CUDA wrote there."""
-        count = self.call.by_name.get(self.length or "")
+        count = self.call.by_name.get(self.slot.get("argument") or self.length or "")
         capacity = frame.values[self.name]
         written = min(capacity, count.collect(frame)) if count else capacity
         return frame.words[self.position], written
