@@ -2,11 +2,12 @@
 
 The bindings are the modules `driver`, `runtime`, `nvrtc`, `nvjitlink`, `nvvm`, `nvfatbin`, `nvml`
 and `cufile`. Importing any of them needs no CUDA.
+
+PYTEST_DONT_REWRITE: `cudaffi run` imports this before pytest starts, which would warn of that.
 """
 
 from __future__ import annotations
 
-from ._binding import Binding, load
 from .errors import (
     CompileError,
     ConfigurationError,
@@ -55,6 +56,8 @@ __all__ = [
 
 # Imported on first access, so that a binding does not pay for them.
 _LATE = {
+    "Binding": "_binding",
+    "load": "_binding",
     "Buffer": "core",
     "Device": "core",
     "DeviceArray": "core",
@@ -79,6 +82,7 @@ _LATE = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._binding import Binding, load
     from ._prototype import prototype
     from ._require import require
     from .core import (
