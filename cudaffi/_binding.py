@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ._dispatch.catalog import catalog
+from ._dispatch.late import LateModule
 from ._dispatch.loader import Loader
 from ._dispatch.lock import lock
 from ._dispatch.settings import Settings
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
     from packaging.version import Version
 
+    from ._dispatch import plain
     from ._dispatch.info import LibraryInfo
+else:
+    plain = LateModule("cudaffi._dispatch.plain")
 
 _bindings: dict[tuple[Any, ...], Binding] = {}
 
@@ -44,9 +48,7 @@ class Binding:
     @property
     def lib(self) -> Any:
         """The snapshot's own C through plain CFFI, with statuses unchecked. Loads the library."""
-        from ._dispatch.plain import PlainLibrary
-
-        self._lib = self._lib or PlainLibrary(self._scope.loader.load())
+        self._lib = self._lib or plain.PlainLibrary(self._scope.loader.load())
         return self._lib
 
     def available(self, name: str) -> bool:

@@ -17,12 +17,13 @@ from .model import GeneratorError, Header, Named, mentioned_names
 # Left empty, so that only CUDA's own declarations come out.
 _SYSTEM_HEADERS = (
     "arpa/inet.h limits.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h sys/socket.h "
-    "sys/types.h time.h EGL/egl.h EGL/eglext.h GL/gl.h vdpau/vdpau.h"
+    "sys/types.h time.h"
 ).split()
+GRAPHICS_HEADERS = ["EGL/egl.h", "EGL/eglext.h", "GL/gl.h", "vdpau/vdpau.h"]
 # All that CUDA takes from OpenGL, EGL and VDPAU, so that none of them has to be installed.
-_GRAPHICS_HEADER = "graphics_systems.h"
-_GRAPHICS_TYPES = f"""
-#line 1 "{_GRAPHICS_HEADER}"
+_GRAPHICS_FILE = "graphics_systems.h"
+GRAPHICS_TYPES = f"""
+#line 1 "{_GRAPHICS_FILE}"
 typedef unsigned int GLenum, GLuint;
 typedef int32_t EGLint;
 typedef void *EGLImageKHR, *EGLStreamKHR, *EGLSyncKHR;
@@ -45,8 +46,8 @@ def extract(
     includes: Sequence[Path], headers: Sequence[str], foreign: Sequence[str] = ()
 ) -> Header:
     """The interface of `headers`. Of the `foreign` headers, only what it depends on is kept."""
-    source = _GRAPHICS_TYPES + "".join(f"#include <{name}>\n" for name in headers)
-    foreign = [*foreign, _GRAPHICS_HEADER]
+    source = GRAPHICS_TYPES + "".join(f"#include <{name}>\n" for name in headers)
+    foreign = [*foreign, _GRAPHICS_FILE]
     annotated = preprocess(source, includes, "-dD")
     parser = Parser()
     parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))
@@ -70,7 +71,7 @@ def extract(
 
 def preprocess(source: str, includes: Iterable[Path], *options: str) -> str:
     with tempfile.TemporaryDirectory() as empty:
-        for name in _SYSTEM_HEADERS:
+        for name in (*_SYSTEM_HEADERS, *GRAPHICS_HEADERS):
             Path(empty, name).parent.mkdir(exist_ok=True)
             Path(empty, name).touch()
         folders = [f"-I{folder}" for folder in (empty, *includes)]

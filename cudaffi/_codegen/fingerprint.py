@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
+from io import FileIO  # The built-in `open` is gone by the time of the finalisers.
 
 
 def fingerprint(headers: str, library: str, *added: str) -> int:
@@ -23,6 +24,6 @@ def fingerprint(headers: str, library: str, *added: str) -> int:
     ]
     checksum = zlib.crc32(os.fsencode("".join(added)))  # Their folders name their versions.
     for path in filter(os.path.isfile, paths):
-        with open(path, "rb") as file:
+        with FileIO(path) as file:
             checksum = zlib.crc32(file.read(), checksum)
     return checksum

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import marshal
 import os
+from io import FileIO  # The built-in `open` is gone by the time of the finalisers.
 
 from . import folders, user_snapshots
+from .late import LateModule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import zlib
     from collections.abc import Callable
 
+    from .._codegen import fingerprint
     from .._codegen.library import Library
     from .._codegen.schema import Catalog as CatalogData
+else:
+    zlib, fingerprint = LateModule("zlib"), LateModule("cudaffi._codegen.fingerprint")
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 BUILT = os.path.join(_PACKAGE, "_generated")
@@ -69,26 +75,22 @@ class Artifacts:
         )
 
     def _cached(self, name: str, generate: Callable[[], bytes]) -> bytes:
-        from zlib import crc32
-
         folder = folders.cache_folder("generated", f"{self._library}-{self._sources():x}")
         if folder is None:
             return generate()
         path = os.path.join(folder, name)
         stored = _read(path) if folders.is_private(path) else None
-        if stored and stored[:4] == crc32(stored[4:]).to_bytes(4):
+        if stored and stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
             return stored[4:]
         content = generate()
         try:
-            folders.write_atomically(path, crc32(content).to_bytes(4) + content)
+            folders.write_atomically(path, zlib.crc32(content).to_bytes(4) + content)
         except OSError:
             pass  # A full or read-only disk only costs the time to generate it again.
         return content
 
     def _sources(self) -> int:
-        from .._codegen.fingerprint import fingerprint
-
-        return fingerprint(HEADERS, self._library, *self.added.values())
+        return fingerprint.fingerprint(HEADERS, self._library, *self.added.values())
 
     def _generate(self) -> Library:
         if self._generator is None:
@@ -105,7 +107,7 @@ class Artifacts:
 
 def _read(path: str) -> bytes | None:
     try:
-        with open(path, "rb") as file:
+        with FileIO(path) as file:
             return file.read()
     except OSError:
         return None

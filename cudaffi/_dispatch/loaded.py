@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ..errors import SymbolUnavailableError
 from . import numbering
@@ -80,11 +81,13 @@ class Loaded:
         else:
             problem = f"{what} came with CUDA {first}, but is not exported: the {self.describe()}."
             cure = "Use a newer library, or run without any profiler or shim that replaces it"
+        # A finaliser at exit cannot import the class of the versions.
+        public = (lambda _: None) if sys.is_finalizing() else numbering.public
         return SymbolUnavailableError(
             f"{problem} {cure}, or ask cudaffi.{self.catalog.name}.available() first.",
             symbol=symbol,
-            since=numbering.public(since),
-            found=None if self.version is None else numbering.public(self.version),
+            since=public(since),
+            found=None if self.version is None else public(self.version),
         )
 
     def upgrade_advice(self, needed: int) -> str:

@@ -11,6 +11,7 @@ from _frozen_importlib_external import EXTENSION_SUFFIXES, ExtensionFileLoader
 from ..errors import ConfigurationError
 from . import numbering
 from .artifacts import BUILT
+from .dl import backend
 from .lock import lock
 
 TYPE_CHECKING = False
@@ -46,7 +47,8 @@ class SnapshotModule:
         name = f"{self._name}_{self.mode}"
         with lock:
             if name not in _modules:
-                namespace: dict[str, Any] = {}
+                # Its one import has to work in a finaliser too.
+                namespace: dict[str, Any] = {"__builtins__": {"__import__": lambda *_: backend}}
                 exec(self._catalog.artifacts.abi_module(self._name), namespace)
                 _modules[name] = namespace
             return _modules[name]["ffi"]

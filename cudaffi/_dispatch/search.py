@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import dl, numbering
+from . import dl, late, numbering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Search:
         if not wheels:
             return
         self.places.append("NVIDIA's wheels on sys.path")
-        for site in sys.path:
+        for site in late.search_path():
             # "" is the working folder, which has no absolute path once it is deleted.
             if not os.path.isdir(os.path.join(str(site), "nvidia")):
                 continue

@@ -18,6 +18,7 @@ _ADVICE = {
         "CUDA cannot be used in a child that was forked after CUDA had started. Start workers with "
         'spawn instead: multiprocessing.get_context("spawn").'
     ),
+    "no_frame": "The EGL stream has no frame for this call yet. Nothing is lost; call it again.",
     "stub": (
         "{driver} is the toolkit's stub, which is only for linking. Take its folder out of "
         "LD_LIBRARY_PATH (or CUDAFFI_DRIVER_PATH), and install NVIDIA's driver if there is none."
@@ -67,7 +68,8 @@ _ADVICE = {
 
 
 def advice_for(call: Call, status: str) -> str:
-    key = call.scope.catalog.advice.get(status)
+    advice = call.scope.catalog.advice
+    key = advice.get(f"{call.name} {status}") or advice.get(status)
     if key == "not_initialized" and (os.getpid() != call.loaded.process or call.name == "cuInit"):
         key = "forked"
     return _ADVICE[key].format_map(_Facts(call)) if key else ""

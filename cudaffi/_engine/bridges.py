@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from ..errors import CudaError
 from . import convert
 from .structs import Struct
 
@@ -47,7 +48,6 @@ class Bridge:
 
     def update_without_info(self, executable: Any, graph: Any) -> Any:
         """The result's struct does not exist yet, so an object with the same fields stands in."""
-        from ..errors import CudaError
 
         def info(node: Any, result: Any) -> SimpleNamespace:
             return SimpleNamespace(result=result, errorNode=node, errorFromNode=None)

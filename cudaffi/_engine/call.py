@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._dispatch.dl import ffi
-from . import convert, memory, roles
+from . import convert, late, memory, roles
 from .raw import make_raw_call
 from .roles.base import OUTPUTS, SIZES, Frame
 from .roles.outputs import Size
@@ -81,9 +81,7 @@ class Call:
         if self.returns == "ready" and status in (0, self.not_ready):
             return status == 0
         if status:
-            from .failure import failure
-
-            raise failure(
+            raise late.failure.failure(
                 self, status, arguments, frame, answer, "".join(v.error_log() for v in options)
             )
         results = [parameter.collect(frame) for parameter in self.outputs]
@@ -93,9 +91,7 @@ class Call:
 
     def fail(self, status: int, arguments: tuple[Any, ...]) -> NoReturn:
         """Raise for a status that one of the quick paths got."""
-        from .failure import failure
-
-        raise failure(self, status, arguments)
+        raise late.failure.failure(self, status, arguments)
 
     def evaluate(self, expression: str, frame: Frame) -> Any:
         """A rule's expression, over the parameters and the binding's own names."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from _operator import index, length_hint
+from itertools import islice
 
 from .._dispatch.dl import ffi
 from . import memory
@@ -92,8 +93,6 @@ def items(value: Any) -> Sequence[Any]:
         kind, "__iter__"
     ):
         raise wrong_type("a list", value)
-    from itertools import islice
-
     is_sized = hasattr(kind, "__len__")
     limit = MAX_ITEMS if is_sized else MAX_ITERATOR_ITEMS
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from errno import errorcode
 from typing import TYPE_CHECKING, Any
 
 from .._dispatch import numbering
@@ -63,8 +64,6 @@ def failure(
 
 
 def _system_error(call: Call, errno: int) -> CudaError:
-    from errno import errorcode
-
     name = errorcode.get(errno, f"errno {errno}")
     message = f"{call.name} failed with {name} ({errno}): {os.strerror(errno)}."
     return CudaError(

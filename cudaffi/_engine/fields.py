@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from . import convert, memory
+from .._dispatch import numbering
+from ..errors import SymbolUnavailableError
+from . import convert, late, memory
 from .codecs import POINTER, TextCodec, copy_memory, keep, kept_at
 
 TYPE_CHECKING = False
@@ -85,9 +87,7 @@ class IdentifierField(Field):
 
 class ArrayField(Field):
     def get(self, base: int, owner: Owner) -> Any:
-        from .arrays import ArrayView
-
-        return ArrayView(self.name, self.codec, base + self.offset, self.length, owner)
+        return late.arrays.ArrayView(self.name, self.codec, base + self.offset, self.length, owner)
 
     def set(self, base: int, value: Any, owner: Owner) -> None:
         values = convert.items(value)
@@ -205,13 +205,13 @@ class ListField(_Counted):
         return None if block is None else block.size // self.codec.size
 
     def get(self, base: int, owner: Owner) -> Any:
-        from .arrays import ArrayView
-
         length = self.cls._fields[self.slot.get("argument") or self.slot["length"]].get(base, owner)
         address, block = self.pointer(base), self._block(base, owner)
         if block is not None:
             length, owner = min(length, block.size // self.codec.size), block
-        return ArrayView(self.name, self.codec, address, max(length, 0) if address else 0, owner)
+        return late.arrays.ArrayView(
+            self.name, self.codec, address, max(length, 0) if address else 0, owner
+        )
 
     def set(self, base: int, value: Any, owner: Owner) -> None:
         values = () if value is None else convert.items(value)
@@ -229,6 +229,10 @@ class ListField(_Counted):
         )
 
 
+class MissingFieldError(SymbolUnavailableError, AttributeError):
+    """So that `hasattr` can ask which version's struct this is."""
+
+
 class MissingField:
     """A field of another version's struct."""
 
@@ -236,20 +240,25 @@ class MissingField:
         self.cls = cls
         self.name = name
 
-    def __get__(self, struct: Struct | None, _type: type | None = None) -> Any:
-        return self if struct is None else self.__set__(struct, None)
+    def __get__(self, _struct: Struct | None, _type: type | None = None) -> NoReturn:
+        raise self._error()
 
-    def __set__(self, struct: Struct, _value: object) -> Any:
-        entry = self.cls._entry
+    def __set__(self, _struct: Struct, _value: object) -> NoReturn:
+        raise self._error()
+
+    def _error(self) -> MissingFieldError:
+        entry, symbol = self.cls._entry, f"{self.cls._name}.{self.name}"
         having = [
             v
             for versions, layout in entry["layouts"]
             for v in versions
             if any(f["name"] == self.name for f in layout["fields"])
         ]
-        raise self.cls._scope.loader.load().unavailable(
-            f"{self.cls._name}.{self.name}", having[0], having[-1]
-        )
+        if loaded := self.cls._scope.loader.loaded:
+            error = loaded.unavailable(symbol, having[0], having[-1])
+            return MissingFieldError(*error.args, **vars(error))
+        message = f"{symbol} was removed after CUDA {numbering.text(having[-1])}."
+        return MissingFieldError(message, symbol=symbol, since=None, found=None)
 
 
 _ROLES: dict[str, type[Field]] = {
@@ -274,9 +283,8 @@ def make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
     }
     for slot in slots:
         if slot["role"] == "callback":
-            from .callback_fields import CallbackField, UserDataField
-
-            roles[slot["name"]], roles[slot["argument"]] = CallbackField, UserDataField
+            roles[slot["name"]] = late.callback_fields.CallbackField
+            roles[slot["argument"]] = late.callback_fields.UserDataField
     fields = {s["name"]: (roles[s["name"]] or Field)(cls, s, cfields[s["c_name"]]) for s in slots}
     for field in fields.values():
         if isinstance(field, ListField | MemoryField) and "length" in field.slot:

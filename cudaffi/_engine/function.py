@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._dispatch import numbering
 from .._dispatch.lock import lock
+from . import late
 from .backend import HAS_C_ENGINE
 from .call import Call
 
@@ -40,9 +41,7 @@ class Function:
         self.public = self._python = self._define([])
         self._python.__doc__ = doc = self._document()
         if HAS_C_ENGINE and not scope.loader.settings.forbids_compiled_code():
-            from ._native import make_function
-
-            self.public = make_function(
+            self.public = late.c_engine.make_function(
                 name, f"{name}({self._parameters})\n--\n\n{doc}", module, self._python
             )
 
@@ -81,22 +80,16 @@ class Function:
         call = Call(self._scope, self._name, plan)
         general: Callable[..., Any] = call
         if "bridge" in plan:
-            from .bridges import make_bridge
-
-            general = make_bridge(call, entry)
+            general = late.bridges.make_bridge(call, entry)
         elif (
             loaded.version != loaded.true_version
             and {"call": self._name} in loaded.catalog.library["version"]
         ):
             general = lambda: loaded.version  # noqa: E731
         elif loaded.module.mode == "abi":
-            from .inline import inline_body
-
             self._python.__code__ = self._define(
-                inline_body(call, entry["inputs"], self._namespace)
+                late.inline.inline_body(call, entry["inputs"], self._namespace)
             ).__code__
         elif self.public is not self._python:
-            from .native import accelerate
-
-            accelerate(self.public, call)
+            late.native.accelerate(self.public, call)
         self._namespace["_general"] = general

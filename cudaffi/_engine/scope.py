@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .._codegen.schema import Entry, Layout
     from .._dispatch.loader import Loader
     from .codecs import Codec
 
@@ -50,6 +51,14 @@ class Scope:
 
     def driver(self) -> Scope:
         return self if self.catalog.name == "driver" else default_scope("driver")
+
+    def layout_of(self, name: str, entry: Entry) -> tuple[Layout, Any, bool]:
+        """A struct's layout, the CFFI object that has it, and whether it may have grown since."""
+        loaded = self.loader.load()
+        for versions, layout in entry["layouts"]:
+            if loaded.snapshot in versions:
+                return layout, loaded.module.ffi, loaded.is_newer_than_snapshots
+        raise loaded.unavailable(name, entry["since"], entry["layouts"][-1][0][-1])
 
     def available(self, name: str) -> bool:
         try:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+# What collections.abc gives, without importing `collections`.
+from _collections_abc import Callable
+
 from .._dispatch.catalog import catalog
 from .._dispatch.lock import lock
+from . import late
 from .handles import make_handle_class
 
 TYPE_CHECKING = False
@@ -28,10 +32,7 @@ def _build(library: str, name: str) -> Any:
                 library, name, tuple(shared(library, s) for s in entry["substitutes"])
             )
         case "enum":
-            # Late: importing `enum` would double the time to the first call.
-            from .enums import make_enum_class
-
-            return make_enum_class(library, name, entry["members"])
+            return late.enums.make_enum_class(library, name, entry["members"])
         case "constant":
             return (
                 shared(library, entry["type"])(entry["value"])
@@ -41,7 +42,5 @@ def _build(library: str, name: str) -> Any:
         case "alias" | "shared":
             return shared(entry.get("library", library), entry["type"])
         case "callback":
-            from collections.abc import Callable
-
             return Callable
     return int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._dispatch.lock import lock
-from . import convert, memory
+from . import convert, late, memory
 from .backend import HAS_C_ENGINE, Block
 from .codecs import Codec, copy_memory
 
@@ -48,6 +48,10 @@ class Struct(Block):
     def buffer(self) -> memoryview:
         """The struct's memory, writable."""
         return memory.view(self._address, self._size, self)
+
+    def __dir__(self) -> list[str]:
+        absent = self._entry["fields"].keys() - self._fields.keys()
+        return [name for name in super().__dir__() if name not in absent]
 
     def __bytes__(self) -> bytes:
         return memory.read(self._address, self._size)
@@ -109,9 +113,7 @@ class Struct(Block):
 
     @staticmethod
     def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
-        from .fields import make_fields  # Late, to keep the first call quick.
-
-        return make_fields(cls, cfields)
+        return late.fields.make_fields(cls, cfields)
 
     @classmethod
     def _agrees(cls, other: Struct) -> bool:
@@ -126,9 +128,7 @@ class Struct(Block):
     @classmethod
     def _descriptor(cls, field: Field) -> object:
         if HAS_C_ENGINE and (scalar := field.native()):
-            from ._native import Field as NativeField
-
-            return NativeField(cls, field.offset, scalar, field)
+            return late.c_engine.Field(cls, field.offset, scalar, field)
         return field
 
     @classmethod
@@ -148,15 +148,8 @@ def make_struct_class(
 
 
 def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
-    from .fields import MissingField  # Late, to keep the first call quick.
-
-    loaded, entry = cls._scope.loader.load(), cls._entry
-    layout = next(
-        (layout for versions, layout in entry["layouts"] if loaded.snapshot in versions), None
-    )
-    if layout is None:
-        raise loaded.unavailable(cls._name, entry["since"], entry["layouts"][-1][0][-1])
-    ffi = loaded.module.ffi
+    entry = cls._entry
+    layout, ffi, may_have_grown = cls._scope.layout_of(cls._name, entry)
     ctype = ffi.typeof(layout["path"][0])
     for member in layout["path"][1:]:
         ctype = dict(ctype.fields)[member].type
@@ -164,13 +157,10 @@ def _give_layout(cls: type[Struct]) -> tuple[bytes, int]:
     cls._layout, cls._ctype, cls._size = layout, ctype, ffi.sizeof(ctype)
     cls._fields = cls._make_fields(cls, dict(ctype.fields))
     for name in entry["fields"]:
-        setattr(
-            cls,
-            name,
-            cls._descriptor(cls._fields[name]) if name in cls._fields else MissingField(cls, name),
-        )
+        field = cls._fields.get(name)
+        setattr(cls, name, cls._descriptor(field) if field else late.fields.MissingField(cls, name))
 
-    blank = memory.Memory(cls._size + (SLACK if loaded.is_newer_than_snapshots else 0))
+    blank = memory.Memory(cls._size + (SLACK if may_have_grown else 0))
     for name, value in layout["initial"].items():
         cls._fields[name].__set__(cls._view(blank._address, blank), value)
     cls._blank = memory.read(blank._address, blank.size), max(layout["alignment"], 8)

@@ -8,6 +8,7 @@ from support.standin import header
 
 import cudaffi
 from cudaffi._codegen import refresh, snapshot, wheels
+from cudaffi._codegen.extract import GRAPHICS_HEADERS, GRAPHICS_TYPES
 from cudaffi._codegen.model import Enum, Named, Record
 from cudaffi._dispatch import numbering
 from cudaffi._dispatch.artifacts import HEADERS
@@ -74,15 +75,16 @@ def our_facts(library, version, mode):
 
 def test_layouts_and_values_equal_the_compilers(library, toolkit, includes, mode, tmp_path):
     facts = list(our_facts(library, toolkit, mode))
-    lines = [
-        f"#include <{name}>"
-        for name in ("stdio.h", "stddef.h", *catalog(library).library["headers"])
-    ]
+    for name in GRAPHICS_HEADERS:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    lines = [f"#include <{name}>" for name in ("stdio.h", "stddef.h", "stdint.h")]
+    lines += [GRAPHICS_TYPES, *(f"#include <{n}>" for n in catalog(library).library["headers"])]
     lines.append('#define SHOW(x) printf("%d %llu\\n", (x) < 0, (unsigned long long)(x));')
     lines += ["int main(void) {", *(f"SHOW({expression})" for expression, _ in facts), "}"]
     (tmp_path / "facts.c").write_text("\n".join(lines))
     subprocess.run(
-        ["cc", "-w", *(f"-I{folder}" for folder in includes), "facts.c", "-o", "facts"],
+        ["cc", "-w", "-I.", *(f"-I{folder}" for folder in includes), "facts.c", "-o", "facts"],
         cwd=tmp_path,
         check=True,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .. import late
 from .base import Parameter
 from .inputs import (
     DevicePointer,
@@ -51,15 +52,8 @@ def class_for(slot: Slot) -> type[Parameter]:
         return DevicePointer
     if role in _ROLES:
         return _ROLES[role]
-    # The rare roles are imported late, to keep the first call quick.
     if role in ("get", "set"):
-        from .attributes import Get, Set
-
-        return Get if role == "get" else Set
+        return late.attributes.Get if role == "get" else late.attributes.Set
     if role == "slots":
-        from .options import Slots
-
-        return Slots
-    from .callables import Callback, UserData
-
-    return Callback if role == "callback" else UserData
+        return late.options.Slots
+    return late.callables.Callback if role == "callback" else late.callables.UserData

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ...errors import CudaError
 from .. import callbacks, convert, memory
 from .base import INPUTS, POINTERS, Parameter
 
@@ -73,8 +74,6 @@ class Callback(Parameter):
     def _capturing_graph(self, frame: Frame) -> Any:
         if not self.stream:
             return None
-        from ...errors import CudaError
-
         scope = self.call.scope
         try:
             status, _, graph, *_ = scope[scope.catalog.library["capture_info"]](

@@ -1,0 +1,34 @@
+"""The parts of the engine that the way to the first call does without."""
+
+from __future__ import annotations
+
+from .._dispatch.late import LateModule
+from .backend import HAS_C_ENGINE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import _native as c_engine
+    from . import arrays, bridges, callback_fields, enums, failure, fields, inline, native
+    from .roles import attributes, callables, options
+
+    __all__ = [
+        "arrays",
+        "attributes",
+        "bridges",
+        "c_engine",
+        "callables",
+        "callback_fields",
+        "enums",
+        "failure",
+        "fields",
+        "inline",
+        "native",
+        "options",
+    ]
+else:
+    for _name in "arrays bridges callback_fields enums failure fields inline".split():
+        globals()[_name] = LateModule(f"{__package__}.{_name}")
+    for _name in "attributes callables options".split():
+        globals()[_name] = LateModule(f"{__package__}.roles.{_name}")
+    if HAS_C_ENGINE:
+        native, c_engine = (LateModule(f"{__package__}.{name}") for name in ("native", "_native"))
