@@ -2,50 +2,20 @@
 
 from __future__ import annotations
 
-import argparse
-import io
-import os
-import signal
 import sys
-from collections.abc import Sequence
 
-from .. import __version__
-from ..errors import ConfigurationError, Error
-from . import check, demo, diff, doctor, show, snapshot
-from .command import FINDINGS, WRONG_USE, UsageError
+from . import run
 
-_COMMANDS = (doctor, demo, check, diff, show, snapshot)
-_KILLED_BY = 128
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="cudaffi",
-        description="CUDA for Python, from 11.8 to 13.5.",
-        epilog="example: cudaffi doctor",
-    )
-    parser.add_argument("--version", action="version", version=f"cudaffi {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in _COMMANDS:
-        command.add_parser(commands)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A path may be in any encoding.
-    try:
-        return _run(parser.parse_args(arguments))
-    except KeyboardInterrupt:
-        return _KILLED_BY + signal.SIGINT
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again on flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _KILLED_BY + signal.SIGPIPE
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    # Importing the parser and the other commands would delay the program's start.
+    if words[:1] == ["run"] and (program := run.parse(words[1:])):
+        return run.run(*program)
+    from .parser import run_command
 
-
-def _run(options: argparse.Namespace) -> int:
-    try:
-        return int(options.run(options))
-    except (Error, UsageError) as error:
-        sys.stdout.flush()
-        print(f"cudaffi: {error}", file=sys.stderr)
-        return WRONG_USE if isinstance(error, ConfigurationError | UsageError) else FINDINGS
-    finally:
-        sys.stdout.flush()
+    return run_command(words)

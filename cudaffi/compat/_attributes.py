@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._engine import convert, memory
-from .._engine.codecs import POINTER
+from .._engine.codecs import POINTER, EnumCodec
 from .._engine.roles import attributes
 from .._engine.structs import Struct, StructCodec
 from ._codecs import host_memory
+from ._install import is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,14 @@ _BOXED = {
     "cudaMemPoolAttr",
     "cudaGraphMemAttributeType",
 }
+# cuda.bindings gives every other flag, and every member of an enum, as a plain int.
+_BOOLS = {
+    "CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE",
+    "CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE",
+    "CU_POINTER_ATTRIBUTE_IS_MANAGED",
+    "CU_POINTER_ATTRIBUTE_MAPPED",
+    "CU_POINTER_ATTRIBUTE_SYNC_MEMOPS",
+}
 
 
 class Get(attributes.Get):
@@ -31,7 +40,11 @@ class Get(attributes.Get):
             return driver.codec("cuuint64_t")
         if name == "cudaMemFabricHandle_t":
             return driver.codec("CUmemFabricHandle")
-        return super().codec_for(attribute)
+        codec = super().codec_for(attribute)
+        if is_installed() and (name == "flag" or isinstance(codec, EnumCodec)):
+            is_bool = self.selector.codec.from_c(int(attribute)).name in _BOOLS
+            return codec if is_bool else self.call.scope.codec("int32_t")
+        return codec
 
     def collect(self, frame: Frame) -> Any:
         value = super().collect(frame)

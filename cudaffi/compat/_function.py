@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from .._dispatch.lock import lock
+from .._engine import late
 from .._engine.backend import HAS_C_ENGINE
 from .._engine.function import find_plan
 from ..errors import LibraryNotFoundError, SymbolUnavailableError
+from . import _late
 from ._call import CompatCall
 from ._plans import inputs_of, restate_function
 from ._signatures import Signature, current_keywords
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 # cuda.bindings carries the newest runtime, so there a function that is too new gives a status.
 _TOO_NEW = {"runtime": "cudaErrorCallRequiresNewerDriver"}
+# For the same reason these know every status there, whichever runtime is installed.
+_DESCRIBING = ("cudaGetErrorName", "cudaGetErrorString")
+_UNKNOWN_STATUS = b"unrecognized error code"
 
 
 # Programs that probe for CUDA, or for one of its functions, catch RuntimeError.
@@ -42,18 +47,16 @@ class Function:
         module, doc = f"cudaffi.compat.{scope.catalog.name}", self._document()
         self._in_c = HAS_C_ENGINE and not scope.loader.settings.forbids_compiled_code()
         if self._in_c:
-            from .._engine._native import make_function
-
-            self.public = make_function(name, f"{signature.text}\n--\n\n{doc}", module, self._call)
+            self.public = late.c_engine.make_function(
+                name, f"{signature.text}\n--\n\n{doc}", module, self._call
+            )
         else:
             self.public = signature.present(lambda *a, **k: self._call(*a, **k), module, doc)
 
     def _older_form(self) -> OlderForm | None:
         if not any("bridge" in plan for _, plan in self._entry["routes"]):
             return None
-        from ._revisions import OlderForm
-
-        return OlderForm.of(self._scope, self._name, self._entry)
+        return _late.revisions.OlderForm.of(self._scope, self._name, self._entry)
 
     def _document(self) -> str:
         outputs = "".join(f" {name}," for name in self._entry["outputs"]).removesuffix(",")
@@ -90,17 +93,31 @@ class Function:
         if plan is None:
             last = max(versions[-1] for versions, _ in entry["routes"])
             raise loaded.unavailable(self._name, entry["since"], last)
+        self._scope.check_early_structs(loaded)
+        if "per_thread" in plan and self._scope.is_per_thread:
+            plan = {**plan, "symbol": plan["per_thread"]}
         call = CompatCall(self._scope, self._name, plan)
+        if self._name in _DESCRIBING:
+            return _knowing_every_status(call)
         if "bridge" in plan:
-            from ._revisions import CompatBridge
-
-            bridge: Callable[..., Any] = getattr(CompatBridge(call, entry), plan["bridge"])
+            bridge: Callable[..., Any] = getattr(
+                _late.revisions.CompatBridge(call, entry), plan["bridge"]
+            )
             return bridge
         is_version_call = {"call": self._name} in loaded.catalog.library["version"]
         if is_version_call and loaded.version != loaded.true_version:
             return lambda: (call.status.from_c(0), loaded.version)
         if self._in_c and loaded.module.mode == "api":
-            from .._engine.native import accelerate
-
-            accelerate(self.public, call, call.status)
+            late.native.accelerate(self.public, call, call.status)
         return call
+
+
+def _knowing_every_status(describe: CompatCall) -> Callable[[Any], Any]:
+    """A status that the library does not know is described by its name."""
+    names = {int(member): member.name.encode() for member in describe.scope["cudaError_t"]}
+
+    def function(error: Any) -> Any:
+        status, text = describe(error)
+        return status, names.get(int(error), text) if text == _UNKNOWN_STATUS else text
+
+    return function

@@ -27,6 +27,9 @@ _INTEGER_HANDLES = {
     "CUgraphConditionalHandle",
 }
 
+# Its "memory" is a function, so `_ptr` is the value to pass.
+_FUNCTION_TYPE = "VdpGetProcAddress"
+
 _classes: dict[object, Any] = {}
 
 
@@ -59,13 +62,29 @@ def box_class(library: str, name: str) -> Any:
         if (library, name) not in _classes:
             entry = catalog(library)[name]
             cls: Any = make_handle_class(f"compat.{library}", name, ())
-            _equip(cls, entry.get("type", "uint64_t"), "d" if "type" in entry else "#x")
+            _equip(cls, entry.get("type", "uint64_t"), "#x" if entry["kind"] == "callback" else "d")
             # The first tells the Python engine, and the second the C engine, that it is a number.
             cls._is_integer, foreign_types[cls] = True, memory.INTEGER
             if cls._integer.signed:
                 cls.__int__ = cls.__index__ = _sign_extended
+            if cls._integer.size < 8:
+                cls.__init__ = _check_range
+            if name == _FUNCTION_TYPE:
+                cls._construct = classmethod(lambda c, init_value=0, _ptr=0: c(_ptr or init_value))
             _classes[library, name] = cls
         return _classes[library, name]
+
+
+def is_view(value: Any) -> bool:
+    """Whether it is a handle that was made with `_ptr`."""
+    return type(value) is _View
+
+
+def is_pointer_handle(value: Any) -> bool:
+    is_number = hasattr(value, "_is_integer") or any(
+        cls.__name__ in _INTEGER_HANDLES for cls in value.__class__.__mro__
+    )
+    return isinstance(value, Handle) and not is_number
 
 
 def size_of_handle(cls: Any) -> int:
@@ -99,6 +118,12 @@ def _coerce(cls: Any, value: Any) -> int:
 def _construct(cls: Any, init_value: Any = 0, _ptr: int = 0) -> Any:
     address = convert.integer(_ptr, 0, convert.MAX_ADDRESS, "an address")
     return _View(cls, address) if address else cls(init_value)
+
+
+def _check_range(box: Any, init_value: Any = 0, _ptr: int = 0) -> None:
+    """The base class takes any 64 bits."""
+    if box._value > box._integer.high:
+        box._from_argument(init_value)
 
 
 def _sign_extended(box: Any) -> int:

@@ -7,7 +7,7 @@ import ctypes
 from .._engine import codecs, convert, memory
 from .._engine.backend import Handle
 from ._codecs import host_memory
-from ._handles import as_integer
+from ._handles import as_integer, is_view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ def _self_described(value: Any) -> Any:
 
 
 def _pointer(value: Any) -> Any:
-    if hasattr(value, "getPtr") and not hasattr(type(value), "__int__"):
+    """A struct, or a handle that views memory, stands for that memory. Other handles are values."""
+    if is_view(value) or (hasattr(value, "getPtr") and not hasattr(type(value), "__int__")):
         return value.getPtr()
     return 0 if value is None else value

@@ -95,8 +95,9 @@ def _restate(catalog: Catalog, native: Plan, reported: set[str]) -> Plan:
         s for s in slots.values() if s.get("on_failure") == "only" and s["name"] not in reported
     ]
     hidden = {name for slot in unreported for name in (slot["name"], slot.get("length"))}
+    restate = _restate_for_connection if _takes_a_connection(slots) else _restate_slot
     plan["parameters"] = [
-        slot if name in hidden else _restate_slot(slot, slots) for name, slot in slots.items()
+        slot if name in hidden else restate(slot, slots) for name, slot in slots.items()
     ]
     for slot in plan["parameters"]:
         if slot["name"] not in hidden:
@@ -141,6 +142,20 @@ def _restate_slot(native: Slot, slots: dict[str, Slot]) -> Slot:
         ):
             slot["role"] = "sized_get"
     return slot
+
+
+def _takes_a_connection(slots: dict[str, Slot]) -> bool:
+    return "conn" in slots and slots["conn"]["role"] == "in"
+
+
+def _restate_for_connection(native: Slot, slots: dict[str, Slot]) -> Slot:
+    """The functions of an EGL stream take every pointer as C does, their outputs too."""
+    slot = _restate_slot(native, slots)
+    if slot["name"] == "eglframe":
+        return {**slot, "role": "inout"} if slot["role"] == "out" else slot
+    if slot["role"] == "out":
+        return {**slot, "role": "cell", "argument": "filled"}
+    return {**slot, "role": "cell"} if slot["role"] == "in" else slot
 
 
 def _caller_gives(size: Slot, slots: dict[str, Slot]) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from .._engine import memory, roles
+from .._engine import convert, memory, roles
 from .._engine.backend import Handle
 from .._engine.roles import inputs, outputs
 from .._engine.roles.base import Parameter
 from .._engine.structs import Struct, StructCodec
+from . import _late
 from ._codecs import c_string, host_memory
 
 TYPE_CHECKING = False
@@ -51,9 +52,7 @@ class TypedParams(Parameter):
     is_input = True
 
     def configure(self) -> None:
-        from . import _kernel_params  # It imports ctypes.
-
-        self.scalars, self._convert = _kernel_params.SCALARS, _kernel_params.kernel_params
+        self.scalars, self._convert = _late.kernel_params.SCALARS, _late.kernel_params.kernel_params
 
     def accept(self, frame: Frame, value: Any) -> None:
         frame.words[self.position], frame.kept[self.name] = self._convert(value)
@@ -71,9 +70,23 @@ class Pointee(inputs.Pointee):
     """CUDA gets a handle's own memory, so a destroyer clears it and an iterator moves on."""
 
     def accept(self, frame: Frame, value: Any) -> None:
-        if hasattr(type(value), "_integer") and type(value) is getattr(self.codec, "cls", None):
+        if hasattr(value, "_integer") and value.__class__ is getattr(self.codec, "cls", None):
             frame.values[self.name] = self.codec.to_c(value)
             self.point_to(frame, _OwnCell(value))
+        else:
+            super().accept(frame, value)
+
+
+class Cell(Pointee):
+    """A pointer to a handle, which may also be given as an address, or as None."""
+
+    def accept(self, frame: Frame, value: Any) -> None:
+        if value is None or isinstance(value, int):
+            frame.words[self.position] = host_memory(value, False)[0]
+        elif hasattr(value, "getPtr") and not isinstance(value, Handle):
+            self.point_to(frame, _OwnCell(value))  # One of cuda.bindings itself.
+        elif self.slot.get("argument") == "filled" and not hasattr(value, "_integer"):
+            raise convert.wrong_type("a handle of compat, for CUDA to fill", value)
         else:
             super().accept(frame, value)
 
@@ -145,6 +158,7 @@ _ROLES: dict[str, type[Parameter]] = {
     "typed_params": TypedParams,
     "in": Pointee,
     "inout": InOut,
+    "cell": Cell,
     "padded": Padded,
 }
 _LISTS: dict[str, type[Parameter]] = {"in": List, "inout": List, "out": OutList}
@@ -155,7 +169,5 @@ def class_for(slot: Slot) -> type[Parameter]:
     if "length" in slot and role in _LISTS:
         return _LISTS[role]
     if role in ("get", "sized_get", "set"):
-        from ._attributes import ROLES
-
-        return ROLES[role]
+        return _late.attributes.ROLES[role]
     return _ROLES.get(role) or roles.class_for(slot)

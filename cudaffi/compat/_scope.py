@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from .._dispatch.lock import lock
+from .._dispatch.modules import SnapshotModule
 from .._engine.backend import Handle
 from .._engine.scope import Scope, default_scope
-from .._engine.structs import StructCodec
+from ..errors import LibraryNotFoundError, SymbolUnavailableError
 from . import _codecs, _handles
-from ._function import Function
-from ._structs import CompatStructCodec, make_compat_struct
+from ._function import Function, MissingFunctionError
+from ._structs import CompatStruct, CompatStructCodec, make_compat_struct
+from .utils import envvar_bool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .._codegen.schema import Entry, Layout
+    from .._dispatch.loaded import Loaded
     from .._engine.codecs import Codec
 
 _defaults: dict[str, CompatScope] = {}
@@ -30,6 +34,36 @@ class CompatScope(Scope):
     def __init__(self, native: Scope) -> None:
         super().__init__(native.loader)
         self.native = native
+        self._per_thread: bool | None = None
+        # The structs that were laid out with no library, and the snapshots that each one fits.
+        self._early_structs: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def is_per_thread(self) -> bool:
+        """cuda.bindings has a variable of its own for this, and reads it once."""
+        if self._per_thread is None:
+            self._per_thread = envvar_bool("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM")
+        return self._per_thread
+
+    def layout_of(self, name: str, entry: Entry) -> tuple[Layout, Any, bool]:
+        """Without a library a struct has its newest layout, as it always has in cuda.bindings."""
+        try:
+            return super().layout_of(name, entry)
+        except SymbolUnavailableError as error:
+            raise MissingFunctionError(*error.args, **vars(error)) from None
+        except LibraryNotFoundError:
+            versions, layout = entry["layouts"][-1]
+        self._early_structs[name] = versions
+        return layout, SnapshotModule(self.catalog, versions[-1], "auto").ffi, False
+
+    def check_early_structs(self, loaded: Loaded) -> None:
+        for name, versions in self._early_structs.items():
+            if loaded.snapshot not in versions:
+                raise RuntimeError(
+                    f"{name} was used before any library could be found, and its layout does not "
+                    f"fit the one found since: the {loaded.describe()}. Make the library "
+                    "available before the first struct is used."
+                )
 
     def codec(self, name: str) -> Codec:
         if name not in self._codecs:
@@ -58,9 +92,9 @@ class CompatScope(Scope):
     def _build_codec(self, name: str) -> Codec:
         if name == _codecs.OPTION_VALUE:
             return _codecs.OptionValueCodec()
-        if name in self.catalog and self.catalog[name]["kind"] in ("integer", "callback"):
+        kind = self.catalog[name]["kind"] if name in self.catalog else ""
+        if kind in ("integer", "callback"):
             return _codecs.BoxCodec(self[name])
-        native = self.native.codec(name)
-        if isinstance(native, StructCodec):
+        if kind in ("struct", "alias") and issubclass(self[name], CompatStruct):
             return CompatStructCodec(self[name])
-        return _codecs.lenient(native)
+        return _codecs.lenient(self.native.codec(name))

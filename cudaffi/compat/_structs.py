@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
-from .._engine import convert, fields
+from .._engine import convert, fields, late
 from .._engine.backend import HAS_C_ENGINE
 from .._engine.structs import Struct, StructCodec, make_struct_class
-from ._codecs import c_string, host_memory
-from ._plans import is_struct, restate_type
+from ..errors import SymbolUnavailableError
+from ._fields import Lent, make_fields
+from ._plans import is_struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from .._codegen.schema import Entry, Slot
-    from .._engine.codecs import Owner
     from .._engine.scope import Scope
 
 # cuda.bindings is compiled as C++, in which a dim3 starts as (1, 1, 1).
@@ -23,106 +22,39 @@ _INITIAL: dict[str, dict[str, Any]] = {
     "cudaKernelNodeParams": {"gridDim": (1, 1, 1), "blockDim": (1, 1, 1)},
     "cudaKernelNodeParamsV2": {"gridDim": (1, 1, 1), "blockDim": (1, 1, 1)},
 }
-# Only in these does assigning a list set its count.
-_SELF_COUNTING = ("CUDA_MEMCPY_BATCH_NODE", "CUDA_FABRIC_CPY_BATCH_NODE", "cudaMemcpyBatchNode")
 
 
-class ArrayField(fields.ArrayField):
-    def get(self, base: int, owner: Owner) -> Any:
-        return self.codec.load_all(base + self.offset, self.length, owner)
+class _UnboundField:
+    """Answers for a field until its class has a layout, so that `hasattr` can ask the class."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, _struct: None, cls: type[Struct]) -> Any:
+        try:
+            cls._bind()
+        except SymbolUnavailableError as error:
+            raise fields.MissingFieldError(*error.args, **vars(error)) from None
+        return getattr(cls, self._name)
 
 
-class StringField(fields.BytesField):
-    def get(self, base: int, owner: Owner) -> Any:
-        return ffi.string(ffi.cast("char *", base + self.offset), self.length)
+class _StructType(type):
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if _is_shown(name) and hasattr(cls, name)]
 
 
-class BytesField(fields.BytesField):
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        super().set(base, bytes(value) if isinstance(value, list) else value, owner)
+def _is_shown(name: str) -> bool:
+    return name.endswith("__") or not (name.startswith("_") or name in ("buffer", "ctype"))
 
 
-class TextField(fields.TextField):
-    def get(self, base: int, owner: Owner) -> Any:
-        return self.cls._scope.codec("text").load(base + self.offset, owner)
-
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        super().set(base, c_string(value), owner)
-
-
-class MemoryField(fields.PointerField):
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        # The header's `void *` does not say whether CUDA writes, so read-only buffers pass too.
-        address, _, buffer = host_memory(value, writable=type(value) is bytes)
-        self.point(base, address, buffer, owner)
-
-
-class KernelParamsField(fields.PointerField):
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        from ._kernel_params import kernel_params
-
-        self.point(base, *kernel_params(value), owner)
-
-
-class ListField(fields.ListField):
-    """As long as what was assigned, or else as CUDA's own count says."""
-
-    def get(self, base: int, owner: Owner) -> Any:
-        address, block = self.pointer(base), self._block(base, owner)
-        if block is not None:
-            return self.codec.load_all(address, block.size // self.codec.size, block)
-        count = int(self.count().get(base, owner)) if "length" in self.slot else 1
-        return self.codec.load_all(address, count if address else 0, owner)
-
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        values = [value] if isinstance(value, Struct) else convert.items(value or ())
-        block = self.codec.store_all(values) if values else None
-        self.point(base, block._address if block else 0, block, owner)
-        if self.name.startswith(_SELF_COUNTING):
-            self.set_count(base, len(values), owner)
-
-
-class NumbersField(ListField):
-    """A pointer to plain numbers is an address or a buffer, though a list is taken too."""
-
-    def get(self, base: int, owner: Owner) -> Any:
-        return self.pointer(base)
-
-    def set(self, base: int, value: Any, owner: Owner) -> None:
-        if isinstance(value, list | tuple):
-            super().set(base, value, owner)
-        else:
-            address, _, buffer = host_memory(value, writable=False)
-            self.point(base, address, buffer, owner)
-
-
-_ROLES: dict[str, type[fields.Field]] = {
-    "value": fields.Field,
-    "array": ArrayField,
-    "bytes": BytesField,
-    "str": StringField,
-    "text": TextField,
-    "read": MemoryField,
-    "write": MemoryField,
-    "kernel_params": KernelParamsField,
-    "in": ListField,
-}
-
-
-def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, fields.Field]:
-    def class_for(slot: Slot) -> type[fields.Field]:
-        holds_numbers = slot["role"] == "in" and slot["type"] not in cls._scope.catalog
-        return NumbersField if holds_numbers else _ROLES[slot["role"]]
-
-    slots = map(restate_type, cls._layout["fields"])
-    return {slot["name"]: class_for(slot)(cls, slot, cfields[slot["c_name"]]) for slot in slots}
-
-
-class CompatStruct(Struct):
+class CompatStruct(Struct, metaclass=_StructType):
     # It is set only on a struct that was made with `_ptr`.
     __slots__ = ("_borrowed",)
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
-    _make_fields = staticmethod(_make_fields)
+    _make_fields = staticmethod(make_fields)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if _is_shown(name)]
 
     def getPtr(self) -> int:
         """The address of the struct."""
@@ -133,9 +65,7 @@ class CompatStruct(Struct):
         cache = getattr(cls, _view_slot(field.slot["name"]), None)
         if cache is None or not HAS_C_ENGINE:
             return super()._descriptor(field)
-        from .._engine._native import Member
-
-        return Member(cache, field)
+        return late.c_engine.Member(cache, field)
 
     def _fill(self, values: tuple[object, ...], fields: dict[str, object] | None) -> None:
         named = dict(fields or ())
@@ -143,7 +73,7 @@ class CompatStruct(Struct):
         if len(addresses) > 1:
             raise TypeError(f"{self._name} takes one address, and its fields by keyword")
         if addresses and (address := convert.integer(addresses[0], 0, convert.MAX_ADDRESS)):
-            self._address, self._borrowed = address, True
+            self._address, self._borrowed, self._kept = address, True, Lent()
         super()._fill((), named)
 
 
@@ -189,5 +119,7 @@ def make_compat_struct(scope: Scope, name: str, entry: Entry) -> type[Struct]:
     if views:
         base = type(f"{name}.views", (base,), {"__slots__": sorted(views)})
     cls = make_struct_class(scope, name, entry, base)
+    for field in entry["fields"]:
+        setattr(cls, field, _UnboundField(field))
     cls.__module__ = f"cudaffi.compat.{scope.catalog.name}"
     return cls

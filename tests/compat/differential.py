@@ -5,6 +5,7 @@ would never load a stand-in. The Python layer of that package reaches C through 
 in its public Cython layer; pointing those at the stand-in leaves all its conversions as they are.
 """
 
+import contextlib
 import ctypes
 import importlib
 import inspect
@@ -18,12 +19,16 @@ from compat.likeness import alike, content, is_struct
 from support.cases import C_TEXT, FORMATS
 from support.standin import DEFAULT_COUNT, StandIn
 
+from cudaffi._engine.enums import print_names
 from cudaffi._engine.function import find_plan
+from cudaffi.compat import _install
 from cudaffi.compat._plans import inputs_of, restate_function
 from cudaffi.compat._scope import compat_scope
 
 # One for every call, so that both sides pass the same address.
 BUFFER = bytearray(256)
+BUFFER_FOR_VIEWS = ctypes.create_string_buffer(1 << 16)
+RESERVED = re.compile(r"(?i)_*(reserved|pad|unused|internal_padding|oversize)")
 SAMPLE_ADDRESS = 0xADD0
 TYPED_BY_ATTRIBUTE = "get", "sized_get", "set"
 
@@ -165,6 +170,8 @@ class Case:
         value, data = self.samples.make(self.type_of(name))
         if name in self.lengths or ("argument" in slot and "callback" not in slot):
             value = self.items if name in self.lengths else 4 * self.items
+        if name == "vdpGetProcAddress":
+            value = self.module.VdpGetProcAddress(_ptr=int(value))
         self.arguments.append(self.selector(name) if self.is_selector(name) else value)
         self.values[name] = len(data)
         if "callback" in slot:
@@ -207,6 +214,11 @@ class Case:
         value = value[0] if name in self.lone else value
         self.arguments.append(self.items if name in self.lengths else value)
         self.peeks[name] = len(data)
+
+    def role_cell(self, name, slot):
+        self.role_in(name, slot)
+        if slot.get("argument") == "filled":
+            self.role_out(name, slot)
 
     def role_inout(self, name, slot):
         self.role_in(name, slot)
@@ -313,8 +325,10 @@ class World:
                 result, arrived = case.run(getattr(module, name), plan, code, by_keyword)
                 changed = [
                     a
-                    for a in case.arguments
-                    if is_struct(a) or (isinstance(a, list) and is_struct(a[0]))
+                    for n, a in zip(case.theirs, case.arguments, strict=True)
+                    if is_struct(a)
+                    or (isinstance(a, list) and is_struct(a[0]))
+                    or case.slots[n]["role"] == "cell"
                 ]
                 sides.append((result, changed, arrived))
             theirs, ours = sides
@@ -330,6 +344,7 @@ class World:
         for name in self.shared("struct") + self.shared("alias"):
             ours = getattr(self.ours, name)
             if hasattr(ours, "_entry"):
+                self.attempt(f"dir({name})", self.compare_names, name)
                 self.attempt(name, self.compare_blank, name)
                 if ours._name == name:
                     self.compare_fields(name, ())
@@ -342,6 +357,26 @@ class World:
         for field in path:
             value = getattr(value, field)
         return value
+
+    def compare_names(self, name):
+        """Of the class first, which nothing has used yet, and then of each way to construct it."""
+        classes = [getattr(module, name) for module in (self.peer, self.ours)]
+        known = {*classes[1]._entry["fields"], "no_such_field"}
+        pairs = [classes, [self.fresh(module, name, ()) for module in (self.peer, self.ours)]]
+        address = ctypes.addressof(BUFFER_FOR_VIEWS)
+        for arguments, keywords in [((), {}), ((0,), {}), ((), {"_ptr": address})]:
+            ours = classes[1](*arguments, **keywords)
+            with contextlib.suppress(TypeError):  # The peer builds some only inside another.
+                pairs.append([classes[0](*arguments, **keywords), ours])
+                assert {value.getPtr() == address for value in pairs[-1]} == {bool(keywords)}
+        for theirs, ours in pairs:
+            listed = [{n for n in dir(value) if n[0] != "_"} for value in (theirs, ours)]
+            # The peer leaves out what NVIDIA reserves, even the bytes of an IPC handle.
+            hidden = {n for n in known - listed[0] if RESERVED.match(n)}
+            hidden |= {"set_dsts_srcs"} - listed[0]  # Only the driver's struct has it there.
+            assert listed[0] == listed[1] - hidden, f"{listed[0] ^ (listed[1] - hidden)}"
+            for field in known - hidden:
+                assert hasattr(ours, field) == (field in listed[0]), field
 
     def compare_blank(self, name):
         ours = getattr(self.ours, name)
@@ -401,6 +436,9 @@ class World:
 
 if __name__ == "__main__":
     world = World(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    # As under `cudaffi run`, though the peer's modules are in use.
+    _install._FINDER.is_in_use = True
+    print_names()
     world.compare_functions()
     world.compare_structs()
     print(json.dumps({"compared": world.compared, "differences": world.differences}))

@@ -3,6 +3,7 @@
 import ctypes
 
 from cudaffi.compat import driver, nvrtc, runtime
+from cudaffi.compat._install import is_installed
 
 
 def our_class(theirs):
@@ -30,13 +31,16 @@ def alike(theirs, ours, by_value=True):
             and all(alike(a, b, by_value) for a, b in zip(theirs, ours, strict=True))
         )
     if type(theirs) is int:
-        # For some attributes we know more: that the number is a flag, or a member of an enum.
-        return isinstance(ours, int) and (ours == theirs or not by_value)
+        # Until compat is installed, an attribute may be a flag or a member of an enum.
+        is_number = type(ours) is int if is_installed() else isinstance(ours, int)
+        return is_number and (ours == theirs or not by_value)
     if type(theirs).__module__ == "builtins":
         return type(ours) is type(theirs) and (ours == theirs or not by_value)
     if not type(theirs).__name__.startswith("anon_") and not isinstance(ours, our_class(theirs)):
         return False
     if isinstance(theirs, int):
+        if is_installed() and type(ours)(theirs).name == theirs.name and str(ours) != str(theirs):
+            return False
         return (ours, ours.value) == (theirs, theirs.value) and type(ours)[theirs.name] is ours
     if is_struct(theirs):
         size = driver.sizeof(type(ours))

@@ -272,3 +272,24 @@ def test_common_calls_do_not_enter_python(cu, mode):
         function(*arguments)
     sys.setprofile(None)
     assert entered == []
+
+
+@pytest.mark.parametrize("function", ["cudaGetErrorName", "cudaGetErrorString"])
+def test_a_status_that_is_newer_than_the_runtime_has_its_name(standin, compat_over, function):
+    fake, newer = standin("runtime", 12090), runtime.cudaError_t.cudaErrorVersionTranslation
+    describe = getattr(compat_over(fake), function)
+    for error, answer, expected in [
+        (newer, b"unrecognized error code", newer.name.encode()),
+        (77777, b"unrecognized error code", b"unrecognized error code"),
+        (2, b"its own words", b"its own words"),
+    ]:
+        text = ctypes.create_string_buffer(answer)
+        fake.script(function, status=ctypes.addressof(text))
+        assert describe(error) == (0, expected)
+
+
+@pytest.mark.parametrize(("setting", "suffix"), [("1", "_ptsz"), ("0", "")])
+def test_the_peers_variable_for_the_per_thread_stream(fake, cu, monkeypatch, setting, suffix):
+    monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", setting)
+    cu.cuStreamSynchronize(0), cu.cuStreamSynchronize(0)
+    assert fake.trace[-2:] == [f"cuStreamSynchronize{suffix}"] * 2

@@ -53,9 +53,7 @@ BY_VERSION = {
         "cudaGraphKernelNodeCopyAttributes",
     },
 }
-GRAPHICS = re.compile(r"(?i:egl|vdp)|GL|^MAX_PLANES$")
-MATH_LIBRARY_ENUMS = re.compile(r"cudaDataType|libraryPropertyType|cudaEmulation")
-INTERNALS = re.compile(r"anon_|cudaBindings\w+Global|(Any|Optional|List|Tuple|IntEnum)$")
+INTERNALS = re.compile(r"anon_|cudaBindings\w+Global|(Any|Callable|Optional|List|Tuple|IntEnum)$")
 
 
 def pair(library):
@@ -89,12 +87,11 @@ def test_every_function_and_field_against_the_standin(peer_version, standin, chi
 
 
 @pytest.mark.usefixtures("peer_version")
-@pytest.mark.parametrize("library", MAIN + RAISING)
+@pytest.mark.parametrize("library", [*MAIN, *RAISING, "utils"])
 def test_every_name_exists(library):
     theirs, ours = pair(library)
-    excused = GRAPHICS, MATH_LIBRARY_ENUMS, INTERNALS
     missing = [name for name in public(theirs) if not hasattr(ours, name)]
-    assert [name for name in missing if not any(rule.search(name) for rule in excused)] == []
+    assert [name for name in missing if not INTERNALS.search(name)] == []
 
 
 @pytest.mark.parametrize("library", MAIN + RAISING)

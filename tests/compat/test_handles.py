@@ -66,10 +66,31 @@ def test_what_programs_see_of_a_handle():
     assert type(driver.CU_STREAM_LEGACY) is int
 
 
-def test_a_box_that_does_not_fit_is_refused(cu):
+@pytest.mark.parametrize(
+    ("cls", "low", "high"),
+    [
+        (driver.cuuint32_t, 0, (1 << 32) - 1),
+        (driver.cuuint64_t, 0, (1 << 64) - 1),
+        (driver.CUdevice, -(1 << 31), (1 << 31) - 1),
+        (runtime.GLuint, 0, (1 << 32) - 1),
+    ],
+)
+def test_a_box_refuses_what_does_not_fit(cls, low, high):
+    assert (int(cls(low)), int(cls(high)), int(cls(init_value=high))) == (low, high, high)
+    for value in low - 1, high + 1:
+        for build in cls, lambda value: cls(init_value=value):
+            with pytest.raises(OverflowError, match=f"must be from {low} to {high}, not {value}"):
+                build(value)
+
+
+def test_only_a_view_reaches_a_kernel_as_its_memory(fake, cu):
+    cell = ctypes.c_uint64(5)
+    view, void_p = driver.CUsurfObject(_ptr=ctypes.addressof(cell)), ctypes.c_void_p
+    values, types = (view, view, driver.CUsurfObject(6)), (void_p, None, void_p)
     for _ in range(2):
-        with pytest.raises(OverflowError, match="argument 'value' must be from 0 to 4294967295"):
-            cu.cuStreamWriteValue32(0, 0, driver.cuuint32_t(1 << 32), 0)
+        fake.script("cuLaunchKernel", peek={9: 24}, follow={9: 8})
+        cu.cuLaunchKernel(*LAUNCH, (values, types), 0)
+        assert fake.followed(9) == [struct.pack("Q", n) for n in (ctypes.addressof(cell), 5, 6)]
 
 
 def assert_taken_everywhere(fake, binding, module):

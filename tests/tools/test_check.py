@@ -243,3 +243,84 @@ def test_the_work_grows_linearly(cli, project):
 
     calls("warm", 1)
     assert calls("large", 400) < 10.5 * calls("small", 40)
+
+
+PEER = "from cuda.bindings import driver\n"
+
+
+@pytest.fixture
+def survey(cli, project):
+    def survey(code, name="app.py"):
+        project(name, code)
+        outcome = cli("check", ".", "--run", "--json")
+        assert outcome.status == (outcome.json["runs_unchanged"] == "no")
+        return outcome.json["runs_unchanged"], [o["name"] for o in outcome.json["obstacles"]]
+
+    return survey
+
+
+def test_the_report_says_what_stands_in_the_way_of_run(cli, project):
+    project(
+        "a.py", PEER + "import cuda.core\nerr, nodes, n = driver.cuGraphNodeGetDependencies(x)\n"
+    )
+    report = (
+        "a.py:2:8: cuda.core needs the Cython layer of cuda-bindings\n"
+        "a.py:3:17: cuGraphNodeGetDependencies returns (status, dependencies, edgeData, "
+        "numDependencies), as in cuda-bindings 13, and this unpacks 3\n"
+        "Checked 1 file. The oldest CUDA that serves is 11.8 (driver 11.8).\n"
+        "`cudaffi run` cannot run it unchanged.\n"
+    )
+    assert (cli("check", "a.py"), cli("check", "a.py", "--run")) == (
+        (0, report, ""),
+        (1, report, ""),
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        PEER + "err, free, total = driver.cuMemGetInfo()\nerr, *rest = driver.cuMemGetInfo()",
+        PEER + "driver.cuGraphicsGLRegisterBuffer, driver.sizeof, driver.__name__",
+        PEER + "if hasattr(driver, 'cuFuture'): driver.cuFuture()",
+        PEER + "try: driver.cuFuture()\nexcept AttributeError: pass",
+        PEER + "driver.cuFuture()  # cudaffi: ignore",
+        "from cuda import cudart, pathfinder\nimport cuda.bindings\ncuda.bindings.__version__",
+        "from cuda.bindings import __version__, nvvm\nnvvm.create_program()",
+        "from cuda.bindings.utils import get_cuda_native_handle",
+        "from cuda.bindings.driver import *\ncuInit(0)\nprint(elsewhere)",
+        "try:\n    from cuda.bindings._internal import nvvm\nexcept ImportError:\n    pass",
+    ],
+)
+def test_what_runs_unchanged(survey, code):
+    assert survey(code) == ("yes", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict", "name"),
+    [
+        ("from cuda.bindings import nvml\nnvml.init_v2()", "with-cuda-bindings", "bindings.nvml"),
+        ("from cuda.core import Device\nDevice()", "with-cuda-bindings", "core"),
+        ("import cuda.bindings._internal.nvvm", "with-cuda-bindings", "bindings._internal"),
+        ("from cuda import ccudart", "no", "ccudart"),
+        (PEER + "driver.anon_struct0()", "no", "bindings.driver.anon_struct0"),
+        ("from cuda.cudart import cudaFuture", "no", "cudart.cudaFuture"),
+    ],
+)
+def test_obstacles_in_python(survey, code, verdict, name):
+    assert survey(code) == (verdict, [f"cuda.{name}"])
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict", "module"),
+    [
+        ("from cuda.bindings cimport cydriver as cu  # x", "with-cuda-bindings", "cydriver"),
+        ("\ufeffcimport numpy, cuda.bindings.cyruntime\r\n", "with-cuda-bindings", "cyruntime"),
+        ("from cuda.bindings.driver cimport (\n  CUstream,\n)", "no", "driver"),
+    ],
+)
+def test_obstacles_in_cython(survey, code, verdict, module):
+    assert survey(code, "fast.pyx") == (verdict, [f"cuda.bindings.{module}"])
+
+
+def test_a_project_without_the_peer_gets_no_verdict(survey):
+    assert survey(CU + "cu.cuInit(0)") == (None, [])

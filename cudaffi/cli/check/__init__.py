@@ -1,4 +1,4 @@
-"""`cudaffi check`: the oldest CUDA that Python files need, found without running them."""
+"""`cudaffi check`: which CUDA Python files need, and whether `cudaffi run` can run them."""
 
 from __future__ import annotations
 
@@ -11,8 +11,15 @@ from ..._dispatch import numbering
 from ..._dispatch.catalog import catalog
 from ..command import FINDINGS, FINE, UsageError, add_command, count, known_version, print_report
 from .needs import Need, guarantee, needs
+from .obstacles import Survey
 from .project import Project
 from .reader import CAUGHT, Module, Use
+
+_VERDICTS = {
+    "yes": "`cudaffi run` can run it unchanged, with or without cuda-bindings.",
+    "with-cuda-bindings": "`cudaffi run` can run it unchanged if cuda-bindings 13 is installed.",
+    "no": "`cudaffi run` cannot run it unchanged.",
+}
 
 
 class _Occurrence(NamedTuple):
@@ -23,7 +30,7 @@ class _Occurrence(NamedTuple):
 
 
 def add_parser(commands: Any) -> None:
-    summary = "find the oldest CUDA that Python code needs, without running it"
+    summary = "find the oldest CUDA that Python code needs, and whether `cudaffi run` can run it"
     parser = add_command(commands, "check", run, summary, "src --cuda 12.2")
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", help="a Python file, or a folder of them"
@@ -34,6 +41,12 @@ def add_parser(commands: Any) -> None:
         type=known_version,
         help="report each use that this version lacks",
     )
+    parser.add_argument(
+        "--run",
+        dest="must_run",
+        action="store_true",
+        help="exit with 1 if `cudaffi run` cannot run the code",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -41,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
         if not os.path.exists(path):
             raise UsageError(f"{path} does not exist")
     project = Project(options.paths)
-    if not project.modules and not project.unreadable:
+    if not (project.modules or project.cython or project.unreadable):
         raise UsageError(f"there are no Python files in {', '.join(options.paths)}")
     uses = [use for file, module in project.modules.items() for use in _uses(project, file, module)]
     by_library: dict[str, int] = {}
@@ -52,6 +65,7 @@ def run(options: argparse.Namespace) -> int:
     lacking = [
         use for use in uses if target and not use.need.since <= target <= (use.need.until or target)
     ]
+    survey = Survey(project)
     report = {
         "files": len(project.modules),
         "needs": oldest and numbering.text(oldest),
@@ -60,9 +74,12 @@ def run(options: argparse.Namespace) -> int:
         "cuda": target and numbering.text(target),
         "findings": [_record(use, target) for use in lacking],
         "unreadable": [failure._asdict() for failure in project.unreadable],
+        "runs_unchanged": survey.verdict,
+        "obstacles": [obstacle._asdict() for obstacle in survey.obstacles],
     }
     print_report(options, report, _lines(report))
-    return FINDINGS if lacking or project.unreadable else FINE
+    is_blocked = options.must_run and survey.verdict == "no"
+    return FINDINGS if lacking or project.unreadable or is_blocked else FINE
 
 
 def _uses(project: Project, file: str, module: Module) -> list[_Occurrence]:
@@ -112,6 +129,13 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for failure in report["unreadable"]:
         yield line(failure | {"message": f"not checked: {failure['message']}"})
     yield from map(line, report["findings"] if report["cuda"] else report["because"])
+    yield from map(line, report["obstacles"])
+    yield from _summary(report)
+    if verdict := report["runs_unchanged"]:
+        yield _VERDICTS[verdict]
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
     checked = f"Checked {count(report['files'], 'file')}"
     if report["needs"] is None:
         yield f"{checked}, and found no unguarded use of CUDA."

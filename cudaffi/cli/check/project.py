@@ -16,6 +16,7 @@ from .reader import Module, read_module
 # `cuda.core`.
 _NAMESPACE_LEVELS = 2
 _MAX_HOPS = 16
+_CYTHON = (".pyx", ".pxd", ".pxi")
 
 
 class Unreadable(NamedTuple):
@@ -28,6 +29,7 @@ class Unreadable(NamedTuple):
 class Project:
     def __init__(self, paths: Iterable[str]) -> None:
         self.modules: dict[str, Module] = {}
+        self.cython: dict[str, str] = {}
         self.unreadable: list[Unreadable] = []
         self._exports: dict[Chain, Chain] = {}
         self._package_of = functools.cache(self._find_package)
@@ -60,13 +62,17 @@ class Project:
             return
         for folder, folders, names in os.walk(path, onerror=report):
             folders[:] = sorted(name for name in folders if not _is_foreign(folder, name))
-            files = (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py"))
+            sources = sorted(name for name in names if name.endswith((".py", *_CYTHON)))
+            files = (os.path.join(folder, name) for name in sources)
             yield from map(os.path.normpath, filter(os.path.isfile, files))
 
     def _read(self, file: str) -> None:
         path = Path(os.path.abspath(file))
         package = self._package_of(path.parent)
         try:
+            if file.endswith(_CYTHON):
+                self.cython[file] = path.read_text("utf-8-sig", "replace")
+                return
             module = self.modules[file] = read_module(path, package)
         except SyntaxError as error:
             self.unreadable.append(

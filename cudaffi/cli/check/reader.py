@@ -18,6 +18,12 @@ from .names import Assignment, Chain, Namespace
 
 # Stands among a use's guards if it is inside `try ... except SymbolUnavailableError`.
 CAUGHT: Chain = ("except",)
+# Likewise for a handler of an import or an attribute that is missing.
+OPTIONAL: Chain = ("except", "missing")
+_HANDLED = {
+    CAUGHT: {"SymbolUnavailableError"},
+    OPTIONAL: {"ImportError", "AttributeError"},
+}
 
 _IGNORE = re.compile(r"#\s*cudaffi:\s*ignore\b")
 _NEVER_RETURN = {"exit", "_exit", "abort", "skip", "skipTest", "fail", "xfail"}
@@ -27,7 +33,8 @@ _UNEVALUATED = {"annotation", "returns", "ctx"}
 class Use(NamedTuple):
     """`guards` are known to be true there.
 
-    For a call, `arguments` has the position or keyword of each that is not plainly None or empty.
+    For a call, `arguments` has the position or keyword of each that is not plainly None or empty,
+    and `unpacked` is the number of names that its result is spread over, or 0.
     """
 
     line: int
@@ -35,19 +42,21 @@ class Use(NamedTuple):
     chain: Chain
     guards: frozenset[Chain]
     arguments: tuple[int | str, ...]
+    unpacked: int
 
 
 class Module(NamedTuple):
     uses: list[Use]
+    imports: list[Use]
     exports: dict[str, Chain]
     starred: list[Chain]
 
 
 @dataclass(eq=False)
 class _Condition:
-    """An expression that is known to be true, or None for a handler. `outer` links to the rest."""
+    """An expression that is known to be true, or a handler's mark. `outer` links to the rest."""
 
-    node: ast.expr | None
+    node: ast.expr | Chain
     space: Namespace
     outer: _Condition | None
     guards: frozenset[Chain] | None = None
@@ -75,7 +84,8 @@ def read_module(file: Path, package: Chain) -> Module:
     reader = _Reader(tree, package)
     exports = {name: reader.top.meaning(name) for name in list(reader.top.bindings)}
     return Module(
-        list(reader.uses(source)),
+        list(reader.uses(source, reader.expressions)),
+        list(reader.uses(source, reader.imports)),
         {name: chain for name, chain in exports.items() if _may_be_cuda(chain)},
         reader.top.starred,
     )
@@ -85,8 +95,11 @@ class _Reader:
     def __init__(self, tree: ast.Module, package: Chain) -> None:
         self.top = Namespace()
         self._package = package
-        self._expressions: list[tuple[ast.expr, _Context]] = []
-        self._calls: dict[ast.expr, ast.Call] = {}
+        self.expressions: list[tuple[ast.expr | ast.alias, _Context]] = []
+        self.imports: list[tuple[ast.expr | ast.alias, _Context]] = []
+        self._imported: dict[ast.alias, Chain] = {}
+        self._calls: dict[ast.AST, ast.Call] = {}
+        self._unpacked: dict[ast.AST, int] = {}
         # A stack in place of recursion, since generated code can nest deeply.
         pending: list[tuple[ast.AST, _Context]] = [(tree, _Context(self.top))]
         while pending:
@@ -94,10 +107,14 @@ class _Reader:
             self._note(node, context)
             pending += reversed(list(_children(node, context)))
 
-    def uses(self, source: str) -> Iterator[Use]:
+    def uses(
+        self, source: str, places: list[tuple[ast.expr | ast.alias, _Context]]
+    ) -> Iterator[Use]:
         lines, ignored = source.split("\n"), _ignored_lines(source)
-        for node, context in self._expressions:
-            chain = context.space.resolve(node)
+        for node, context in places:
+            chain = (
+                self._imported[node] if isinstance(node, ast.alias) else context.space.resolve(node)
+            )
             if _may_be_cuda(chain) and ignored.isdisjoint((node.lineno, context.statement_line)):
                 line = lines[node.lineno - 1]
                 # `ast` counts bytes, and editors count characters.
@@ -107,17 +124,18 @@ class _Reader:
                     else len(line.encode()[: node.col_offset].decode())
                 )
                 guards = _guards(context.condition)
-                yield Use(node.lineno, column + 1, chain, guards, _arguments(self._calls.get(node)))
+                call = _arguments(self._calls.get(node)), self._unpacked.get(node, 0)
+                yield Use(node.lineno, column + 1, chain, guards, *call)
 
     def _note(self, node: ast.AST, context: _Context) -> None:
         space = context.space
         match node:
             case ast.Name(ctx=ast.Load()) | ast.Attribute():
-                self._expressions.append((node, context))
+                self.expressions.append((node, context))
             case ast.Call(function):
                 self._calls[function] = node
                 if isinstance(function, ast.Name) and function.id == "getattr":
-                    self._expressions.append((node, context))
+                    self.expressions.append((node, context))
             case ast.Name(name) | ast.arg(name) | ast.ExceptHandler(name=str(name)):
                 space.bind(name)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
@@ -125,6 +143,7 @@ class _Reader:
             case ast.Assign(targets, value):
                 for target in targets:
                     _assign(target, value, space)
+                    self._note_unpacking(target, value)
             case ast.AnnAssign(target, value=ast.expr() as value) | ast.NamedExpr(target, value):
                 _assign(target, value, space)
             case ast.Global(names):
@@ -135,14 +154,26 @@ class _Reader:
                 for alias in aliases:
                     chain = tuple(alias.name.split("."))
                     space.bind(alias.asname or chain[0], chain if alias.asname else chain[:1])
+                    self._note_import(alias, chain, context)
             case ast.ImportFrom(module, aliases, level):
                 base = self._package[: len(self._package) + 1 - level] if level else ()
                 origin = (*base, *(module.split(".") if module else ()))
                 for alias in aliases:
+                    self._note_import(alias, (*origin, alias.name), context)
                     if alias.name == "*":
                         space.module.starred.append(origin)
                     else:
                         space.bind(alias.asname or alias.name, (*origin, alias.name))
+
+    def _note_import(self, alias: ast.alias, chain: Chain, context: _Context) -> None:
+        self._imported[alias] = chain
+        self.imports.append((alias, context))
+
+    def _note_unpacking(self, target: ast.expr, value: ast.expr) -> None:
+        match target, value:
+            case ast.Tuple(names) | ast.List(names), ast.Call(function):
+                if not any(isinstance(name, ast.Starred) for name in names):
+                    self._unpacked[function] = len(names)
 
 
 def _assign(target: ast.expr, value: ast.expr, space: Namespace) -> None:
@@ -180,9 +211,12 @@ def _contexts_by_field(node: ast.AST, context: _Context) -> dict[str, _Context]:
     match node:
         case ast.If(test) | ast.IfExp(test) | ast.While(test):
             return {"body": context.assuming(test, True), "orelse": context.assuming(test, False)}
-        case ast.Try(handlers=handlers) if any(map(_catches_unavailable, handlers)):
-            caught = context._replace(condition=_Condition(None, context.space, context.condition))
-            return {"body": caught}
+        case ast.Try(handlers=handlers):
+            condition, caught = context.condition, set().union(*map(_caught_names, handlers))
+            for mark, names in _HANDLED.items():
+                if caught & names:
+                    condition = _Condition(mark, context.space, condition)
+            return {"body": context._replace(condition=condition)}
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
             return dict.fromkeys(("args", "body"), context._replace(space=Namespace(context.space)))
         case ast.arguments() if context.space.parent:
@@ -230,10 +264,9 @@ def _implied(test: ast.expr, outcome: bool) -> Iterator[ast.expr]:
             yield test
 
 
-def _catches_unavailable(handler: ast.ExceptHandler) -> bool:
+def _caught_names(handler: ast.ExceptHandler) -> set[str]:
     caught = ast.walk(handler.type) if handler.type else ()
-    names = {getattr(node, "attr", None) or getattr(node, "id", None) for node in caught}
-    return "SymbolUnavailableError" in names
+    return {getattr(node, "attr", None) or getattr(node, "id", "") for node in caught}
 
 
 def _guards(condition: _Condition | None) -> frozenset[Chain]:
@@ -244,7 +277,7 @@ def _guards(condition: _Condition | None) -> frozenset[Chain]:
         condition = condition.outer
     guards = (condition and condition.guards) or frozenset()
     for link in reversed(unresolved):
-        chain = CAUGHT if link.node is None else link.space.resolve(link.node)
+        chain = link.node if isinstance(link.node, tuple) else link.space.resolve(link.node)
         if _may_be_cuda(chain) and chain not in guards:
             guards |= {chain}
         link.guards = guards
