@@ -20,6 +20,7 @@ EXPORTS = {
     int(file.stem): frozenset(file.read_text().split())
     for file in (Path(__file__).parent / "data" / "driver-exports").iterdir()
 }
+ABSENT = "cuEventCreateFromEGLSync"  # No driver for x86-64 has it.
 NO_SYSTEM_DRIVER = pytest.mark.skipif(
     cudaffi.driver.available("cuInit"), reason="this machine has a driver"
 )
@@ -48,7 +49,10 @@ def test_the_11_4_driver_gets_11_8_and_a_list_of_what_it_lacks(real_driver):
         real_driver("11.4"), "str(info.version), str(info.snapshot), info.missing"
     )
     assert versions == ["11.4", "11.8"]
-    assert set(missing) == set(catalog("driver").interface(11080)["wrappers"]) - EXPORTS[11040]
+    assert set(missing) == set(catalog("driver").interface(11080)["wrappers"]) - {
+        *EXPORTS[11040],
+        ABSENT,
+    }
     assert "cuLaunchKernelEx" in missing
 
 
@@ -64,8 +68,10 @@ def test_with_a_real_export_list_every_name_of_its_time_is_available(standin, ve
     driver, known = standin("driver", version, EXPORTS[version]).load(), catalog("driver")
     assert driver.info.missing == ()
     for name in known.names():
-        if known[name]["kind"] == "function":
+        if known[name]["kind"] == "function" and name != ABSENT:
             assert driver.available(name) == (known[name]["since"] <= version), name
+    with pytest.raises(cudaffi.SymbolUnavailableError, match="exists only on some platforms"):
+        getattr(driver, ABSENT)(1, 0)
 
 
 def test_a_driver_that_claims_14_gets_the_newest_snapshot_and_slack(standin):

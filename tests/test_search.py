@@ -58,7 +58,7 @@ def chosen(standin, tmp_path):
 
     def chosen(*libraries, driver=13050, before="", **environment):
         code = f"""
-            import ctypes, os, sys, cudaffi, packaging.version
+            import ctypes, os, sys, cudaffi.driver, packaging.version
             sys.path[:] = [p for p in sys.path if not os.path.isdir(p + "/nvidia")]
             sys.path += [{str(tmp_path / "site")!r}, {str(tmp_path / "later")!r}]
             {before}

@@ -27,13 +27,14 @@ class LibraryInfo:
 
 
 def describe(loaded: Loaded) -> LibraryInfo:
+    expected = {*loaded.exported_names().values()}.difference(
+        loaded.catalog.library.get("optional_symbols", ())
+    )
     return LibraryInfo(
         version=None if loaded.version is None else numbering.public(loaded.version),
         snapshot=numbering.public(loaded.snapshot),
         mode="api" if loaded.module.mode == "api" else "abi",
         path=loaded.file.path,
-        missing=tuple(
-            sorted(s for s in loaded.exported_names().values() if not loaded.file.address(s))
-        ),
+        missing=tuple(sorted(symbol for symbol in expected if not loaded.file.address(symbol))),
         newer_than_snapshots=loaded.is_newer_than_snapshots,
     )

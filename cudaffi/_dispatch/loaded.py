@@ -78,6 +78,9 @@ class Loaded:
                 f"{what} needs CUDA {first}, but the {self.describe()}.",
                 self.upgrade_advice(since),
             )
+        elif symbol in self.catalog.library.get("optional_symbols", ()):
+            problem = f"{what} exists only on some platforms, and not here: the {self.describe()}."
+            cure = "Do without it"
         else:
             problem = f"{what} came with CUDA {first}, but is not exported: the {self.describe()}."
             cure = "Use a newer library, or run without any profiler or shim that replaces it"

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _CANNOT_START = 2
 # Python still uses the `__main__` that it started, and counts on sys.modules to keep it alive.
-_replaced_modules = []
+_replaced_modules: list[object] = []
 
 
 def add_parser(commands: Any) -> None:

@@ -81,10 +81,9 @@ def is_view(value: Any) -> bool:
 
 
 def is_pointer_handle(value: Any) -> bool:
-    is_number = hasattr(value, "_is_integer") or any(
-        cls.__name__ in _INTEGER_HANDLES for cls in value.__class__.__mro__
-    )
-    return isinstance(value, Handle) and not is_number
+    if not isinstance(value, Handle) or hasattr(value, "_is_integer"):
+        return False
+    return _INTEGER_HANDLES.isdisjoint(cls.__name__ for cls in value.__class__.__mro__)
 
 
 def size_of_handle(cls: Any) -> int:

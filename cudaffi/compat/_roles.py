@@ -9,6 +9,7 @@ from .._engine.roles.base import Parameter
 from .._engine.structs import Struct, StructCodec
 from . import _late
 from ._codecs import c_string, host_memory
+from ._handles import size_of_handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Pointee(inputs.Pointee):
     """CUDA gets a handle's own memory, so a destroyer clears it and an iterator moves on."""
 
     def accept(self, frame: Frame, value: Any) -> None:
-        if hasattr(value, "_integer") and value.__class__ is getattr(self.codec, "cls", None):
+        if value.__class__ is getattr(self.codec, "cls", None) and size_of_handle(value.__class__):
             frame.values[self.name] = self.codec.to_c(value)
             self.point_to(frame, _OwnCell(value))
         else:
@@ -83,9 +84,7 @@ class Cell(Pointee):
     def accept(self, frame: Frame, value: Any) -> None:
         if value is None or isinstance(value, int):
             frame.words[self.position] = host_memory(value, False)[0]
-        elif hasattr(value, "getPtr") and not isinstance(value, Handle):
-            self.point_to(frame, _OwnCell(value))  # One of cuda.bindings itself.
-        elif self.slot.get("argument") == "filled" and not hasattr(value, "_integer"):
+        elif self.slot.get("argument") == "filled" and value.__class__ is not self.codec.cls:  # type: ignore[attr-defined]
             raise convert.wrong_type("a handle of compat, for CUDA to fill", value)
         else:
             super().accept(frame, value)

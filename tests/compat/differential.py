@@ -170,8 +170,6 @@ class Case:
         value, data = self.samples.make(self.type_of(name))
         if name in self.lengths or ("argument" in slot and "callback" not in slot):
             value = self.items if name in self.lengths else 4 * self.items
-        if name == "vdpGetProcAddress":
-            value = self.module.VdpGetProcAddress(_ptr=int(value))
         self.arguments.append(self.selector(name) if self.is_selector(name) else value)
         self.values[name] = len(data)
         if "callback" in slot:

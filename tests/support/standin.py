@@ -38,7 +38,7 @@ class _Record(ctypes.Structure):
     _fields_ = (
         ("trace", ctypes.c_char * 4096),
         ("calls", ctypes.c_int),
-        ("values", ctypes.c_char * 256 * PARAMETERS),
+        ("values", ctypes.c_char * 512 * PARAMETERS),
         ("pointees", _Memory),
         ("followed", _Memory),
     )

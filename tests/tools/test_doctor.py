@@ -100,7 +100,7 @@ def test_a_sound_machine(doctor, driver, mode):
     lines = done.stdout.splitlines()
     at = lines.index(f"driver     CUDA 12.9 acting as 12.4, snapshot 12.4, {mode} mode")
     assert lines[at + 1].strip() == f"{driver()} (CUDAFFI_DRIVER_PATH)"
-    assert lines[at + 2].strip().startswith("lacks 425 symbols: cuArray3DCreate_v2, ")
+    assert lines[at + 2].strip().startswith("lacks 452 symbols: cuArray3DCreate_v2, ")
     assert "variable   CUDAFFI_CUDA=12.4" in lines
     assert lines[-3:] == ["gpu 1      GPU\\xff, sm_90, 80.0 GiB", "", "0 problems found."]
 

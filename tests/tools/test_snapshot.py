@@ -220,9 +220,8 @@ LAYOUTS = """
         known = catalog(library)
         ffi = SnapshotModule(known, known.snapshot_for({version}), "abi").ffi
         for name in ffi.list_types()[0]:
-            ctype = ffi.typeof(name)
             is_defined = definition(known, known[name])["kind"] == "struct"
-            if is_defined and ctype.kind in ("struct", "union"):
+            if is_defined and (ctype := ffi.typeof(name)).kind in ("struct", "union"):
                 fields = [(n, f.offset, ffi.sizeof(f.type)) for n, f in ctype.fields]
                 layouts[library + "." + name] = ffi.sizeof(ctype), fields
     print(json.dumps(layouts))
