@@ -14,7 +14,7 @@ cu.cuLaunchHostFunc(1, 0xC0DE, 0)
 cu.cuGraphExecUpdate(1, 2)
 cu.cuMemcpy2D(cu.CUDA_MEMCPY2D())
 cu.CUlaunchConfig(attrs=[cu.CUlaunchAttribute()]).attrs[0].value
-cu.CUDA_HOST_NODE_PARAMS()
+cu.cuGraphHostNodeSetParams(1, cu.CUDA_HOST_NODE_PARAMS())
 cu.cuGraphAddNode(1, [], None, 0, cu.CUgraphNodeParams()) if IS_COMPAT else cu.cuLinkCreate([], [])
 rt.cudaStreamDestroy(1)
 """.strip().splitlines()

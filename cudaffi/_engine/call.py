@@ -7,6 +7,7 @@ from . import convert, late, memory, roles
 from .raw import make_raw_call
 from .roles.base import OUTPUTS, SIZES, Frame
 from .roles.outputs import Size
+from .structs import Struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -136,9 +137,7 @@ class Call:
 
     def _run_for_node(self, frame: Frame) -> tuple[Any, int]:
         """A callback among a node's parameters goes to its graph."""
-        from . import callback_fields
-        from .structs import Struct
-
+        callback_fields = late.callback_fields
         given = (*frame.values.values(), *frame.kept.values())
         found = (callback_fields.lease_in(each) for each in given if isinstance(each, Struct))
         if (lease := next(filter(None, found), None)) is None:
