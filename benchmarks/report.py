@@ -12,6 +12,7 @@ TITLES = {
     "jobs": "Whole jobs, in ms",
     "transfers": "Transfers, in GB/s",
     "import": "Import to first call",
+    "start": "An empty script, from start to end",
 }
 CHARTED = {
     "calls": ("cuCtxGetDevice", "cuDeviceGetAttribute", "cuEventRecord", "cuPointerGetAttribute"),

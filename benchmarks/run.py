@@ -14,7 +14,7 @@ from pathlib import Path
 import native
 import report
 
-GROUPS = ("calls", "launches", "forms", "operations", "jobs", "transfers", "import")
+GROUPS = ("calls", "launches", "forms", "operations", "jobs", "transfers", "import", "start")
 NEED_A_GPU = ("jobs", "transfers")
 
 
@@ -45,6 +45,7 @@ def main() -> None:
         import importing
         import jobs
         import objects
+        import starting
         import transfers
         from workbench import Workbench
 
@@ -57,6 +58,7 @@ def main() -> None:
             "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
             "import": lambda: importing.measure(stand_in),
+            "start": starting.measure,
         }
         results = {group: measure[group]() for group in groups}
 
