@@ -58,13 +58,13 @@ def main() -> None:
     circle = cudaffi.Program(SOURCE).compile().kernel("circle")
     vertices = np.zeros((VERTICES, 2), np.float32)
 
-    open_context(0)
+    open_context(device.ordinal)
     name, size = c_uint(), c_ssize_t(vertices.nbytes)
     call("glCreateBuffers", 1, byref(name))
     call("glNamedBufferData", name, size, None, GL_DYNAMIC_DRAW)
 
     # Register once. Then, for each frame: map, launch, unmap, draw.
-    cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0))
+    device.make_current()
     resource = cu.cuGraphicsGLRegisterBuffer(
         name.value, cu.CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD
     )
@@ -75,7 +75,6 @@ def main() -> None:
         cu.cuGraphicsUnmapResources([resource], stream)  # OpenGL now waits for the kernel.
         call("glGetNamedBufferSubData", name, c_ssize_t(0), size, c_void_p(vertices.ctypes.data))
     cu.cuGraphicsUnregisterResource(resource)
-    cu.cuDevicePrimaryCtxRelease(0)
 
     angles = np.linspace(0, 2 * np.pi, VERTICES, endpoint=False)
     np.testing.assert_allclose(vertices, np.c_[np.cos(angles), np.sin(angles)], atol=1e-6)

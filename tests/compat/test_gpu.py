@@ -1,5 +1,6 @@
 """The functions that large projects call, through cuda.bindings and through compat, on a GPU."""
 
+import ctypes
 import json
 import re
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import pytest
 from compat import scenarios
 from support import process
+
+import cudaffi
+from cudaffi.compat import driver
 
 TESTS = Path(__file__).parent.parent
 
@@ -27,6 +31,19 @@ def test_the_manuals_program_runs_in_each_style(style):
         for title in ("One program in three styles", style)
     )
     assert process.output(f"{start}{body}print(host.sum())") == str(2.0 * sum(range(32)))
+
+
+@pytest.mark.gpu
+def test_a_handle_that_views_memory_reaches_a_kernel_as_that_address():
+    device = cudaffi.Device(0)
+    device.make_current()
+    source = 'extern "C" __global__ void mark(size_t *out) { *out = 9; }'
+    mark, memory = cudaffi.Program(source).compile().kernel("mark"), device.pinned(1, "u8")
+    memory[0] = 0
+    parameters = (driver.CUsurfObject(_ptr=memory.ctypes.data),), (ctypes.c_void_p,)
+    assert driver.cuLaunchKernel(mark.handle, 1, 1, 1, 1, 1, 1, 0, 0, parameters, 0) == (0,)
+    device.synchronize()
+    assert memory[0] == 9
 
 
 @pytest.mark.gpu

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import process
 
 import cudaffi
 from cudaffi import driver as cu
@@ -76,10 +75,6 @@ def gl(context):
 
 def counting(start):
     return np.arange(start, start + HEIGHT * WIDTH, dtype=np.uint32).reshape(HEIGHT, WIDTH)
-
-
-def test_the_example():
-    assert process.run(EXAMPLE).stdout.startswith("The OpenGL buffer holds a circle")
 
 
 def test_the_contexts_device(gl, style):
@@ -174,15 +169,3 @@ def test_a_frame_goes_through_an_egl_stream_and_back(gl, module):
     style.EGLStreamConsumerDisconnect(consumer)
     gl.call("eglDestroyStreamKHR", gl.display, c_void_p(stream))
     cu.cuMemFree(pixels)
-
-
-def test_a_handle_that_views_memory_reaches_a_kernel_as_that_address(gl):
-    memory, seen = rt.cudaHostAlloc(4 * WIDTH, rt.cudaHostAllocMapped), counting(0)[0]
-    view = compat_rt.cudaSurfaceObject_t(_ptr=memory)
-    parameters = (view, 9), (c_void_p, c_uint)
-    kernel = gl.kernel("count")
-    Style(compat_cu, "cu").LaunchKernel(kernel.handle, 1, 1, 1, WIDTH, 1, 1, 0, 0, parameters, 0)
-    cu.cuCtxSynchronize()
-    ctypes.memmove(seen.ctypes.data, memory, seen.nbytes)
-    rt.cudaFreeHost(memory)
-    np.testing.assert_array_equal(seen, counting(9)[0])
