@@ -19,6 +19,17 @@ _SYSTEM_HEADERS = (
     "arpa/inet.h limits.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h sys/socket.h "
     "sys/types.h time.h"
 ).split()
+GRAPHICS_HEADERS = ["EGL/egl.h", "EGL/eglext.h", "GL/gl.h", "vdpau/vdpau.h"]
+# All that CUDA takes from OpenGL, EGL and VDPAU, so that none of them has to be installed.
+_GRAPHICS_FILE = "graphics_systems.h"
+GRAPHICS_TYPES = f"""
+#line 1 "{_GRAPHICS_FILE}"
+typedef unsigned int GLenum, GLuint;
+typedef int32_t EGLint;
+typedef void *EGLImageKHR, *EGLStreamKHR, *EGLSyncKHR;
+typedef uint32_t VdpDevice, VdpOutputSurface, VdpVideoSurface;
+typedef unsigned int VdpGetProcAddress(VdpDevice device, uint32_t function_id, void **function);
+"""
 _GNU_KEYWORDS = ["-D__inline__=inline", "-D__extension__=", "-D__restrict__=", "-D__restrict="]
 _PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 _MACRO_MARK = "cudaffi_macro"
@@ -35,7 +46,8 @@ def extract(
     includes: Sequence[Path], headers: Sequence[str], foreign: Sequence[str] = ()
 ) -> Header:
     """The interface of `headers`. Of the `foreign` headers, only what it depends on is kept."""
-    source = "".join(f"#include <{name}>\n" for name in headers)
+    source = GRAPHICS_TYPES + "".join(f"#include <{name}>\n" for name in headers)
+    foreign = [*foreign, _GRAPHICS_FILE]
     annotated = preprocess(source, includes, "-dD")
     parser = Parser()
     parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))
@@ -59,7 +71,7 @@ def extract(
 
 def preprocess(source: str, includes: Iterable[Path], *options: str) -> str:
     with tempfile.TemporaryDirectory() as empty:
-        for name in _SYSTEM_HEADERS:
+        for name in (*_SYSTEM_HEADERS, *GRAPHICS_HEADERS):
             Path(empty, name).parent.mkdir(exist_ok=True)
             Path(empty, name).touch()
         folders = [f"-I{folder}" for folder in (empty, *includes)]
