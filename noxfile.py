@@ -21,6 +21,13 @@ BUILD_TOOLS = PROJECT["build-system"]["requires"]
 TEST_TOOLS = PROJECT["dependency-groups"]["test"]
 LINT_TOOLS = PROJECT["dependency-groups"]["lint"]
 
+# No snapshot comes from these headers, and the newest of a major version serve all its minors.
+CCCL = {
+    "11": "nvidia-cuda-cccl-cu11==11.8.89.post1",
+    "12": "nvidia-cuda-cccl-cu12==12.9.27",
+    "13": "nvidia-cuda-cccl==13.3.5.0.6",
+}
+
 ENGINE_TESTS = [
     "tests/test_sanitizers.py",
     "tests/test_bad_arguments.py::test_wrong_arguments_are_refused_by_name_before_the_call[driver]",
@@ -235,6 +242,7 @@ def install(session: nox.Session, package: Path, minor: str | None = None) -> No
             )
         )
         session.install("--no-deps", "--require-hashes", "-r", str(listing))
+        session.install("--no-deps", CCCL[minor.partition(".")[0]])
     session.install(*TEST_TOOLS, *PROJECT["project"]["dependencies"])
     session.install("--force-reinstall", "--no-deps", str(package))
 

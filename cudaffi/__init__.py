@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from .errors import (
     CompileError,
+    CompileWarning,
     ConfigurationError,
     CudaError,
     Error,
@@ -25,6 +26,7 @@ __all__ = [
     "Binding",
     "Buffer",
     "CompileError",
+    "CompileWarning",
     "ConfigurationError",
     "CudaError",
     "Device",

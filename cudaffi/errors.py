@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompileError",
+    "CompileWarning",
     "ConfigurationError",
     "CudaError",
     "Error",
@@ -74,6 +75,10 @@ class CompileError(CudaError):
     """Compiling or linking failed, and `log` says why."""
 
     log: str
+
+
+class CompileWarning(UserWarning):
+    """The compiler or the linker warned, now or when the cached code was made."""
 
 
 class UsageWarning(UserWarning):

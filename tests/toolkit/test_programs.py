@@ -16,7 +16,10 @@ from support import kernels
 import cudaffi
 from cudaffi._engine.kernel_values import BYTES, INTEGER, REAL
 from cudaffi.core.arrays import strided
-from cudaffi.core.compiling import includes, ptx
+from cudaffi.core.compiling import cache as code_cache
+from cudaffi.core.compiling import ptx, with_nvrtc
+from cudaffi.core.compiling.job import Job
+from cudaffi.core.compiling.toolkit import Toolkit
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
 ARCH = "sm_80"
@@ -101,11 +104,8 @@ def test_files_as_users_save_them(tmp_path, newline, encoding):
     folder = tmp_path / "my kérnels"
     folder.mkdir()
     (folder / "k.cu").write_text(f"// größe\n{VALUE}", encoding=encoding, newline=newline)
-    (folder / "value.h").write_text(
-        "// größe\n#define VALUE 12345\n",
-        encoding=encoding,
-        newline=newline.replace("\r", "\r\n")[:2],
-    )
+    header = "// größe\n#define VALUE 12345\n"
+    (folder / "value.h").write_text(header, encoding=encoding, newline=newline)
     assert b"12345" in cudaffi.Program(folder / "k.cu").compile("ptx", arch=ARCH).code
 
 
@@ -236,6 +236,71 @@ def test_the_cache_is_bounded_and_can_be_off(cache, monkeypatch, compilations):
         compile_large(1)
 
 
+def test_an_entry_too_large_for_the_cache_leaves_the_others(monkeypatch, compilations):
+    monkeypatch.setenv("CUDAFFI_CACHE_MB", "1")
+    for source in (kernels.SAXPY, "__device__ int table[300000] = {1, 1};", kernels.SAXPY):
+        cudaffi.Program(source).compile(arch=ARCH)
+    assert len(compilations) == 2
+
+
+def test_stores_seldom_look_at_the_other_entries(cache, monkeypatch):
+    scans, real = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scans.append(path) or real(path))
+    monkeypatch.setenv("CUDAFFI_CACHE_MB", "4")
+    compiler, stores = Toolkit(__file__, 13, 0), 2048
+    for number in range(stores):
+        code_cache.fetch(compiler, number, lambda: b"small")
+    assert len(scans) <= 10
+    assert 896 <= len(os.listdir(cache)) <= 1024
+    assert code_cache.fetch(compiler, stores - 1, lambda: b"built again") == b"small"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "// you must #include the header",
+        "/*\n#include NAME\n*/",
+        "// a continued comment \\\n#include NAME",
+        '__device__ char help[] = "#include NAME";',
+        '__device__ char help[] = R"x(\n#include NAME\n)x";',
+        "#if 0\n#error please #include it first\n#endif",
+    ],
+)
+def test_what_only_looks_like_an_include_leaves_the_cache_on(compilations, text):
+    for _ in range(2):
+        cudaffi.Program(f"{text}\n{kernels.SAXPY}").compile(arch=ARCH)
+    assert len(compilations) == 1
+
+
+def test_a_macro_that_only_names_nvidias_headers_leaves_the_cache_on(compilations):
+    source = "#define STD(name) <cuda/std/name>\n#include STD(cstdint)\n"
+    for _ in range(2):
+        cudaffi.Program(source + kernels.SAXPY).compile(arch=ARCH)
+    assert len(compilations) == 1
+
+
+@pytest.mark.parametrize("way", ["source", "defines", "options"])
+def test_a_macro_that_names_the_users_header_gives_no_stale_code(tmp_path, way):
+    (tmp_path / "own").mkdir()
+    own = "<own/value.h>"
+    source = f"#define NAME {own}\n" * (way == "source")
+    source += "#ifndef NAME\n#define NAME <cuda/std/cstdint>\n#endif\n"
+    program = cudaffi.Program(source + VALUE.replace('"value.h"', "NAME"))
+    options = [f"-I{tmp_path}", *[f"-DNAME={own}"] * (way == "options")]
+    defines = {"NAME": own} if way == "defines" else None
+    for number in (b"11111", b"22222"):
+        (tmp_path / "own" / "value.h").write_bytes(b"#define VALUE " + number)
+        assert number in program.compile("ptx", arch=ARCH, options=options, defines=defines).code
+
+
+def test_naming_the_toolkits_own_folders_does_not_make_them_be_read():
+    nvrtc = with_nvrtc.Nvrtc()
+    options = [f"-I{folder}/." for folder in nvrtc.toolkit.folders()]
+    included = nvrtc.included(Job("#include <cuda/atomic>", "k.cu", {}, "", "", options, {}, ()))
+    assert included.texts == []
+    assert any(path.endswith("cuda/atomic") for path, _ in included.fingerprint())
+
+
 def test_a_missing_home_only_loses_the_cache(monkeypatch):
     for variable, value in {
         "CUDAFFI_CACHE_DIR": "",
@@ -305,8 +370,19 @@ def test_comments_in_ptx_declare_nothing():
         (VALUE.replace('"value.h"', '/* why */ "inner/value.h"'), {}),
         (VALUE.replace('include "value.h"', '/**/ include "inner/value.h"'), {}),
         (VALUE.replace("value.h", "inner/windows.h"), {}),
+        (f'__device__ char a[] = "/*", b = \'"\';\n{VALUE} // */', {"name": "inner/k.cu"}),
+        (f"__device__ int a = 1'000; /* ' */ \n{VALUE} // */", {"name": "inner/k.cu"}),
+        (VALUE.replace("value.h", "inner//value.h"), {}),
     ],
-    ids=["beside the name", "comment after", "comment before", "continued line"],
+    ids=[
+        "beside the name",
+        "comment after",
+        "comment before",
+        "continued line",
+        "no comment in a string",
+        "digit separator",
+        "two slashes",
+    ],
 )
 def test_no_way_to_include_a_header_gives_stale_code(tmp_path, monkeypatch, source, settings):
     monkeypatch.chdir(tmp_path)
@@ -340,7 +416,7 @@ def test_a_namesake_in_the_working_folder_does_not_replace_a_header(tmp_path, mo
 
 
 def test_upgraded_toolkit_headers_give_new_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(includes, "toolkit_folders", lambda _: (tmp_path,))
+    monkeypatch.setattr(Toolkit, "folders", lambda _: (tmp_path,))
     for number in (11111, 22222):
         (tmp_path / "value.h").write_text('#include "detail.h"')
         os.utime(tmp_path / "value.h", (number, number))

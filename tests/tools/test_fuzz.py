@@ -1,4 +1,5 @@
-"""Whatever C users hand us, the outcome is a binding or one clear error.
+"""Whatever C users hand us, the outcome is a binding or one clear error; and whatever symbols,
+sources and logs the compiling side reads, it gives an answer or none, within its limits.
 
 The inputs are seeded. CUDAFFI_FUZZ=100 tries a hundred times as many.
 """
@@ -8,6 +9,7 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cudaffi
@@ -18,6 +20,11 @@ from cudaffi._codegen.pasted import MAX_CHARACTERS
 from cudaffi._codegen.refresh import take_snapshot
 from cudaffi._codegen.rules import Rules
 from cudaffi._dispatch.artifacts import HEADERS
+from cudaffi.core.compiling import includes, logs, precompiled, ptx
+from cudaffi.core.compiling.declarations import Declarations
+from cudaffi.core.compiling.probes import Probe
+from cudaffi.core.kernels import mangled
+from cudaffi.core.kernels.image import Image
 
 SCALE = int(os.environ.get("CUDAFFI_FUZZ", "1"))
 SAMPLE = """
@@ -155,3 +162,109 @@ def doubling(template):
 )
 def test_input_that_would_take_for_ever_is_refused(use_prototype, text):
     assert not survives(use_prototype, text + "int f(void);")
+
+
+# As g++ and NVIDIA's compilers write them.
+SYMBOLS = {
+    "_Z1kPKfS0_PVKPiRA3_A2_d": (
+        "k(const float *, const float *, int *const volatile *, double (&)[3][2])"
+    ),
+    "_ZN3sim5scaleIfLi3ELb1EEEvPT_PAT0__S1_": "sim::scale<float, 3, true>(float *, float (*)[3])",
+    "_Z4manyIJi4PairEEvDpPKT_": "many<int, Pair>(const int *, const Pair *)",
+    "_Z4noneIJEEviDpT_": "none<>(int)",
+    "_Z3boxIJcsEEv5TupleIJDpT_EEDp3BoxIS1_E": (
+        "box<char, short>(Tuple<char, short>, Box<char>, Box<short>)"
+    ),
+    "_Z1kN4cuda3std3__47complexIfEEPS3_": (
+        "k(cuda::std::complex<float>, cuda::std::complex<float> *)"
+    ),
+    "_Z1kPFviEM1AiSt4pairIifE": "k(void (*)(int), int A::*, std::pair<int, float>)",
+    "_Z4eachIZ4mainEUliE_EvT_j": "each<main()::{unnamed}>(main()::{unnamed}, unsigned int)",
+    "_Z4wrapI3BoxKiEvT_IT0_ES3_": "wrap<Box, const int>(Box<const int>, int)",
+    "_ZN29_GLOBAL__N__00000000_4_p_cu_k2akEf": "ak(float)",
+    "__nv_static_19__e4b3a77e_4_k_cu_n0__Z2sti": "st(int)",
+}
+SYMBOL_PIECES = (
+    "S_ S0_ S1_ S2_ SZZ_ T_ T0_ T9_ Dp J I E E N Z L X K V P R O F A A3_ A_ M v i f 1a 9 0 99999 "
+    "St Sa Ul Ut_ _ B3tag C1 cl Li3E L_Z sp ad é \n"
+).split(" ")
+
+
+@pytest.mark.parametrize("symbol", SYMBOLS)
+def test_symbols_are_read(symbol):
+    read = mangled.parse(symbol)
+    assert f"{read.name}({', '.join(map(str, read.parameters))})" == SYMBOLS[symbol]
+
+
+def test_any_symbol_gives_types_that_can_be_shown_or_nothing():
+    symbols, read_whole = list(SYMBOLS), 0
+    for seed in range(5000 * SCALE):
+        generator = random.Random(seed)
+        symbol = generator.choice(symbols)
+        for _ in range(generator.choice((1, 1, 2, 5))):
+            start, other = generator.randint(2, len(symbol)), generator.choice(symbols)
+            cut = generator.randrange(len(other))
+            piece = generator.choice((*SYMBOL_PIECES, "", *[other[cut : cut + 6]] * 9))
+            symbol = symbol[:start] + piece + symbol[start + generator.choice((0, 0, 1, 2)) :]
+        read = mangled.parse(symbol)
+        for each in (read and read.parameters) or ():
+            assert isinstance(hash(each), int)
+            assert type(each).__name__[0] != "_", symbol
+            assert len(str(each)) < 10_000
+            assert each.numbers is None or each.numbers.itemsize > 0
+        read_whole += bool(read and read.parameters)
+        image = Image(b"", "cubin", {}, {symbol: ()}, {symbol: symbol})
+        assert image.symbol(image.labels([symbol])[symbol]) == symbol
+    assert read_whole > 500
+
+
+def numbered(index):
+    digits = np.base_repr(index - 1, 36) if index else ""
+    return f"S{digits}_"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "P" * 60_000 + "i",
+        "N1aI" * 10_000 + "i" + "EE" * 10_000,
+        "Pi" + "".join(f"P{numbered(index)}" for index in range(5000)),
+        "i" * (mangled.MOST_TYPES + 1),
+        "I" + "J" * 30_000,
+        "IJ" + "i" * 5000 + "EEv" + "DpPT_" * 5000,
+        "IXplLi1ELi2EEEvi",
+    ],
+    ids=["deep", "deep names", "deep by reference", "long", "deep packs", "wide packs", "a sum"],
+)
+def test_a_symbol_beyond_the_limits_has_no_types(ending):
+    read = mangled.parse(f"_Z1k{ending}")
+    assert read is None or (read.name[0], read.parameters) == ("k", None)
+
+
+def test_a_spelling_that_doubles_is_cut_short():
+    steps = "".join(f"S_I{numbered(index)}{numbered(index)}E" for index in range(1, 200))
+    parameters = mangled.parse(f"_Z1k1aIiE{steps}").parameters
+    assert len(parameters) == 200
+    assert max(len(str(each)) for each in parameters) <= 2 * mangled.LONGEST_SPELLING
+
+
+CUDA_SAMPLE = """
+# include <cub/a.cuh>
+# define EXPORT extern "C" __global__
+namespace a { namespace { __device__ int x [ 2 ] = { 1 , 2 } , * y ; } // a comment
+extern "C" { __global__ void __launch_bounds__ ( 1 ) k ( int * p ) { char c = '}' ; } } }
+template < class T > __constant__ T z ; /* another */ EXPORT void e ( ) { R"x( " )x" ; }
+.global .align 4 .b8 v[12];
+a.cu(1): warning #47-D: incompatible redefinition of macro "INT_MAX"
+"""
+
+
+def test_any_source_or_log_is_read_without_an_error():
+    for text in mutants(CUDA_SAMPLE, 2000):
+        found = Declarations([text]).found
+        assert all(each.name.isidentifier() for each in found)
+        assert len(Probe(found).expressions) <= len(found)
+        assert precompiled._leading_lines(text.split("\n")) <= text.count("\n") + 1
+        assert len(includes._directives(text)) <= text.count("include")
+        assert len(logs.without_our_own(text)) <= len(text)
+        assert len(ptx.variables(text.encode())) <= text.count(".global")

@@ -7,67 +7,87 @@ import marshal
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..._dispatch import folders
 from .. import checks
-from .object_code import ObjectCode
-
-if TYPE_CHECKING:
-    from ..._dispatch.info import LibraryInfo
+from ..kernels.image import Parts
+from .toolkit import Toolkit
 
 # Part of every key, so that entries of another layout are merely never found.
 _FORMAT = 2
 _DEFAULT_MEGABYTES = 512
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_BLOCK = 4096
+
+
+def limit() -> int:
+    """In bytes; 0 means that nothing is kept."""
+    return checks.megabytes("CUDAFFI_CACHE_MB", _DEFAULT_MEGABYTES << 20)
 
 
 def fetch(
-    compiler: LibraryInfo,
+    compiler: Toolkit,
     key: object,
-    build: Callable[[], ObjectCode],
+    build: Callable[[], Parts],
     key_still_holds: Callable[[], bool] = lambda: True,
-) -> ObjectCode:
+) -> Parts:
     """The code stored for a key, or else what `build` gives. A key of None stores nothing.
 
     Nor is anything stored if the files behind the key changed while `build` read them.
     """
-    limit = checks.megabytes("CUDAFFI_CACHE_MB", _DEFAULT_MEGABYTES << 20)
-    folder = folders.cache_folder("code") if limit and key is not None else None
+    room = limit() // _BLOCK
+    folder = folders.cache_folder("code") if room and key is not None else None
     if folder is None:
         return build()
-    # Patches of one CUDA version differ only in their files.
-    file = os.stat(compiler.path)
-    identity = repr((_FORMAT, str(compiler.version), file.st_size, file.st_mtime_ns, key))
-    path = Path(folder, hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest())
+    identity = repr((_FORMAT, compiler.major, compiler.minor, compiler.stamp, key))
+    path = f"{folder}/{hashlib.sha256(identity.encode(errors='backslashreplace')).hexdigest()}"
     with suppress(OSError):
-        if folders.is_private(str(path)):
-            stored = path.read_bytes()
+        if folders.is_private(path):
+            with open(path, "rb", buffering=0) as file:
+                stored = file.read()
             digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == hashlib.sha256(payload).digest():
                 with suppress(OSError):
                     os.utime(path)
-                return ObjectCode._from_parts(*marshal.loads(payload))
-    code = build()
-    if not key_still_holds():
-        return code
-    payload = marshal.dumps(code._parts(), 4)
-    with suppress(OSError):
-        folders.write_atomically(str(path), hashlib.sha256(payload).digest() + payload)
-        _evict(folder, limit)
-    return code
+                parts: Parts = marshal.loads(payload)
+                return parts
+    parts = build()
+    payload = marshal.dumps(parts, 4)
+    blocks = _blocks(_DIGEST_BYTES + len(payload))
+    # A larger one would push out most of the others.
+    if blocks <= room // 2 and key_still_holds():
+        with suppress(OSError):
+            folders.write_atomically(path, hashlib.sha256(payload).digest() + payload)
+            _account(folder, blocks, room)
+    return parts
 
 
-def _evict(folder: str, limit: int) -> None:
-    """Other processes may be doing the same, so any file can vanish at any moment."""
+def _account(folder: str, blocks: int, room: int) -> None:
+    """The tally has a byte for each block, since appending needs no lock between processes.
+
+    The entries are looked at only when it is new or too long, and then an eighth is made free.
+    """
+    with open(f"{folder}.tally", "ab", buffering=0) as tally:
+        tally.write(bytes(blocks))
+        if tally.tell() == blocks or tally.tell() > room:
+            tally.truncate(_evict(folder, room - room // 8))
+
+
+def _evict(folder: str, room: int) -> int:
+    """Gives the blocks that stay. Other processes may do the same, so any file can vanish."""
     files = []
     for entry in os.scandir(folder):
         with suppress(OSError):
-            files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    total = 0
-    for _, size, path in sorted(files, reverse=True):
-        total += size
-        if total > limit:
+            files.append((entry.stat().st_mtime_ns, _blocks(entry.stat().st_size), entry.path))
+    kept = 0
+    for _, blocks, path in sorted(files, reverse=True):
+        if kept + blocks <= room:
+            kept += blocks
+        else:
             with suppress(OSError):
                 os.unlink(path)
+    return kept
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK)

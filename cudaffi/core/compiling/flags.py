@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 FOLDER = ("-I", "--include-path")
 PRE_INCLUDE = ("-include", "--pre-include")
+SYSTEM_FOLDER = ("-isystem", "--system-include")
+DEFINE = ("-D", "--define-macro")
 DIALECT = ("-std", "--std")
 
 

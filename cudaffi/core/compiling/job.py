@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
+from .defines import header
+from .includes import Included
 from .probes import Probe
+from .toolkit import Toolkit
 
 
 class Job(NamedTuple):
-    """`architecture` is what follows "sm_". `options` include the user's folders."""
+    """`architecture` is what follows "sm_". `options` name the source's own folder too."""
 
     source: str
     name: str
@@ -18,6 +21,10 @@ class Job(NamedTuple):
     options: tuple[str, ...]
     defines: dict[str, str]
     names: tuple[str, ...]
+
+    def sources(self) -> list[tuple[str, str]]:
+        """Each text that is not a file's, behind its name."""
+        return [(self.name, header(self.defines)), *self.headers.items(), (self.name, self.source)]
 
 
 class Output(NamedTuple):
@@ -30,6 +37,15 @@ class Output(NamedTuple):
 
 
 class Compiler(Protocol):
+    """It serves one job, and may remember what that needed."""
+
+    toolkit: Toolkit
+
+    def identity(self) -> object:
+        """What decides its output, apart from its own file, the job and the included files."""
+
+    def included(self, job: Job) -> Included: ...
+
     def compile(self, job: Job, probe: Probe) -> Output: ...
 
     def lower(self, job: Job, probe: Probe) -> dict[str, str]:

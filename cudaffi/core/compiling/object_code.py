@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from ... import driver as cu
 from .. import checks, pickles
+from ..arrays.array import DeviceArray
 from ..context import context_of, current_ordinal
+from ..device import Device
 from ..kernels.image import Image, Parts
 from ..kernels.kernel import Kernel
-from . import ptx
+from . import linking, ptx, variables
 
 _PARTS_OF_FORMAT_1 = 4
 _MAGIC = {
@@ -43,15 +45,15 @@ class ObjectCode:
             if not ptx.is_ptx(content):
                 raise ValueError("the code is no cubin, fatbin, PTX or LTO-IR")
         self._image: Image | None = (
-            Image(content, kind, {}, ptx.signatures(content), variables=ptx.variables(content))
+            _image(content, kind, {}, ptx.signatures(content), {}, ptx.variables(content))
             if kind == "ptx"
-            else Image(content, kind, {}, None)
+            else _image(content, kind, {}, None)
         )
 
     @classmethod
     def _from_parts(cls, *parts: Any) -> Self:
         self = cls.__new__(cls)
-        self._image = Image(*parts)
+        self._image = _image(*parts)
         return self
 
     @property
@@ -64,6 +66,22 @@ class ObjectCode:
         return self._live().kind
 
     @property
+    def log(self) -> str:
+        """What the compiler and the linker said, also if the code came from the cache."""
+        return self._live().log
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """Their names, as `kernel` takes them. For a binary from elsewhere the driver is asked."""
+        image = self._live()
+        if image.signatures is not None:
+            return tuple(sorted(image.labels(image.signatures).values()))
+        context = context_of(current_ordinal())
+        module = image.module(context).handle
+        with context.current():
+            return tuple(sorted(map(cu.cuFuncGetName, cu.cuModuleEnumerateFunctions(module))))
+
+    @property
     def handle(self) -> cu.CUmodule:
         """Its module on the current device, for the bindings."""
         return self._live().module(context_of(current_ordinal())).handle
@@ -73,6 +91,13 @@ class ObjectCode:
         image = self._live()
         image.symbol(checks.instance("name", name, str))
         return Kernel(image, name, ObjectCode._from_parts(*self._parts()))
+
+    def variable(self, name: str, *, device: Device | None = None) -> DeviceArray:
+        """A `__device__`, `__constant__` or `__managed__` variable, in its own shape and dtype.
+
+        Each device has its own copy; the default is that of the current one.
+        """
+        return variables.array_of(self._live(), checks.instance("name", name, str), device)
 
     def close(self) -> None:
         """Let go. The code is unloaded once no kernel, graph or queued work needs it."""
@@ -101,6 +126,11 @@ class ObjectCode:
         if self._image is None:
             raise ValueError("this ObjectCode is closed")
         return self._image
+
+
+def _image(code: bytes, kind: str, *known: Any) -> Image:
+    is_incomplete = linking.lacks_device_runtime(code, kind)
+    return (linking.SelfLinking if is_incomplete else Image)(code, kind, *known)
 
 
 pickles.restorers["object code"] = ObjectCode._from_parts

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ... import nvrtc
 from .. import checks
-from . import architecture, cache, includes, ptx, text, typed
-from .job import Job
-from .linker import Linker
+from ..kernels.image import Image, Parts
+from . import architecture, cache, linking, logs, ptx, text, typed
+from . import defines as macros
+from .includes import Included
+from .job import Compiler, Job
 from .object_code import ObjectCode
 from .text import Source
 from .with_nvrtc import Nvrtc
+
+Target = Literal["cubin", "ptx", "ltoir"]
 
 
 class Program:
@@ -51,51 +54,73 @@ class Program:
 
     def compile(
         self,
-        target: Literal["cubin", "ptx", "ltoir"] = "cubin",
+        target: Target = "cubin",
         *,
         arch: str | None = None,
         options: Iterable[str] = (),
         names: Iterable[str] = (),
+        defines: Mapping[str, macros.Value] | None = None,
+        compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
     ) -> ObjectCode:
         """Compile for `arch`, by default the current device's. The result is cached on disk.
 
-        `options` go to the compiler as they are. `names` lists the kernels that are not
-        `extern "C"`, such as "scale<float>", by which `ObjectCode.kernel` then finds them.
+        `options` go to the compiler as they are. `names` lists the instances of templates that are
+        wanted, such as "scale<float>". `defines` gives macros, as if the source began with them.
+        "nvcc" also takes files with host code, and compiles their device code.
         """
         checks.one_of("target", target, ("cubin", "ptx", "ltoir"))
+        checks.one_of("compiler", compiler, ("nvrtc", "nvcc"))
         options, names = checks.texts("options", options), checks.texts("names", names)
-        code = self._source.encode(errors="surrogateescape")
-        if ptx.is_ptx(code):
-            if target == "ltoir" or names:
-                raise ValueError("PTX has no LTO-IR and no name expressions")
-            return (
-                ObjectCode(code)
-                if target == "ptx"
-                else Linker(ObjectCode(code)).link(arch=arch, options=options)
+        defined = macros.checked(defines)
+        nvidias_folders: tuple[Path, ...] = ()
+        source = self._source.encode(errors="surrogateescape")
+        if ptx.is_ptx(source):
+            if target == "ltoir" or names or defined:
+                raise ValueError("PTX has no LTO-IR, no name expressions and no macros")
+            parts = ObjectCode(source)._parts()
+            if target == "cubin":
+                number = architecture.choose(arch, options)
+                parts = linking.link([Image(*parts)], target, number, options)
+        else:
+            number = architecture.choose(arch, options)
+            if compiler == "nvrtc" and arch is None:
+                target, number = _within_reach_of_nvrtc(target, number)
+            options += tuple(f"-I{folder}" for folder in self._folders)
+            job = Job(
+                self._source, self._name, self._headers, target, number, options, defined, names
             )
-        number = architecture.choose(arch, options)
-        supported = nvrtc.nvrtcGetSupportedArchs()
-        if arch is None and int(number) not in supported and int(number) > min(supported):
-            # The GPU is newer than NVRTC, so the driver has to finish the job.
-            number = str(max(known for known in supported if known < int(number)))
-            target = "ptx" if target == "cubin" else target
-        toolkit = includes.toolkit_folders(nvrtc.info.path)
-        options += tuple(f"-I{folder}" for folder in (*self._folders, *toolkit))
-        sources = [(self._name, self._source), *self._headers.items()]
-        read_includes = partial(includes.Included, sources, options, toolkit)
-        included = read_includes()
-        marked = included.with_byte_order_mark()
-        headers = {name: text.read(name, path) for name, path in marked.items()} | self._headers
-        options += tuple(f"-I{path.parent}" for path in marked.values())
+            chosen = _nvcc() if compiler == "nvcc" else Nvrtc()
+            parts, nvidias_folders = self._fetch(chosen, job), chosen.toolkit.folders()
+        code = ObjectCode._from_parts(*parts)
+        logs.warn(code.log, nvidias_folders)
+        return code
+
+    def _fetch(self, compiler: Compiler, job: Job) -> Parts:
+        included = compiler.included(job)
         files = included.fingerprint()
-        job = Job(self._source, self._name, headers, target, number, options, {}, names)
-        texts = [self._source, *headers.values(), *included.texts]
         return cache.fetch(
-            nvrtc.info,
-            None if files is None else (tuple(job), files),
-            build=lambda: self._compile(job, texts),
-            key_still_holds=lambda: read_includes().fingerprint() == files,
+            compiler.toolkit,
+            None if files is None else (compiler.identity(), tuple(job), files),
+            build=lambda: self._compile(compiler, job, included),
+            key_still_holds=lambda: compiler.included(job).fingerprint() == files,
         )
 
-    def _compile(self, job: Job, texts: list[str]) -> ObjectCode:
-        return ObjectCode._from_parts(*typed.build(Nvrtc(), job, texts).parts())
+    def _compile(self, compiler: Compiler, job: Job, included: Included) -> Parts:
+        texts = [macros.header(job.defines), *job.headers.values(), *included.texts, job.source]
+        return typed.build(compiler, job, texts).parts()
+
+
+def _nvcc() -> Compiler:
+    # Its imports would slow down the first compile of those who never use it.
+    from .with_nvcc import Nvcc
+
+    return Nvcc()
+
+
+def _within_reach_of_nvrtc(target: Target, number: str) -> tuple[Target, str]:
+    """If the GPU is newer than NVRTC, the driver has to finish the job."""
+    supported = nvrtc.nvrtcGetSupportedArchs()
+    if int(number) in supported or int(number) < min(supported):
+        return target, number
+    newest = max(known for known in supported if known < int(number))
+    return "ptx" if target == "cubin" else target, str(newest)

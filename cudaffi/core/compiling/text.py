@@ -8,14 +8,16 @@ from pathlib import Path
 
 Source = str | bytes | os.PathLike[str]
 
-_CONTINUATION = re.compile(r"\\\r?\n")
+# Literals and headers' names are matched only so that nothing in them starts a comment. A quote
+# after a digit separates digits.
 _COMMENT_OR_LITERAL = re.compile(
     r"""
-      (?P<comment> //[^\n]* | /\*.*?(?:\*/|\Z) )
-    | (?P<raw> (?:u8|[uUL])? R"(?P<delimiter>[^\s()\\]{0,16})\( .*? (?:\)(?P=delimiter)"|\Z) )
-    | (?:include|include_next|__has_include(?:_next)?[ \t]*\() [ \t]* (?: <[^>\n]*> | "[^"\n]*" )
-    | [0-9](?:\w|'\w)*+ | \w++
-    | "(?:\\.|[^"\\\n])*+"? | '(?:\\.|[^'\\\n])*+'?
+      /(?P<comment> /[^\n]* | \*.*?(?:\*/|\Z) )
+    | "(?P<raw> (?:(?<=\bR")|(?<=\b[uUL]R")|(?<=\bu8R"))
+        (?P<delimiter>[^\s()\\]{0,16}) \( .*? (?:\)(?P=delimiter)"|\Z) )
+    | "(?:\\.|[^"\\\n])*+"?
+    | '(?<![0-9a-fA-F]')(?:\\.|[^'\\\n])*+'?
+    | <[\w./]*+>
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -32,14 +34,16 @@ def read(what: str, source: Source) -> str:
         raise ValueError(
             f"{what} is not UTF-8 text; save it as UTF-8, or give compiled code to ObjectCode"
         )
-    return source.removeprefix("\ufeff").rstrip("\0").replace("\r\n", "\n").replace("\r", "\n")
+    return _plain(source.rstrip("\0"))
 
 
 def without_comments(text: str) -> str:
     """Continued lines are joined, and raw strings are emptied, so each directive starts a line."""
-    text = _CONTINUATION.sub("", text.removeprefix("\ufeff"))
-    if "//" not in text and "/*" not in text and 'R"' not in text:
-        return text
     return _COMMENT_OR_LITERAL.sub(
-        lambda found: " " if found["comment"] else '""' if found["raw"] else found[0], text
+        lambda found: " " if found["comment"] else '""' if found["raw"] else found[0],
+        _plain(text).replace("\\\n", ""),
     )
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -2,21 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from ... import nvrtc
 from ...errors import CompileError
-from . import flags
+from . import advice, defines, flags, logs, precompiled, standard, text, toolkit
+from .includes import Included
 from .job import Job, Output
 from .probes import Probe
+
+_LAUNCHES = re.compile(
+    r"device-side kernel launch|separate compilation mode"
+    r"|extern function '(?:__cudaCDP|cudaGetParameterBuffer|cudaLaunchDevice)"
+)
+_DRIVER_HEADER = re.compile(r"/cuda\.h\(\d+\): error: A function without execution space")
+# Device code wants cuda.h for types such as CUtensorMap, but it declares the host's functions too.
+_FOR_DRIVER_HEADER, _ITS_LONG_FORM = "-default-device", "--device-as-default-execution-space"
+_OWN_TYPEDEF = re.compile(r'invalid redeclaration of type name "(u?int(?:8|64|ptr|max)_t)"')
+_PRECOMPILING = re.compile(r"precompiled|PCH|\.pch")
 
 
 class Nvrtc:
     def __init__(self) -> None:
-        version = nvrtc.info.version
-        assert version is not None
-        self._version = version.major, version.minor
+        self.toolkit = toolkit.of_library(nvrtc)
+        self._version = self.toolkit.major, self.toolkit.minor
+        self._folders = (standard.FOLDER, *self.toolkit.folders())
+        # The options that the source has turned out to need.
+        self._remedies: tuple[str, ...] = ()
+
+    def identity(self) -> object:
+        return "nvrtc"
+
+    def included(self, job: Job) -> Included:
+        return Included(job.sources(), job.options, self._folders)
 
     def compile(self, job: Job, probe: Probe) -> Output:
         with self._compiled(job, probe) as program:
@@ -25,44 +46,106 @@ class Nvrtc:
             assembly = b"" if job.target == "ltoir" else nvrtc.nvrtcGetPTX(program)
             read = nvrtc.nvrtcGetLTOIR if job.target == "ltoir" else nvrtc.nvrtcGetCUBIN
             code = assembly if job.target == "ptx" else read(program)
-            return Output(code, assembly, lowered, nvrtc.nvrtcGetProgramLog(program))
+            log = logs.without_our_own(nvrtc.nvrtcGetProgramLog(program))
+            return Output(code, assembly, lowered, log)
 
     def lower(self, job: Job, probe: Probe) -> dict[str, str]:
-        front_end_only = ("-fdevice-syntax-only",) * (self._version >= (12, 9))
+        front_end_only = ("-fdevice-syntax-only",) * (self._version >= (12, 8))
         quick = job._replace(target="ptx", names=(), options=(*job.options, *front_end_only))
-        with self._compiled(quick, probe) as program:
+        with self._compiled(quick, probe, may_precompile=False) as program:
             return {name: nvrtc.nvrtcGetLoweredName(program, name) for name in probe.expressions}
 
     @contextmanager
-    def _compiled(self, job: Job, probe: Probe) -> Iterator[nvrtc.nvrtcProgram]:
-        program = self._in_default_dialect(job, probe)
+    def _compiled(
+        self, job: Job, probe: Probe, may_precompile: bool = True
+    ) -> Iterator[nvrtc.nvrtcProgram]:
+        included = self.included(job)
+        is_set = {_FOR_DRIVER_HEADER, _ITS_LONG_FORM} & {*job.options, *self._remedies}
+        if "cuda.h" in included.names and not is_set:
+            self._remedies += (_FOR_DRIVER_HEADER,)
+        misread = included.misread_by_nvrtc()
+        job = job._replace(
+            headers={name: text.read(name, path) for name, path in misread.items()} | job.headers,
+            options=(*job.options, *(f"-I{path.parent}" for path in misread.values())),
+        )
+        try:
+            program = self._with_remedies(job, probe, included if may_precompile else None)
+        except CompileError as error:
+            if probe.expressions:
+                raise
+            program = self._bare(job, included) or self._explain(error, job)
         try:
             yield program
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
-    def _in_default_dialect(self, job: Job, probe: Probe) -> nvrtc.nvrtcProgram:
-        """C++17 on every version. NVRTC 11's own is C++03, and code that needs that gets it."""
-        if self._version >= (12, 0) or flags.values(job.options, flags.DIALECT):
-            return _run(job, probe)
-        try:
-            return _run(job, probe, "-std=c++17")
-        except CompileError:
-            if not probe.expressions:
-                with suppress(CompileError):
-                    return _run(job, probe)
-            raise
+    def _with_remedies(
+        self, job: Job, probe: Probe, included: Included | None
+    ) -> nvrtc.nvrtcProgram:
+        while True:
+            full = job._replace(options=self._options(job))
+            try:
+                if included is None:
+                    return _run(full, probe)
+                with precompiled.applied(full, included) as quicker:
+                    return _run(quicker, probe)
+            except CompileError as error:
+                if found := [each for each in _remedies(error.log) if each not in full.options]:
+                    self._remedies += tuple(found)
+                elif included and _PRECOMPILING.search(error.log):
+                    included = None
+                else:
+                    raise
+
+    def _options(self, job: Job) -> tuple[str, ...]:
+        # NVRTC 11's own default is C++03.
+        needs_dialect = self._version < (12, 0) and not flags.values(job.options, flags.DIALECT)
+        return (
+            *["-std=c++17"] * needs_dialect,
+            # What comes from NVRTC's own cache has no log.
+            *["-no-cache"] * (self._version >= (12, 9)),
+            *job.options,
+            *self._remedies,
+            *(f"-I{folder}" for folder in self._folders),
+        )
+
+    def _bare(self, job: Job, included: Included) -> nvrtc.nvrtcProgram | None:
+        """For a source that needs NVRTC's own defaults, or counts on not finding a header."""
+        texts = (job.source, *job.headers.values(), *included.texts)
+        looks_for_headers = any("__has_include" in each for each in texts)
+        if self._version < (12, 0) or looks_for_headers or "cuda.h" in included.names:
+            options = (*job.options, *(f"-I{folder}" for folder in self.toolkit.folders()))
+            with suppress(CompileError):
+                return _run(job._replace(options=options), Probe(()))
+        return None
+
+    def _explain(self, error: CompileError, job: Job) -> NoReturn:
+        whole, error.log = error.log.strip(), logs.without_our_own(error.log)
+        cure = advice.cure(error.log, job.source, self.toolkit)
+        error.args = (str(error).replace(whole, f"{error.log.strip()}\n{cure or ''}".strip(), 1),)
+        raise error
 
 
-def _run(job: Job, probe: Probe, *extra: str) -> nvrtc.nvrtcProgram:
+def _remedies(log: str) -> Iterator[str]:
+    if _LAUNCHES.search(log):
+        yield "-rdc=true"
+    if _DRIVER_HEADER.search(log):
+        yield _FOR_DRIVER_HEADER
+    yield from (f"-D__CUDAFFI_OTHER_{name}" for name in sorted(set(_OWN_TYPEDEF.findall(log))))
+
+
+def _run(job: Job, probe: Probe) -> nvrtc.nvrtcProgram:
+    headers, options = job.headers, job.options
+    if job.defines:
+        headers = {**headers, defines.HEADER: defines.header(job.defines)}
+        options = (f"--pre-include={defines.HEADER}", *defines.options(job.defines), *options)
     options = (
         f"-arch={'sm' if job.target == 'cubin' else 'compute'}_{job.architecture}",
         *(("-dlto", "-rdc=true") if job.target == "ltoir" else ()),
-        *extra,
-        *job.options,
+        *options,
     )
     program = nvrtc.nvrtcCreateProgram(
-        job.source + probe.text, job.name, job.headers.values(), job.headers.keys()
+        job.source + probe.text, job.name, headers.values(), headers.keys()
     )
     try:
         for name in (*job.names, *probe.expressions):

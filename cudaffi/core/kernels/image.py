@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 
 from ... import driver as cu
@@ -56,21 +56,11 @@ class Image:
     @cached_property
     def types(self) -> Mapping[str, tuple[CxxType, ...]]:
         """By symbol, for the kernels whose types are known; always as many as in `signatures`."""
-        types = {}
-        for symbol, sizes in (self.signatures or {}).items():
-            known = self._parameters(symbol)
-            if known is not None and sizes is not None and len(known) == len(sizes):
-                types[symbol] = known
-        return types
+        return _Types(self.signatures or {}, self.spellings)
 
     def type_of(self, symbol: str) -> CxxType | None:
         """A variable's type, or a kernel's as a function, if the compiler was asked for it."""
-        spelling = self.spellings.get(symbol, symbol)
-        instance = None if spelling == symbol else mangled.parse(spelling)
-        if instance is None or not instance.template_arguments:
-            return None
-        spelled = instance.template_arguments[0]
-        return spelled.target if isinstance(spelled, Reference) else spelled
+        return _spelled_type(symbol, self.spellings)
 
     def symbol(self, name: str) -> str:
         """A kernel's. Where the code does not list its kernels, the driver has to judge it."""
@@ -118,16 +108,46 @@ class Image:
         with self._lock, context.current():
             if context not in self._modules:
                 # With options, even none, a failure carries the JIT's log.
-                load = partial(cu.cuModuleLoadDataEx, self.code, [], [])
+                load = partial(cu.cuModuleLoadDataEx, self._loadable(context), [], [])
                 module = allocating(context, len(self.code), load)
                 self._modules[context] = Resource(context, module, cu.cuModuleUnload, stalls=True)
             return self._modules[context]
 
-    def _parameters(self, symbol: str) -> tuple[CxxType, ...] | None:
-        if isinstance(function := self.type_of(symbol), mangled.FunctionType):
-            return function.parameters
-        own = mangled.parse(symbol) if symbol in self.spellings else None
-        return own.parameters if own else None
+    def _loadable(self, context: Context) -> bytes:
+        return self.code
+
+
+class _Types(Mapping[str, tuple[CxxType, ...]]):
+    """Each is read when it is asked for, since code may have thousands of kernels."""
+
+    def __init__(self, signatures: Signatures, spellings: dict[str, str]) -> None:
+        self._signatures, self._spellings = signatures, spellings
+
+    def __getitem__(self, symbol: str) -> tuple[CxxType, ...]:
+        sizes = self._signatures[symbol]
+        if isinstance(function := _spelled_type(symbol, self._spellings), mangled.FunctionType):
+            types: tuple[CxxType, ...] | None = function.parameters
+        else:
+            own = mangled.parse(symbol) if symbol in self._spellings else None
+            types = own.parameters if own else None
+        if types is None or sizes is None or len(types) != len(sizes):
+            raise KeyError(symbol)
+        return types
+
+    def __iter__(self) -> Iterator[str]:
+        return (symbol for symbol in self._signatures if symbol in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _spelled_type(symbol: str, spellings: dict[str, str]) -> CxxType | None:
+    spelling = spellings.get(symbol, symbol)
+    instance = None if spelling == symbol else mangled.parse(spelling)
+    if instance is None or not instance.template_arguments:
+        return None
+    spelled = instance.template_arguments[0]
+    return spelled.target if isinstance(spelled, Reference) else spelled
 
 
 def _forms(symbol: str) -> tuple[str, ...]:

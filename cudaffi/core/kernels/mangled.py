@@ -6,6 +6,7 @@ same goes for what lies beyond the limits below.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -105,6 +106,7 @@ class FunctionType(Opaque):
     parameters: tuple[CxxType, ...]
 
 
+@functools.lru_cache(maxsize=4096)
 def parse(symbol: str) -> Symbol | None:
     """None if it is not mangled, or not even its name can be read."""
     start = _START.match(symbol)
@@ -476,4 +478,5 @@ def _decayed(parameter: CxxType) -> CxxType:
         return Pointer(parameter.element)
     if isinstance(parameter, FunctionType):
         return _pointer(parameter)
-    return replace(parameter, const=False, volatile=False)
+    is_qualified = parameter.const or parameter.volatile
+    return replace(parameter, const=False, volatile=False) if is_qualified else parameter

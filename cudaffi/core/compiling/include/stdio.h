@@ -1,0 +1,3 @@
+// NVRTC declares printf itself, and a GPU has no files.
+#pragma once
+#include <stddef.h>

@@ -1,0 +1,109 @@
+"""Where NVIDIA's headers and its device runtime are, for a compiler of some version."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+# Before CUDA 13 each wheel has a folder of its own.
+_WHEELS = ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand")
+_SYSTEM_TOOLKITS = ("/usr/local/cuda-{major}.{minor}", "/usr/local/cuda", "/usr")
+_RELEASE = re.compile(rb"#define\s+CUDART_VERSION\s+(\d+)")
+
+
+class Toolkit(NamedTuple):
+    """A compiler or a linker, by its file and its CUDA version, and what goes with it."""
+
+    path: str
+    major: int
+    minor: int
+    # Its file's size and time, since patches of one version differ only in their files.
+    stamp: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def at(cls, path: str, major: int, minor: int) -> Toolkit:
+        status = os.stat(path)
+        return cls(path, major, minor, (status.st_size, status.st_mtime_ns))
+
+    def folders(self) -> tuple[Path, ...]:
+        """Those of its own installation first, and then those of others of its major version."""
+        return _folders(self)
+
+    def look_again(self) -> None:
+        """What was missing may have been installed since."""
+        _folders.cache_clear()
+
+    def device_runtime(self) -> Path | None:
+        """The library that kernels launch kernels with."""
+        folders = (root / name for root in _roots(self) for name in ("lib", "lib64"))
+        files = (folder / "libcudadevrt.a" for folder in (Path(self.path).parent, *folders))
+        return next(filter(os.path.isfile, files), None)
+
+    def pip_command(self, component: str) -> str:
+        """For "runtime", "crt", "cccl" or "curand". It changes no wheel that PyTorch pins."""
+        if self.major >= 13:
+            project = "nvidia-curand" if component == "curand" else f"nvidia-cuda-{component}"
+        else:
+            own = {"crt": "cuda-nvcc", "curand": "curand"}.get(component, f"cuda-{component}")
+            project = f"nvidia-{own}-cu{self.major}"
+        # CCCL counts by itself, and some of its wheels for 12 lack files; the newest serves all.
+        versions = {"curand": "", "cccl": f"=={self.major}.*"}
+        version = versions.get(component, f"=={self.major}.{self.minor}.*")
+        return f'pip install "{project}{version}"'
+
+
+@functools.cache
+def of_library(binding: ModuleType) -> Toolkit:
+    """Loads it. It stays what it is for the rest of the process."""
+    info = binding.info
+    return Toolkit.at(info.path, info.version.major, info.version.minor)
+
+
+@functools.cache
+def _folders(toolkit: Toolkit) -> tuple[Path, ...]:
+    folders = (root / name for root in _roots(toolkit) for name in ("include", "include/cccl"))
+    return tuple(dict.fromkeys(folder.resolve() for folder in folders if os.path.isdir(folder)))
+
+
+def _roots(toolkit: Toolkit) -> Iterator[Path]:
+    folder = Path(toolkit.path).resolve().parent
+    # Debian has its libraries in /usr/lib/<triplet>.
+    own = folder.parent.parent if "-linux-gnu" in folder.name else folder.parent
+    if own.parent.name == "nvidia":
+        yield from _in_wheels(own.parent.parent, toolkit.major)
+    elif _major_at(own) in (None, toolkit.major):
+        yield own
+    for site in sys.path:
+        if os.path.isdir(os.path.join(str(site), "nvidia")):
+            yield from _in_wheels(Path(site).absolute(), toolkit.major)
+    variables = map(os.environ.get, ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"))
+    system = (place.format_map(toolkit._asdict()) for place in _SYSTEM_TOOLKITS)
+    target = f"targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux"
+    for prefix in filter(None, (sys.prefix, *variables, *system)):
+        roots = Path(prefix, target), Path(prefix)
+        yield from [root for root in roots if _major_at(root) == toolkit.major][:1]
+
+
+def _in_wheels(site: Path, major: int) -> Iterator[Path]:
+    if major >= 13:
+        yield site / "nvidia" / f"cu{major}"
+        return
+    for name in _WHEELS:
+        # The wheels for 11 and 12 unpack into the same folder.
+        installed = [path.name for path in site.glob(f"nvidia_{name}_cu1?-*.dist-info")]
+        if not installed or any(f"_cu{major}-" in each for each in installed):
+            yield site / "nvidia" / name
+
+
+def _major_at(root: Path) -> int | None:
+    try:
+        found = _RELEASE.search((root / "include" / "cuda_runtime_api.h").read_bytes())
+    except OSError:
+        return None
+    return int(found[1]) // 1000 if found else None

@@ -1,0 +1,73 @@
+"""A module's variables, as arrays."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ... import driver as cu
+from ...errors import CudaError
+from ..arrays import borrowing
+from ..arrays.array import DeviceArray
+from ..arrays.dlpack import View
+from ..device import Device, context_for
+from ..kernels.cxx_type import Array, CxxType, Numbers, Pointer
+from ..kernels.image import Image
+
+_ADDRESS = Numbers("uint64", 8)
+
+
+def array_of(image: Image, name: str, device: Device | None) -> DeviceArray:
+    """It keeps the module loaded. A wrong name needs no GPU to be refused."""
+    is_listed = image.signatures is not None
+    symbol = image.find("variable", name, image.variables) if is_listed else _symbol(image, name)
+    context = context_for(device)
+    module = image.module(context)
+    try:
+        with context.current():
+            address, size = cu.cuModuleGetGlobal(module.handle, symbol)
+    except CudaError as error:
+        if error.code != cu.CUDA_ERROR_NOT_FOUND:
+            raise
+        raise ValueError(f"there is no variable {name!r} in this code") from error
+    declared = image.type_of(symbol)
+    shape, dtype = _layout(declared, size)
+    # The compiler has put a constant's value wherever it is used.
+    is_readonly = declared is not None and declared.const
+    view = View(int(address), shape, None, dtype, is_readonly, module)
+    return borrowing.adopt(DeviceArray, context, view)
+
+
+def _symbol(image: Image, name: str) -> str:
+    parts = name.removeprefix("::").split("::")
+    nested = f"_ZN{''.join(f'{len(part.encode())}{part}' for part in parts)}E"
+    return image.names.get(name, nested if len(parts) > 1 else parts[0])
+
+
+def _layout(declared: CxxType | None, size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """A struct is an element of raw bytes, and what has no known type is all bytes."""
+    shape: list[int] = []
+    while isinstance(declared, Array) and declared.length:
+        shape.append(declared.length)
+        declared = declared.element
+    itemsize, rest = divmod(size, math.prod(shape))
+    if declared is None or isinstance(declared, Array) or rest or not itemsize:
+        return (size,), np.dtype("uint8")
+    numbers = _ADDRESS if isinstance(declared, Pointer) else declared.numbers
+    if numbers is None or numbers.itemsize * numbers.length != itemsize:
+        return tuple(shape), np.dtype(f"V{itemsize}")
+    return (*shape, *[numbers.length] * (numbers.length > 1)), _dtype(numbers)
+
+
+def _dtype(numbers: Numbers) -> np.dtype[Any]:
+    with suppress(TypeError):
+        return np.dtype(numbers.dtype)
+    with suppress(ImportError, AttributeError):
+        import ml_dtypes
+
+        known: np.dtype[Any] = np.dtype(getattr(ml_dtypes, numbers.dtype))
+        return known
+    return np.dtype(f"V{numbers.itemsize}")

@@ -1,0 +1,337 @@
+"""The headers that ordinary CUDA C++ includes compile, or the error gives the cure."""
+
+import re
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cudaffi
+from cudaffi.core.compiling import precompiled, standard, with_nvrtc
+from cudaffi.core.compiling import toolkit as toolkits
+from cudaffi.core.compiling.toolkit import Toolkit
+
+pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
+ARCH = "sm_80"
+STANDARD = sorted(path.name for path in standard.FOLDER.iterdir())
+NVIDIAS = """
+    cuda_fp16.h cuda_bf16.h cuda_fp8.h mma.h cooperative_groups.h cooperative_groups/reduce.h
+    cuda_pipeline.h cuComplex.h cuda_runtime.h device_launch_parameters.h math_constants.h
+    cuda/std/cstdint cuda/std/cstddef cuda/std/cfloat cuda/std/cmath cuda/std/complex cuda/atomic
+""".split()
+USES = """
+static_assert(sizeof(int8_t) == 1 && sizeof(uint16_t) == 2 && sizeof(std::int_least32_t) == 4, "");
+static_assert(sizeof(uintptr_t) == 8 && int8_t(-1) < 0 && uint64_t(-1) == UINT64_MAX, "");
+static_assert(INT16_MIN == -32768 && UINT32_MAX == 4294967295u && SIZE_MAX == size_t(-1), "");
+static_assert(INT64_C(1) << 40 == 1099511627776 && INT_LEAST8_MAX == 127 && LONG_MIN < 0, "");
+static_assert(std::is_same_v<std::remove_const_t<const float>, float>, "");
+static_assert(std::numeric_limits<short>::max() == SHRT_MAX && FLT_MANT_DIG == 24, "");
+static_assert(sizeof(std::sqrt(2.0f)) == 4 && sizeof(sqrt(2)) == 8, "");
+static_assert(sizeof(fma(1.0f, 1.0f, 1.0f)) == 4 && sizeof(std::fma(1.0f, 1.0, 1)) == 8, "");
+static_assert(sizeof(ldexp(1.0f, 3u)) == 4 && sizeof(std::ldexp(1, 3)) == 8 && uint(-1) > 0, "");
+using namespace std;
+extern "C" __global__ void k(float *x, char *text) {
+    assert(x);
+    *x = sqrt(*x) + std::pow(*x, 2.0) + std::abs(*x) + std::isnan(*x) + fpclassify(*x) + INFINITY;
+    printf("%d", int(strlen(text)) + std::strcmp(text, "a") + is_signed<int>::value);
+}
+"""
+
+
+def including(*names):
+    return "".join(f"#include <{name}>\n" for name in names)
+
+
+def compiled(source, target="cubin", **settings):
+    return cudaffi.Program(source).compile(target, arch=ARCH, **settings)
+
+
+def cure(source):
+    with pytest.raises(cudaffi.CompileError) as caught:
+        compiled(source)
+    return str(caught.value).splitlines()[-2]
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """No toolkit of this machine's is found."""
+    monkeypatch.setattr(toolkits, "_SYSTEM_TOOLKITS", ())
+    for variable in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(variable, raising=False)
+    toolkits._folders.cache_clear()
+    yield
+    toolkits._folders.cache_clear()
+
+
+@pytest.mark.parametrize("order", [STANDARD + NVIDIAS, NVIDIAS + STANDARD], ids=["ours", "theirs"])
+def test_standard_headers_and_nvidias_agree_whichever_come_first(order):
+    assert compiled(including(*order) + USES).log == ""
+
+
+def test_each_c_header_stands_alone_and_needs_no_other_wheel(monkeypatch):
+    monkeypatch.setattr(Toolkit, "folders", lambda _: ())
+    for name in ("cmath", "cstdint", "cstring", "cstdlib", "cstdio", "cfloat"):
+        assert compiled(including(name), "ptx").log == ""
+
+
+def test_offsetof_is_a_constant():
+    pair = 'struct Pair { char a; double b; }; static_assert(offsetof(Pair, b) == 8, "");'
+    assert compiled(including("cuda/std/cstddef", "cstddef") + pair).log == ""
+
+
+def test_the_constants_are_those_of_ieee_754():
+    single, double = np.finfo("f4"), np.finfo("f8")
+    expected = {"INFINITY": np.inf, "-HUGE_VAL": -np.inf, "NAN": np.nan}
+    for prefix, facts in {"FLT": single, "DBL": double}.items():
+        expected |= {
+            f"{prefix}_MAX": facts.max,
+            f"{prefix}_MIN": facts.smallest_normal,
+            f"{prefix}_TRUE_MIN": facts.smallest_subnormal,
+            f"{prefix}_EPSILON": facts.eps,
+            f"{prefix}_DIG": facts.precision,
+            f"{prefix}_MAX_EXP": facts.maxexp,
+            f"{prefix}_MIN_EXP": facts.minexp + 1,
+        }
+    expected |= {"M_PI": np.pi, "M_PI_2": np.pi / 2, "M_PI_4": np.pi / 4, "M_1_PI": 1 / np.pi}
+    expected |= {"M_2_PI": 2 / np.pi, "M_2_SQRTPI": 2 / np.sqrt(np.pi), "M_E": np.e}
+    expected |= {"M_LN2": np.log(2), "M_LN10": np.log(10), "M_SQRT2": np.sqrt(2)}
+    expected |= {"M_LOG2E": np.log2(np.e), "M_LOG10E": np.log10(np.e), "M_SQRT1_2": np.sqrt(0.5)}
+    source = "".join(f"__device__ double v{n} = {name};\n" for n, name in enumerate(expected))
+    code = compiled(including("math.h", "float.h") + source, "ptx").code.decode()
+    found = dict(re.findall(r" v(\d+) = 0d(\w{16});", code))
+    for number, (name, value) in enumerate(expected.items()):
+        assert found[str(number)] == struct.pack(">d", value).hex().upper(), name
+
+
+def test_assert_follows_ndebug():
+    source = including("assert.h") + "__global__ void k(int *p) { assert(p); }"
+    assert b"__assertfail" in compiled(source, "ptx").code
+    assert b"__assertfail" not in compiled(f"#define NDEBUG\n{source}", "ptx").code
+    bare = source.partition("\n")[2]
+    assert b"__assertfail" not in compiled(bare, "ptx", defines={"NDEBUG": None}).code
+
+
+def test_cuda_h_gives_its_types():
+    code = compiled(including("cuda.h") + 'extern "C" __global__ void k(CUdeviceptr, CUresult) {}')
+    assert list(map(str, code._live().types["k"])) == ["unsigned long long", "cudaError_enum"]
+
+
+@pytest.mark.parametrize("way", ["folder", "given"])
+def test_a_users_own_header_wins(tmp_path, way):
+    own = "typedef float uint32_t;"
+    (tmp_path / "stdint.h").write_text(own)
+    source = including("stdint.h") + "__global__ void k(uint32_t) {}"
+    program = cudaffi.Program(source, headers={"stdint.h": own} if way == "given" else None)
+    code = program.compile(arch=ARCH, options=[f"-I{tmp_path}"] * (way == "folder"))
+    assert list(code._live().signatures) == ["_Z1kf"]
+
+
+@pytest.mark.parametrize(
+    "includes", [("", ""), (including("cstdint"), ""), ("", including("cstdint"))]
+)
+def test_a_users_own_typedefs_and_functions_win(includes):
+    before, after = includes
+    source = f"""{before}
+        typedef unsigned long uint64_t; typedef char int8_t; typedef unsigned uint32_t;
+        {after}#include <string.h>
+        __device__ int strlen(const char *) {{ return 12345; }}
+        extern "C" __global__ void k(uint64_t *out, int8_t *text) {{ *out = strlen(text); }}
+    """
+    code = compiled(source, "ptx")
+    assert list(map(str, code._live().types["k"])) == ["unsigned long *", "char *"]
+    assert b"12345" in code.code
+
+
+def test_a_source_that_counts_on_a_header_being_absent_still_compiles():
+    source = "#if __has_include(<stdio.h>)\n__device__ FILE *log;\n#endif\n__global__ void k() {}"
+    assert compiled(source).kernels == ("k",)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("uint32_t a = INFINITY", "uint32_t needs #include <stdint.h>."),
+        ("*x = M_PI * FLT_MAX", "FLT_MAX needs #include <float.h>. M_PI needs #include <math.h>."),
+        ("*x = INT_MAX", "INT_MAX needs #include <limits.h>."),
+        ("*x = std::sqrt(*x)", "std::sqrt needs #include <cmath>."),
+        ("*x = std::is_same_v<int, int>", "std::is_same_v needs #include <type_traits>."),
+        ("*x = uint(*x)", "uint needs #include <stdlib.h>."),
+        ("*x = std::max(*x, 0.0f)", "min and max without std::"),
+        ("*x = CUDART_PI_F", "CUDART_PI_F needs #include <math_constants.h>."),
+        ("cuComplex z", "cuComplex needs #include <cuComplex.h>."),
+        ('*x = strlen("")', "strlen needs #include <string.h>."),
+    ],
+)
+def test_a_standard_name_without_its_header_names_that(statement, message):
+    assert message in cure(f"__global__ void k(float *x) {{ {statement}; }}")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (including("iostream"), 'compiler="nvcc"'),
+        ("int main() { return 0; }", 'compiler="nvcc"'),
+        ("float half_of(float x) { return x / 2; }", "marked __device__"),
+        ("__global__\N{NO-BREAK SPACE}void k() {}", "no-break spaces"),
+        (including("tuple"), "<cuda/std/tuple>"),
+        (including("thrust/device_vector.h"), 'compiler="nvcc"'),
+        (including("mine.cuh"), "-I/path/to/include"),
+    ],
+)
+def test_what_nvrtc_cannot_compile_has_its_cure(source, message):
+    assert message in cure(source)
+
+
+def test_an_integer_exponent_compiles_or_has_its_cure(toolkit):
+    source = "__global__ void k(float *x, int n) { *x = pow(*x, n); }"
+    if toolkit <= 12010:
+        assert "powf(x, 2)" in cure(source)
+    assert compiled(source if toolkit >= 12090 else source.replace("pow", "powf")).kernels == ("k",)
+
+
+def test_a_missing_header_of_nvidias_gives_the_pip_command(toolkit, monkeypatch):
+    monkeypatch.setattr(Toolkit, "folders", lambda _: ())
+    major, minor = toolkit // 1000, toolkit % 1000 // 10
+    suffix = "" if major >= 13 else f"-cu{major}"
+    for header, wanted in {
+        "cub/block/block_scan.cuh": f"nvidia-cuda-cccl{suffix}=={major}.*",
+        "type_traits": f"nvidia-cuda-cccl{suffix}=={major}.*",
+        "crt/mma.h": f"nvidia-cuda-{'nvcc' if suffix else 'crt'}{suffix}=={major}.{minor}.*",
+        "cuda_fp16.h": f"nvidia-cuda-runtime{suffix}=={major}.{minor}.*",
+        "curand_kernel.h": f"nvidia-curand{suffix}",
+    }.items():
+        assert f'pip install "{wanted}"' in cure(including(header))
+
+
+def lay_out(root, *paths, release=None):
+    """Empty files, and folders where there is a last slash. The first may be a toolkit's."""
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).mkdir(exist_ok=True) if path.endswith("/") else (root / path).touch()
+    if release:
+        (root / paths[0] / "cuda_runtime_api.h").write_text(f"#define CUDART_VERSION  {release}\n")
+
+
+def found(root, compiler, major):
+    folders = Toolkit(str(root / compiler), major, 1).folders()
+    return [str(folder.relative_to(root)) for folder in folders]
+
+
+@pytest.mark.usefixtures("alone")
+@pytest.mark.parametrize(
+    ("headers", "compiler"),
+    [
+        ("cuda/targets/x86_64-linux/include/", "cuda/targets/x86_64-linux/lib/libnvrtc.so.12"),
+        ("old conda/include/", "old conda/lib/libnvrtc.so.12"),
+        ("usr/include/", "usr/lib/x86_64-linux-gnu/libnvrtc.so.12"),
+    ],
+    ids=["toolkit or conda", "old conda", "Debian"],
+)
+def test_headers_are_found_beside_the_compiler(tmp_path, monkeypatch, headers, compiler):
+    monkeypatch.setattr(sys, "path", [])
+    lay_out(tmp_path, headers, compiler, release=12010)
+    assert found(tmp_path, compiler, 12) == [headers.rstrip("/")]
+    assert found(tmp_path, compiler, 13) == []
+
+
+@pytest.mark.usefixtures("alone")
+def test_beside_pytorch_the_rest_comes_from_anywhere_of_that_major_version(tmp_path, monkeypatch):
+    compiler = "torch/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
+    wheels = [f"torch/nvidia/{name}/include/" for name in ("cuda_runtime", "curand", "cu13")]
+    lay_out(tmp_path, compiler, *wheels)
+    lay_out(tmp_path, "mine/nvidia/cuda_cccl/include/", "mine/nvidia_cuda_cccl_cu12-1.dist-info/")
+    lay_out(tmp_path, "mine/nvidia/cuda_nvcc/include/", "mine/nvidia_cuda_nvcc_cu11-1.dist-info/")
+    lay_out(tmp_path, "conda/include/", "conda/include/cccl/", release=13000)
+    lay_out(tmp_path, "home/include/", release=12040)
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "mine"), str(tmp_path / "torch")])
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "conda"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home"))
+    assert found(tmp_path, compiler, 12) == [
+        "torch/nvidia/cuda_runtime/include",
+        "torch/nvidia/curand/include",
+        "mine/nvidia/cuda_cccl/include",
+        "home/include",
+    ]
+    assert found(tmp_path, "torch/nvidia/cu13/lib/libnvrtc.so.13", 13) == [
+        "torch/nvidia/cu13/include",
+        "conda/include",
+        "conda/include/cccl",
+    ]
+
+
+def test_the_c_librarys_headers_beside_debians_do_no_harm(monkeypatch):
+    own = with_nvrtc.Nvrtc().toolkit.folders()
+    monkeypatch.setattr(Toolkit, "folders", lambda _: (Path("/usr/include"), *own))
+    assert compiled(including(*STANDARD, "cooperative_groups.h") + USES).log == ""
+
+
+REDUCE = """// A comment.
+#include <cub/block/block_reduce.cuh>
+#define THREADS %d
+extern "C" __global__ void total(float *x) {
+    typedef cub::BlockReduce<float, THREADS> Reduce;
+    __shared__ Reduce::TempStorage storage;
+    *x = Reduce(storage).Sum(x[threadIdx.x]);
+}
+"""
+
+
+def test_cub_compiles_from_cuda_12_on(toolkit):
+    if toolkit < 12000:
+        assert "NVRTC 11 cannot compile CUB" in cure(REDUCE % 64)
+    else:
+        assert compiled(REDUCE % 64).kernels == ("total",)
+
+
+@pytest.fixture
+def precompiling(toolkit, monkeypatch):
+    """What each of NVRTC's runs does about precompiled headers."""
+    if toolkit < 12080:
+        pytest.skip("precompiled headers came with CUDA 12.8")
+    runs, real = [], with_nvrtc._run
+
+    def run(job, probe):
+        program = real(job, probe)
+        assert cudaffi.nvrtc.nvrtcGetProgramLog(program) == ""
+        runs.append("".join(re.findall(r"--(create|use)-pch", " ".join(job.options))))
+        return program
+
+    monkeypatch.setattr(with_nvrtc, "_run", run)
+    monkeypatch.setattr(precompiled, "_last_was_used", True)
+    return runs
+
+
+def test_a_precompiled_header_is_used_again_but_never_a_stale_one(tmp_path, precompiling):
+    (tmp_path / "cutlass").mkdir()
+    source = including("cutlass/n.h") + "#define M %d\n__global__ void k(int *p) { *p = N + M; }"
+    for in_header, in_source in [(11000, 111), (11000, 222), (33000, 222), (33000, 444)]:
+        (tmp_path / "cutlass" / "n.h").write_text(f"#define N {in_header}\n")
+        code = compiled(source % in_source, "ptx", options=[f"-I{tmp_path}"])
+        assert b"%d" % (in_header + in_source) in code.code
+    assert precompiling == ["create", "use", "create", "use"]
+    with pytest.raises(cudaffi.CompileError, match=r"program.cu\(3\): error.*\n.*oops"):
+        compiled(source.replace("N + M", "oops") % 1, "ptx", options=[f"-I{tmp_path}"])
+
+
+def test_headers_are_not_precompiled_where_that_does_not_pay(tmp_path, precompiling):
+    (tmp_path / "cutlass").mkdir()
+    (tmp_path / "cutlass" / "n.h").touch()
+    compiled(including("stdint.h") + "// unprecompiled")
+    for tile in (1, 2, 3):
+        compiled(including("cutlass/n.h"), options=[f"-I{tmp_path}"], defines={"TILE": tile})
+    assert precompiling == ["", "create", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("/* a\nb */\n#include <a> /* c\nd */\n#define X\nint x;\n#include <b>", 4),
+        ("#if A\n#include <a>\n#endif\n#if B\n#include <b>\nint x;\n#endif", 3),
+        ("#define A \\\n int x;\n#include <a>", 3),
+        ("#line 7\n#include <a>", 0),
+    ],
+)
+def test_only_the_leading_includes_are_precompiled(text, count):
+    assert precompiled._leading_lines(text.split("\n")) == count
