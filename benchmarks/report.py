@@ -11,6 +11,7 @@ TITLES = {
     "operations": "Other operations, in ns",
     "jobs": "Whole jobs, in ms",
     "transfers": "Transfers, in GB/s",
+    "compiling": "From source to a loaded kernel, in ms",
     "import": "Import to first call",
     "start": "An empty script, from start to end",
 }

@@ -14,8 +14,8 @@ from pathlib import Path
 import native
 import report
 
-GROUPS = ("calls", "launches", "forms", "operations", "jobs", "transfers", "import", "start")
-NEED_A_GPU = ("jobs", "transfers")
+GROUPS = "calls launches forms operations jobs transfers compiling import start".split()
+NEED_A_GPU = ("jobs", "transfers", "compiling")
 
 
 def main() -> None:
@@ -42,6 +42,7 @@ def main() -> None:
         stand_in = native.load_stand_in(Path(scratch)) if options.stand_in else None
         # Only now, so that every binding finds the stand-in already in the process.
         import calls
+        import compiling
         import importing
         import jobs
         import objects
@@ -57,6 +58,7 @@ def main() -> None:
             "operations": lambda: objects.measure(bench, objects.OPERATIONS, options.rounds),
             "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
+            "compiling": lambda: compiling.measure(bench, Path(scratch), options.rounds),
             "import": lambda: importing.measure(stand_in),
             "start": starting.measure,
         }
