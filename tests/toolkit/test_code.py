@@ -116,6 +116,27 @@ def test_kernels_that_launch_kernels_need_no_options():
     assert isinstance(code._live(), linking.SelfLinking)
 
 
+def test_the_device_runtimes_names_need_no_include(toolkit):
+    if toolkit < 12000:
+        pytest.skip("NVRTC 11 has neither of these")
+    waiting = "__global__ void k() { cudaGridDependencySynchronize(); }"
+    assert b"griddepcontrol.wait" in cudaffi.Program(waiting).compile("ptx", arch="sm_90").code
+    tail = PARENT.replace("1>>>", "1, 0, cudaStreamTailLaunch>>>")
+    assert cudaffi.Program(tail).compile(arch=ARCH).kernels == ("child", "parent")
+
+
+def test_an_instance_is_found_as_it_was_named_without_its_namespace():
+    program = cudaffi.Program(
+        "namespace a { template <class T, int N = 1> __global__ void f() {} }"
+    )
+    code = program.compile(arch=ARCH, names=["a::f<float>", "a::f<size_t, 2>"])
+    assert all(code.kernel(name).parameters == () for name in ("f<float>", "f<size_t,2>"))
+    with pytest.raises(cudaffi.CompileError, match="with its namespace"):
+        program.compile(arch=ARCH, names=["f<float>"])
+    with pytest.raises(cudaffi.CudaError, match="an item of its own"):
+        program.compile(arch=ARCH, options="-Xptxas -v")
+
+
 @pytest.mark.parametrize("target", ["cubin", "ptx", "ltoir"])
 def test_kernels_that_launch_kernels_link_with_the_device_runtime(toolkit, target):
     if toolkit < 12090:

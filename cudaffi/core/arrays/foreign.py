@@ -84,22 +84,13 @@ class Foreign:
     def is_readonly(self, as_exported: bool) -> bool:
         return as_exported or _is_jax(self.array)
 
-    def known_view(self) -> View | None:
-        """Without an export, which orders nothing. That needs an earlier array of its dtype."""
-        array, layout_of = self.array, self._package and self._package.layout_of
-        dtype = _dtypes.get(array.dtype) if layout_of else None
-        if not (layout_of and dtype is not None and (address := self.address())):
-            return None
-        strides, keeper = layout_of(array, dtype.itemsize)
-        return View(address, tuple(array.shape), strides, dtype, False, keeper)
-
     def view_for(self, work: Work) -> View:
         """The work comes after whatever the producer has queued for the array."""
         if self.stream is not None:
             work.follow(self.stream, self.ordinal)
         if self._interface is not None:
             return _view_of_interface(self.array, self._interface)
-        if view := self.known_view():
+        if view := known_view(self.array, self._package):
             return view
         array, layout_of = self.array, self._package and self._package.layout_of
         try:
@@ -132,6 +123,21 @@ def recognise(array: Any) -> Foreign | None:
     package = packages.of(array)
     ordinal = device_of(array, package)
     return None if ordinal is None else Foreign(array, package, ordinal)
+
+
+def known_view(array: Any, package: Package | None) -> View | None:
+    """Without an export, which orders nothing. That needs an earlier array of its dtype."""
+    if not (package and package.layout_of and package.address_of):
+        return None
+    dtype = _dtypes.get(array.dtype)
+    try:
+        if dtype is None or not (address := package.address_of(array)):
+            return None
+    except RuntimeError:
+        return None
+    strides, keeper = package.layout_of(array, dtype.itemsize)
+    # The class's own constructor costs as much again.
+    return tuple.__new__(View, (address, tuple(array.shape), strides, dtype, False, keeper))
 
 
 def device_of(array: Any, package: Package | None) -> int | None:

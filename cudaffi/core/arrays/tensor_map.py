@@ -12,13 +12,15 @@ from ... import driver as cu
 from ..._dispatch.dl import ffi
 from ..._engine import memory
 from ..._engine.bare import fail, functions
+from ..._engine.bases import array_types
 from .. import checks
 from ..context import Context, context_of
 from ..memory.allocation import OTHER_PACKAGE, Allocation
-from . import borrowing
 from .array import DeviceArray
 from .creating import asarray
 from .descriptor import Descriptor
+from .dlpack import View
+from .foreign import known_view
 from .layout import Shape
 
 Numbers = tuple[int, ...]
@@ -46,15 +48,15 @@ class TensorMap(Descriptor[cu.CUtensorMap]):
     _cxx_type = "const __grid_constant__ CUtensorMap"
 
     def __init__(self, array: Any, box: Shape, *, swizzle: int | None = 0) -> None:
-        source = None if isinstance(array, DeviceArray) else borrowing.recognise(array)
-        view = source and source.known_view()
-        if view is None and not isinstance(array, DeviceArray):
-            array, view = asarray(array), source and source.known_view()
-        if source and view:
-            address, shape, strides, dtype, _, self._keeper = view
-            allocation, foreign = _stand_in(context_of(source.ordinal)), source.array
+        known = _described(array)
+        if known is None and not isinstance(array, DeviceArray):
+            ours = asarray(array)
+            known = _described(array)
+            array = array if known else ours
+        if known:
+            allocation, (address, shape, strides, dtype, _, self._keeper) = known
         else:
-            allocation, foreign = array._live(), None
+            allocation = array._live()
             address, shape, strides, dtype = array._word, array._shape, array._strides, array._dtype
         if type(box) is not tuple or set(map(type, box)) != {int}:
             listed = checks.items("box", box) if hasattr(box, "__iter__") else (box,)
@@ -68,7 +70,8 @@ class TensorMap(Descriptor[cu.CUtensorMap]):
                 f"the array starts {address % _UNIT} bytes past a multiple of {_UNIT}; slice its "
                 f"last axis at a multiple of {_UNIT} bytes, or pass a copy()"
             )
-        self._describe(allocation, _encode(allocation.context, *head, address, *tail), foreign)
+        content = _encode(allocation.context, head, address, tail)
+        self._describe(allocation, content, array if known else None)
 
     @property
     def box(self) -> Numbers:
@@ -90,22 +93,37 @@ class TensorMap(Descriptor[cu.CUtensorMap]):
         return f"<TensorMap {f'with boxes of {self._box}' if self._resource else 'closed'}>"
 
 
+def _described(array: Any) -> tuple[Allocation, View] | None:
+    """For a plain array of a package that has been met, which need not be asked for a stream."""
+    package = array_types.get(type(array))
+    if not (package and package.device_of) or (ordinal := package.device_of(array)) < 0:
+        return None
+    view = known_view(array, package)
+    if view is None or (package.is_negated and package.is_negated(array)):
+        return None
+    may_be_conjugated = package.is_conjugated and view.dtype is not None and view.dtype.kind == "c"
+    return (
+        None if may_be_conjugated and package.is_conjugated(array) else (_stand_in(ordinal), view)
+    )
+
+
 @functools.cache
-def _stand_in(context: Context) -> Allocation:
+def _stand_in(ordinal: int) -> Allocation:
     """For another package's memory, which a launch orders by that package's rules."""
-    return Allocation(context, cu.CUdeviceptr(0), 0, OTHER_PACKAGE, None)
+    return Allocation(context_of(ordinal), cu.CUdeviceptr(0), 0, OTHER_PACKAGE, None)
 
 
-def _encode(context: Context, *arguments: Any) -> bytes:
+def _encode(context: Context, head: tuple[Any, ...], address: int, tail: tuple[Any, ...]) -> bytes:
     try:
         scratch = _scratch.pop()
     except IndexError:
         room = memory.Memory(_SIZE, _ALIGNMENT)
         scratch = room._address, memory.view(room._address, _SIZE, room), room
     # Any context serves, and it is rare for a thread to have none.
-    if status := functions.cuTensorMapEncodeTiled(scratch[0], *arguments):
+    arguments = scratch[0], *head, address, *tail
+    if status := functions.cuTensorMapEncodeTiled(*arguments):
         with context.current():
-            status = functions.cuTensorMapEncodeTiled(scratch[0], *arguments)
+            status = functions.cuTensorMapEncodeTiled(*arguments)
     content = bytes(scratch[1])
     _scratch.append(scratch)
     if status:

@@ -13,6 +13,7 @@ _UNDEFINED = re.compile(
     r'error: (?:identifier|incomplete type|namespace "(std)" has no member) "(\w+)"'
 )
 _INTEGER_POWER = re.compile(r"Unresolved extern function '_Z(?:5powiffi|4powidi)'")
+_JOINED_OPTIONS = re.compile(r"unrecognized option \S+ +\S.* found")
 _NO_STD = re.compile(r"error: name followed by \"::\" must be a class or namespace name")
 _IN_STD = re.compile(r"\bstd::(\w+)")
 _HOST_CODE = re.compile(r"not allowed in JIT mode")
@@ -46,6 +47,10 @@ def cure(log: str, source: str, toolkit: Toolkit) -> str | None:
         return _for_missing_file(missing[2], toolkit)
     if "unrecognized token" in log and "\N{NO-BREAK SPACE}" in source + log:
         return "The text has no-break spaces, as from a web page; replace them with plain ones."
+    if _JOINED_OPTIONS.search(log):
+        return 'Give each word of options= as an item of its own, as in ["-Xptxas", "-v"].'
+    if log.lstrip().startswith("__nv_name_map"):
+        return 'Each of names= must be whole, with its namespace, as in "sim::scale<float>".'
     if _INTEGER_POWER.search(log):
         return "This NVRTC lacks pow with an integer exponent; write pow(x, 2.0) or powf(x, 2)."
     if _HOST_CODE.search(log) or _MAIN.search(source):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from ... import nvrtc
@@ -22,6 +23,9 @@ _DRIVER_HEADER = re.compile(r"/cuda\.h\(\d+\): error: A function without executi
 # Device code wants cuda.h for types such as CUtensorMap, but it declares the host's functions too.
 _FOR_DRIVER_HEADER, _ITS_LONG_FORM = "-default-device", "--device-as-default-execution-space"
 _OWN_TYPEDEF = re.compile(r'invalid redeclaration of type name "(u?int(?:8|64|ptr|max)_t)"')
+# nvcc declares the device runtime's functions unasked, and so did NVRTC 11.
+_RUNTIME_NAME = re.compile(r'identifier "(cuda[A-Z]\w+)" is undefined')
+_DEVICE_RUNTIME = "cuda_device_runtime_api.h"
 _PRECOMPILING = re.compile(r"precompiled|PCH|\.pch")
 
 
@@ -90,7 +94,8 @@ class Nvrtc:
                 with precompiled.applied(full, included) as quicker:
                     return _run(quicker, probe)
             except CompileError as error:
-                if found := [each for each in _remedies(error.log) if each not in full.options]:
+                remedies = _remedies(error.log, self._folders)
+                if found := [each for each in remedies if each not in full.options]:
                     self._remedies += tuple(found)
                 elif included and _PRECOMPILING.search(error.log):
                     included = None
@@ -126,7 +131,11 @@ class Nvrtc:
         raise error
 
 
-def _remedies(log: str) -> Iterator[str]:
+def _remedies(log: str, folders: Iterable[Path]) -> Iterator[str]:
+    if missing := _RUNTIME_NAME.search(log):
+        headers = filter(Path.is_file, (folder / _DEVICE_RUNTIME for folder in folders))
+        if any(missing[1].encode() in header.read_bytes() for header in headers):
+            yield f"--pre-include={_DEVICE_RUNTIME}"
     if _LAUNCHES.search(log):
         yield "-rdc=true"
     if _DRIVER_HEADER.search(log):

@@ -51,7 +51,7 @@ class Signature:
         values, memory, _, doubts = packed
         try:
             for value, slot in zip(given, slots, strict=False):
-                if slot.pack_number and (type(value) is int or type(value) is float):
+                if type(value) in slot.number_types:
                     try:
                         values.append(slot.pack_number(value))
                     except (struct.error, OverflowError):

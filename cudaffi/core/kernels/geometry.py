@@ -61,12 +61,19 @@ def shared_size(value: Any) -> int:
 
 
 def parse(kernel: str, given: dict[str, Any]) -> Geometry:
+    grid: Any = given.get("grid")
+    block: Any = given.get("block")
+    # ABI mode comes here for each launch, and most have no other option.
+    is_usual = len(given) == 2 + ("stream" in given) and type(grid) is type(block) is int
+    if is_usual and 0 < grid <= _MAX_UNSIGNED and 0 < block <= _MAX_UNSIGNED:
+        usual = (grid, 1, 1), (block, 1, 1), 0, given.get("stream"), None, False, False, None, None
+        return tuple.__new__(Geometry, usual)
     if not _OPTIONS.issuperset(given):
         raise TypeError(
             f"{kernel} takes its arguments by position, and a launch has no option "
             f"{min(given.keys() - _OPTIONS)!r}"
         )
-    grid, block, threads = given.get("grid"), given.get("block"), given.get("threads")
+    threads = given.get("threads")
     if threads is None and (grid is None or block is None):
         raise TypeError(f"a launch of {kernel} needs grid= and block=, or threads=")
     if threads is not None and grid is not None:

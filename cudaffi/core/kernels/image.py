@@ -73,11 +73,11 @@ class Image:
         if (symbol := self.names.get(name, name)) in symbols:
             return symbol
         labels, wanted = self.labels(symbols), _squeezed(name)
-        forms = {symbol: (*_forms(symbol), _squeezed(labels[symbol])) for symbol in symbols}
+        forms = {symbol: (_squeezed(labels[symbol]), *_forms(symbol)) for symbol in symbols}
         found = [symbol for symbol in symbols if wanted in forms[symbol]] or [
             symbol
             for symbol in symbols
-            if any(f"::{form}".endswith(f"::{wanted}") for form in forms[symbol][:2])
+            if any(f"::{form}".endswith(f"::{wanted}") for form in forms[symbol][:3])
         ]
         if len(found) == 1:
             return found[0]

@@ -101,7 +101,8 @@ class Slot:
         elif self.kind == INTEGER and self.sign != TRUTH:
             code = _INTEGER_CODES.get(self.size)
             code = code if self.sign == SIGNED else code and code.upper()
-        self.pack_number = struct.Struct(f"<{code}").pack if code else None
+        self.pack_number = struct.Struct(f"<{code or ''}").pack
+        self.number_types: set[type] = {int, float} if code else set()
 
 
 class TypedSlot(Slot):
@@ -130,6 +131,9 @@ class TypedSlot(Slot):
 
     def pack(self, value: Any, doubts: list[str]) -> bytes:
         is_plain_value(value)  # It notes the class for the C engine.
+        alike = (np.float32, np.float64) if self.kind == REAL else np.integer
+        if self.number_types and not self.is_pointer and isinstance(value, alike):
+            self.number_types.add(type(value))
         if self.kind == INTEGER and not self.is_pointer and values.is_whole(value):
             return self._pack_whole(value, doubts)
         if converter := self._converter(value):
