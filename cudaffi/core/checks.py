@@ -41,7 +41,7 @@ def instance(name: str, value: T, kind: type) -> T:
 
 
 def with_article(name: str) -> str:
-    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"
+    return f"{'an' if name[0] in 'AEIOaeio' or name == 'ndarray' else 'a'} {name}"
 
 
 def made_by(maker: str, first: type | UnionType) -> Callable[[F], F]:

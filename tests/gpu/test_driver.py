@@ -59,9 +59,9 @@ def test_every_function_that_this_driver_lacks_says_so():
         if known[name]["kind"] == "function" and not cu.available(name)
     ]
     for name in lacking:
-        with pytest.raises(
-            cudaffi.SymbolUnavailableError, match=f"{name} needs CUDA .*{cu.info.version}"
-        ):
+        reason = "exists only on some platforms" if "EGLSync" in name else "needs CUDA"
+        message = f"{name} {reason}.*{cu.info.version}"
+        with pytest.raises(cudaffi.SymbolUnavailableError, match=message):
             getattr(cu, name)(*[None] * len(known[name]["inputs"]))
     assert ("cuDevSmResourceSplit" in lacking) == (cu.info.version < Version("13.1"))
 

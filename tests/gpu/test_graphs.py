@@ -149,10 +149,11 @@ def test_spoiling_every_capture_from_inside_a_body_does_not_crash():
 def test_conditions_say_which_version_they_need(dev, k, graph):
     if cu.available("cuGraphConditionalHandleCreate"):
         pytest.skip("this driver has them")
+    flag = dev.zeros(1, "i4")
     with graph.capture() as stream:
         with pytest.raises(cudaffi.SymbolUnavailableError, match="12.3"):
-            graph.if_(dev.zeros(1, bool)).__enter__()
-        k.add(dev.zeros(1, "i4"), 1, threads=1, stream=stream)
+            graph.if_(flag).__enter__()
+        k.add(flag, 1, threads=1, stream=stream)
 
 
 def test_each_kind_of_node_and_its_update(dev, k, graph):
@@ -235,6 +236,9 @@ def test_a_dependent_kernel_starts_before_the_one_ahead_ends(dev, k, graph, arch
     elif way == "added":
         graph.add(k.lead.configure(threads=1), x, has_started, saw_it)
         graph.add(k.trail.configure(**options), x, has_started)
+    # The driver holds up launches while it frees what earlier tests have left.
+    gc.collect()
+    dev.synchronize()
     for _ in range(3):
         has_started.fill(0, stream=stream)
         both(stream) if way == "launched" else graph.launch(stream=stream)

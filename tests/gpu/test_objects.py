@@ -130,7 +130,7 @@ def test_memory_is_not_freed_under_queued_work(dev, code, kind, where):
         else since("12.4", lambda: dev.split([16])[0].create_stream())
     )
     late = code.kernel("late")
-    late(dev.empty(1), 1, **ONE)
+    late(dev.empty(1, "f4"), 1, **ONE)
     dev.synchronize()
     buffer = dev.allocate_growable(4) if kind == "growable" else dev.allocate(4, kind)
     late(buffer, 1, **ONE, stream=stream)
@@ -196,10 +196,10 @@ def test_buffers_events_and_kernels_pickle_to_another_process(dev, code):
 def test_transfers_keep_their_bytes_and_the_streams_order(dev, code, size):
     source = np.random.default_rng(size).integers(0, 256, size + 7, np.uint8)[3:]
     stream, array = dev.create_stream(nonblocking=True), dev.empty(size + 4, np.uint8)
-    code.kernel("late")(array, 1, **ONE, stream=stream)
+    code.kernel("late")(array.buffer, 1, **ONE, stream=stream)
     array.copy_from(source, stream=stream)
     assert np.array_equal(array.to_host(stream=stream), source)
-    code.kernel("late")(array, 1, **ONE, stream=stream)
+    code.kernel("late")(array.buffer, 1, **ONE, stream=stream)
     assert array.to_host(stream=stream)[:4].tobytes() == np.float32(1).tobytes()
 
 
@@ -304,21 +304,26 @@ def test_graphs_keep_update_and_draw_what_they_captured(dev, code, tmp_path):
     [([16, 16], True, "12.4"), ([16, None], True, "12.5"), ([6, 10], False, "12.5")],
 )
 def test_partitions_are_disjoint(dev, counts, aligned, version):
-    partitions = since(version, lambda: dev.split(counts, aligned=aligned))
+    since(version, lambda: dev.split(counts, aligned=aligned))
     source = (
         'extern "C" __global__ void k(unsigned *s) '
         '{ asm("mov.u32 %0, %%smid;" : "=r"(s[blockIdx.x])); __nanosleep(9999); }'
     )
-    kernel, used = cudaffi.Program(source).compile().kernel("k"), []
-    for partition, count in zip(partitions, counts, strict=True):
-        stream, sms = partition.create_stream(), dev.empty(9999, np.uint32)
-        start = stream.record()
-        kernel(sms, grid=sms.size, block=1, stream=stream)
-        assert stream.record().milliseconds_since(start) > 0
-        used.append(set(sms.to_host(stream=stream)))
-        assert len(used[-1]) == partition.sm_count == (count or partition.sm_count)
-        assert not aligned or partition.sm_count % 8 == 0
-    assert not used[0] & used[1]
+    # In a process that has loaded no kernel that launches kernels, which adds two SMs to each.
+    code = f"""
+        import cudaffi
+        dev, kernel, used = cudaffi.Device(), cudaffi.Program({source!r}).compile().kernel("k"), []
+        for partition, count in zip(dev.split({counts}, aligned={aligned}), {counts}, strict=True):
+            stream, sms = partition.create_stream(), dev.empty(9999, "u4")
+            start = stream.record()
+            kernel(sms, grid=sms.size, block=1, stream=stream)
+            assert stream.record().milliseconds_since(start) > 0
+            used.append(set(sms.to_host(stream=stream)))
+            assert len(used[-1]) == partition.sm_count == (count or partition.sm_count)
+            assert not {aligned} or partition.sm_count % 8 == 0
+        print(len(used[0] & used[1]))
+    """
+    assert process.output(code) == "0"
 
 
 def test_after_a_sticky_error_the_message_says_so_and_clean_up_is_quiet():
@@ -346,7 +351,7 @@ def test_exit_with_live_objects_and_pending_callbacks_is_silent():
         import cudaffi
         from cudaffi import driver as cu
         dev = cudaffi.Device()
-        stream, x, graph = dev.create_stream(), dev.zeros(8), cudaffi.Graph()
+        stream, x, graph = dev.create_stream(), dev.zeros(8, "f4"), cudaffi.Graph()
         if cu.available("cuLogsRegisterCallback"):
             cu.cuLogsRegisterCallback(lambda *_: None, None)
         late = cudaffi.Program({SOURCE!r}).compile().kernel("late")

@@ -456,7 +456,7 @@ def test_jax_arrays_are_inputs_in_and_out_of_a_capture(dev, k):
 def test_conjugated_and_negated_tensors_are_refused(dev, k):
     torch = Torch().module
     z, out = torch.full((N,), 1 + 2j, device="cuda"), dev.empty(N, "f4")
-    k.copy(z, out), k.copy(z.imag, out)
+    k.copy(cudaffi.unchecked(z), out), k.copy(cudaffi.unchecked(z.imag), out)
     for view, word in [(z.conj(), "conjugated"), (z.conj().imag, "negated")]:
         for use in (cudaffi.asarray, lambda view: k.copy(view, out)):
             with pytest.raises(ValueError, match=f"is a {word} view"):

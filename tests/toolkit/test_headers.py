@@ -171,6 +171,8 @@ def test_a_standard_name_without_its_header_names_that(statement, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
+        ("__global__ void k(uint8_t *x) { *x = 1; }", "uint8_t needs #include <stdint.h>."),
+        ("__global__ void k(half *x) {}", "half needs #include <cuda_fp16.h>."),
         (including("iostream"), 'compiler="nvcc"'),
         ("int main() { return 0; }", 'compiler="nvcc"'),
         ("float half_of(float x) { return x / 2; }", "marked __device__"),

@@ -53,11 +53,17 @@ def cure(log: str, source: str, toolkit: Toolkit) -> str | None:
         return 'Each of names= must be whole, with its namespace, as in "sim::scale<float>".'
     if _INTEGER_POWER.search(log):
         return "This NVRTC lacks pow with an integer exponent; write pow(x, 2.0) or powf(x, 2)."
-    if _HOST_CODE.search(log) or _MAIN.search(source):
-        return (
-            "NVRTC compiles device code alone, which is marked __device__ or __global__. For a "
-            f"file with host code, use {_NVCC}."
-        )
+    # A kernel whose first parameter has an unknown type is taken for a variable of the host.
+    includes = None if _MAIN.search(source) else _for_undefined_names(log, source)
+    if includes or not (_HOST_CODE.search(log) or _MAIN.search(source)):
+        return includes
+    return (
+        "NVRTC compiles device code alone, which is marked __device__ or __global__. For a "
+        f"file with host code, use {_NVCC}."
+    )
+
+
+def _for_undefined_names(log: str, source: str) -> str | None:
     undefined = _UNDEFINED.findall(log)
     if _NO_STD.search(log):
         undefined += [("std", name) for name in _IN_STD.findall(source)]

@@ -90,7 +90,7 @@ class Slot:
             if hasattr(value, "__len__")
             else "pass a number, a struct or a GPU array"
         )
-        return TypeError(f"is a {type(value).__name__} on the host; {cure}")
+        return TypeError(f"is {checks.with_article(type(value).__name__)} on the host; {cure}")
 
     def _settle(self) -> None:
         self.takes_address = self.kind != REAL and self.size == 8
@@ -233,6 +233,8 @@ class TypedSlot(Slot):
     def _cure(self) -> str:
         if self.is_pointer:
             return "pass a GPU array, an address or None"
+        if str(self._type) == "unsigned long long":  # What cudaTextureObject_t is to the compiler.
+            return "pass an integer or a Texture"
         if self._numbers and (described := values.describe(self._numbers, self._is_dim3)):
             return f"pass {described}"
         if self._numbers and self._numbers.length == 1:
