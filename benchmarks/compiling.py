@@ -5,7 +5,9 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from sampling import Results, summarise
 from workbench import Workbench
 
@@ -27,9 +29,10 @@ extern "C" __global__ void run(const float *x, float *total) {
 }
 """
 CUB = "#include <cub/block/block_reduce.cuh>"
+LAUNCHED = "saxpy, from the cache, and its first launch"
 # The includes, the kernel, the cases in order with their THREADS, and what divides the rounds.
 SEQUENCES = [
-    ("", SAXPY, {"saxpy, cold": 1, "saxpy, from the cache": 1}, 1),
+    ("", SAXPY, dict.fromkeys(["saxpy, cold", "saxpy, from the cache", LAUNCHED], 1), 1),
     (CUB, REDUCE, {"CUB, cold": 128, "CUB, a second kernel": 256, "CUB, from the cache": 128}, 12),
 ]
 
@@ -37,9 +40,11 @@ SEQUENCES = [
 def measure(bench: Workbench, scratch: Path, rounds: int) -> Results:
     os.environ["CUDAFFI_CACHE_DIR"] = str(scratch / "cudaffi")
     os.environ["CUPY_CACHE_DIR"] = str(scratch / "cupy")
-    contenders: dict[str, Callable[[str], object]] = {"cudaffi": _load}
+    contenders: dict[str, Callable[[str], Any]] = {"cudaffi": _load}
+    launches = {"cudaffi": lambda kernel: kernel(2.0, None, None, 0, grid=1, block=1)}
     if cupy := bench.cupy:
         contenders["CuPy"] = lambda source: cupy.RawKernel(source, "run").kernel
+        launches["CuPy"] = lambda kernel: kernel((1,), (1,), (np.float32(2), 0, 0, np.int32(0)))
     samples: dict[str, dict[str, list[float]]] = {}
     for includes, body, steps, slowness in SEQUENCES:
         for round_number in range(1 + max(3, rounds // slowness)):
@@ -50,6 +55,8 @@ def measure(bench: Workbench, scratch: Path, rounds: int) -> Results:
                     _forget(bench)
                     start = time.perf_counter()
                     loaded = contenders[name](f"{beginning}#define THREADS {threads}\n{body}")
+                    if case == LAUNCHED:
+                        launches[name](loaded)
                     taken = (time.perf_counter() - start) * 1e3
                     del loaded
                     samples.setdefault(case, {each: [] for each in contenders})[name].append(taken)
@@ -62,7 +69,8 @@ def measure(bench: Workbench, scratch: Path, rounds: int) -> Results:
 
 def _load(source: str) -> object:
     kernel = cudaffi.Program(source).compile().kernel("run")
-    return kernel, kernel.handle
+    assert kernel.handle
+    return kernel
 
 
 def _forget(bench: Workbench) -> None:

@@ -147,24 +147,22 @@ def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
     common = _common_names(bench)
     spaces = {name: common | _ours(bench, module) for name, module in bench.copies.items()}
     spaces |= {name: common | names for name, names in _peers(bench).items()}
-    results: Results = {}
+    # All cases take turns too, so that one form can be compared with another.
+    runs, settings = {}, {}
     for title, case in cases.items():
         statements = dict.fromkeys(bench.copies, case.ours)
         statements |= {"CuPy": case.cupy, "cuda.core": case.core, "PyTorch": case.torch}
         if BEYOND_THE_BASELINE.search(f"{case.ours} {case.within}"):
             statements.pop("baseline", None)
-        runs, settings = {}, {}
         for name, statement in statements.items():
             if statement and name in spaces and _has_names(spaces[name], statement, case.within):
                 timer = timeit.Timer(statement, "global x, y", globals=spaces[name])
-                runs[name] = partial(timer.timeit, REPEATS)
-                settings[name] = partial(eval, case.within or "ExitStack()", spaces[name])
-        if runs:
-            samples = interleave(runs, rounds, bench.synchronize, settings)
-            results[title] = {
-                name: summarise([seconds * 1e9 / REPEATS for seconds in taken])
-                for name, taken in samples.items()
-            }
+                runs[title, name] = partial(timer.timeit, REPEATS)
+                settings[title, name] = partial(eval, case.within or "ExitStack()", spaces[name])
+    results: Results = {}
+    for (title, name), taken in interleave(runs, rounds, bench.synchronize, settings).items():
+        nanoseconds = [seconds * 1e9 / REPEATS for seconds in taken]
+        results.setdefault(title, {})[name] = summarise(nanoseconds)
     return results
 
 

@@ -6,7 +6,9 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
+Name = TypeVar("Name")
 # A median, and half the interquartile range.
 Figure = tuple[float, float]
 Results = dict[str, dict[str, Figure]]
@@ -18,11 +20,11 @@ def summarise(samples: list[float]) -> Figure:
 
 
 def interleave(
-    contenders: dict[str, Callable[[], object]],
+    contenders: dict[Name, Callable[[], object]],
     rounds: int,
     settle: Callable[[], object],
-    settings: dict[str, Callable[[], AbstractContextManager[object]]] | None = None,
-) -> dict[str, list[float]]:
+    settings: dict[Name, Callable[[], AbstractContextManager[object]]] | None = None,
+) -> dict[Name, list[float]]:
     """The seconds that each took in each round. The first two rounds only warm up.
 
     A contender runs within its setting, which is not timed.

@@ -20,12 +20,17 @@ def data_root() -> str | None:
 
 def lineage(root: str, *parts: str) -> list[str]:
     """The paths from `root` down through `parts`. Whoever can change one can change the last."""
-    return [os.path.join(os.path.abspath(root), *parts[:depth]) for depth in range(len(parts) + 1)]
+    paths = [os.path.abspath(root)]
+    for part in parts:
+        paths.append(os.path.join(paths[-1], part))
+    return paths
 
 
 def make_private(root: str, *parts: str) -> str | None:
     """The folder, made if need be, or None if that fails or others can change it."""
     folders = lineage(root, *parts)
+    if all(map(is_private, folders)):
+        return folders[-1]
     try:
         for folder in folders:
             os.makedirs(folder, mode=0o700, exist_ok=True)

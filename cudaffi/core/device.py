@@ -96,7 +96,12 @@ class Device:
     @property
     def arch(self) -> str:
         """Such as "sm_90"."""
-        major, minor = (self.attribute(f"compute_capability_{n}") for n in ("major", "minor"))
+        major = cu.cuDeviceGetAttribute(
+            cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self.handle
+        )
+        minor = cu.cuDeviceGetAttribute(
+            cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self.handle
+        )
         return f"sm_{major}{minor}"
 
     def attribute(self, name: str | cu.CUdevice_attribute) -> int:

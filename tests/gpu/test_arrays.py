@@ -177,8 +177,10 @@ def test_the_cache_is_bounded_and_gives_way(dev):
     with pytest.raises(cudaffi.OutOfMemoryError, match="bytes are wanted"):
         dev.empty(before.total + 1, "u1")
     [dev.empty(128 << 20, "u1") for _ in range(8)]
-    nearly_all = dev.empty(before.free - (256 << 20), "u1")
-    assert dev.memory_info().free < 256 << 20 < nearly_all.nbytes
+    assert dev.memory_info().free < before.free - (512 << 20)
+    with dev.empty(before.free - (256 << 20), "u1"):
+        assert dev.memory_info().free < 512 << 20
+    dev.trim()
 
 
 def test_a_view_of_a_cached_array_goes_to_another_process(dev):

@@ -60,13 +60,11 @@ def test_compute_sanitizer_finds_no_error_and_no_leak(example):
     # In CUDA 13.0, though not 13.1, its backtraces leak Python's frames and the arrays in them.
     options.append("--show-backtrace=no")
     options.append("--report-api-errors=no" if example.stem in LEAKY else "--leak-check=full")
-    # It faults in the kernels of a conditional node that were loaded lazily.
-    loading = "EAGER" if example.stem == "jacobi_graph" else "LAZY"
     done = subprocess.run(
         ["compute-sanitizer", *options, sys.executable, "-P", example],
         capture_output=True,
         text=True,
-        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0", "CUDA_MODULE_LOADING": loading},
+        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0"},
         check=False,
     )
     assert done.returncode == 0, done.stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -92,7 +93,8 @@ class Program:
             chosen = _nvcc() if compiler == "nvcc" else Nvrtc()
             parts, nvidias_folders = self._fetch(chosen, job), chosen.toolkit.folders()
         code = ObjectCode._from_parts(*parts)
-        logs.warn(code.log, nvidias_folders)
+        if code.log:
+            logs.warn(code.log, nvidias_folders)
         return code
 
     def _fetch(self, compiler: Compiler, job: Job) -> Parts:
@@ -117,6 +119,7 @@ def _nvcc() -> Compiler:
     return Nvcc()
 
 
+@functools.cache
 def _within_reach_of_nvrtc(target: Target, number: str) -> tuple[Target, str]:
     """If the GPU is newer than NVRTC, the driver has to finish the job."""
     supported = nvrtc.nvrtcGetSupportedArchs()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from ... import driver as cu
@@ -14,13 +16,14 @@ from .image import Image
 
 
 class Function:
-    __slots__ = ("frames", "handle", "module", "signature", "sure_limits", "word")
-
     def __init__(
-        self, handle: cu.CUfunction, signature: Signature, module: Resource[cu.CUmodule]
+        self,
+        handle: cu.CUfunction,
+        describe: Callable[[], Signature],
+        module: Resource[cu.CUmodule],
     ) -> None:
         self.handle, self.word = handle, int(handle)
-        self.signature = signature
+        self._describe = describe
         self.module = module
         # Threads, bytes of shared memory and cooperating blocks that a launch can surely have.
         self.sure_limits = (
@@ -32,6 +35,12 @@ class Function:
         )
         # Memory for the arguments, of launches in Python that have returned.
         self.frames: list[tuple[Any, Any]] = []
+
+    @cached_property
+    def signature(self) -> Signature:
+        """Only a launch needs the types. All threads get the same one, since it learns."""
+        first: Signature = vars(self).setdefault("signature", self._describe())
+        return first
 
 
 def load(image: Image, name: str, context: Context) -> Function:
@@ -56,7 +65,7 @@ def load(image: Image, name: str, context: Context) -> Function:
     parameters = (image.signatures or {}).get(symbol)
     if parameters is None:
         parameters = _parameter_sizes(handle)
-    return Function(handle, Signature(name, parameters, image.types.get(symbol)), module)
+    return Function(handle, lambda: Signature(name, parameters, image.types.get(symbol)), module)
 
 
 def _parameter_sizes(function: cu.CUfunction) -> tuple[Parameter, ...] | None:

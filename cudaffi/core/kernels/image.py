@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 
 from ... import driver as cu
+from ..._dispatch.dl import ffi
+from ..._engine.bare import functions
 from ..._engine.kernel_values import Parameter
 from ..context import Context
 from ..memory.cache import allocating
@@ -107,8 +109,7 @@ class Image:
             raise ValueError("LTO-IR cannot be loaded; link it first, with cudaffi.Linker")
         with self._lock, context.current():
             if context not in self._modules:
-                # With options, even none, a failure carries the JIT's log.
-                load = partial(cu.cuModuleLoadDataEx, self._loadable(context), [], [])
+                load = partial(_load, self._loadable(context), self.kind)
                 module = allocating(context, len(self.code), load)
                 self._modules[context] = Resource(context, module, cu.cuModuleUnload, stalls=True)
             return self._modules[context]
@@ -139,6 +140,14 @@ class _Types(Mapping[str, tuple[CxxType, ...]]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def _load(code: bytes, kind: str) -> cu.CUmodule:
+    module = ffi.new("uint64_t *")
+    if kind == "cubin" and not functions.cuModuleLoadData(module, code):
+        return cu.CUmodule(module[0])
+    # With options, even none, a failure carries the JIT's log, and the call takes longer.
+    return cu.cuModuleLoadDataEx(code, [], [])
 
 
 def _spelled_type(symbol: str, spellings: dict[str, str]) -> CxxType | None:

@@ -129,6 +129,7 @@ CUresult cuCtxSynchronize(void)
     return CUDA_SUCCESS;
 }
 
+CREATE(cuModuleLoadData, CUmodule *out, const void *image)
 CREATE(cuModuleLoadDataEx, CUmodule *out, const void *image, unsigned count, CUjit_option *options, void **values)
 CUresult cuModuleUnload(CUmodule module) { ALLOWED; UNSAFE; wait_for_device(current_device()); return destroy(module); }
 CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
