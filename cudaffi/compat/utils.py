@@ -34,9 +34,11 @@ _PTX_RELEASES = {
 }
 _SWITCH_WORDS = {"false": False, "no": False, "off": False}
 _SILENCER = "CUDA_PYTHON_DISABLE_MAJOR_VERSION_WARNING"
+# CUDA 11's NVVM takes the layout only when it is spelt out.
 _EMPTY_MODULE = """\
 target triple = "nvptx64-nvidia-cuda"
-target datalayout = "e-i64:64-i128:128-v16:16-v32:32-n16:32:64"
+target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128\
+-f32:32:32-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
 !nvvmir.version = !{!0}
 !0 = !{i32 %d, i32 %d, i32 %d, i32 %d}
 """
