@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import textwrap
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A run in the background ignores Ctrl-C, and so would the programs that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "toolkit: depends on which CUDA toolkit is installed")
     config.addinivalue_line("markers", "slow: takes many seconds")
