@@ -16,6 +16,13 @@ ROOT = Path(__file__).parent
 CACHE = ROOT / ".cache"
 PINS = tomllib.loads((ROOT / "headers" / "sources.toml").read_text())
 NEWEST = list(PINS)[-1]
+# Together they are nearly a gigabyte for each minor, so CI does without them.
+LARGE_WHEELS = tuple(
+    f"nvidia-{wheel}"
+    for rules in ROOT.glob("headers/rules/*.toml")
+    if "extra" in (library := tomllib.loads(rules.read_text())["library"])
+    for wheel in library["wheels"]
+)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 BUILD_TOOLS = PROJECT["build-system"]["requires"]
 TEST_TOOLS = PROJECT["dependency-groups"]["test"]
@@ -103,6 +110,16 @@ def add_tests_session(minor: str) -> None:
 
 for _minor in PINS:
     add_tests_session(_minor)
+
+
+@nox.session
+@nox.parametrize("minor", ["11.8", "12.9", NEWEST])
+def libraries(session: nox.Session, minor: str) -> None:
+    """Test against the real cuBLAS, cuFFT and the like, as far as that needs no GPU."""
+    install(session, wheel("all"), minor, with_large_wheels=True)
+    tests = ["tests/toolkit", "tests/tools", "-k", "test_layouts or test_real_ or nvidias_headers"]
+    for mode in ("api", "abi"):
+        pytest(session, "--toolkit", minor, "--libraries", *tests, CUDAFFI_MODE=mode)
 
 
 @nox.session(python=["3.11", "3.12", "3.13"])
@@ -233,12 +250,16 @@ def wheel(choice: str) -> Path:
     return next(folder.glob("*.whl"))
 
 
-def install(session: nox.Session, package: Path, minor: str | None = None) -> None:
+def install(
+    session: nox.Session, package: Path, minor: str | None = None, with_large_wheels: bool = False
+) -> None:
     if minor:
         listing = Path(session.create_tmp(), "pins.txt")
         listing.write_text(
             "\n".join(
-                f"{name}=={v} --hash=sha256:{digest}" for name, (v, digest) in PINS[minor].items()
+                f"{name}=={v} --hash=sha256:{digest}"
+                for name, (v, digest) in PINS[minor].items()
+                if with_large_wheels or not name.startswith(LARGE_WHEELS)
             )
         )
         session.install("--no-deps", "--require-hashes", "-r", str(listing))

@@ -14,8 +14,8 @@ from pathlib import Path
 import native
 import report
 
-GROUPS = "calls launches forms operations jobs transfers compiling import start".split()
-NEED_A_GPU = ("jobs", "transfers", "compiling")
+GROUPS = "calls launches forms operations libraries jobs transfers compiling import start".split()
+NEED_A_GPU = ("libraries", "jobs", "transfers", "compiling")
 
 
 def main() -> None:
@@ -45,6 +45,7 @@ def main() -> None:
         import compiling
         import importing
         import jobs
+        import libraries
         import objects
         import starting
         import transfers
@@ -56,6 +57,7 @@ def main() -> None:
             "launches": lambda: calls.measure(bench, calls.launch_cases(), options.rounds),
             "forms": lambda: objects.measure(bench, objects.LAUNCHES, options.rounds),
             "operations": lambda: objects.measure(bench, objects.OPERATIONS, options.rounds),
+            "libraries": lambda: libraries.measure(bench, options.rounds),
             "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
             "compiling": lambda: compiling.measure(bench, Path(scratch), options.rounds),

@@ -1,7 +1,7 @@
 """CUDA for Python: one install and one program for CUDA 11.8 to 13.5.
 
-The bindings are the modules `driver`, `runtime`, `nvrtc`, `nvjitlink`, `nvvm`, `nvfatbin`, `nvml`
-and `cufile`. Importing any of them needs no CUDA.
+The bindings are modules named for their libraries, such as `driver`, `runtime`, `nvrtc` and `nvml`.
+Importing any of them needs no CUDA.
 
 PYTEST_DONT_REWRITE: `cudaffi run` imports this before pytest starts, which would warn of that.
 """

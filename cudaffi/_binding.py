@@ -1,4 +1,4 @@
-"""`load`, and the objects behind the eight binding modules."""
+"""`load`, and the objects behind the binding modules."""
 
 from __future__ import annotations
 

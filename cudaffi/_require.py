@@ -20,25 +20,27 @@ def require(
     """Raise unless this machine has the library, in such a version and with all the symbols.
 
     `version` is a specifier of CUDA versions, such as ">=12.4" or ">=12,<13", and `symbols` are
-    names of functions, structs or constants. Without the library it raises `LibraryNotFoundError`.
-    Otherwise one `SymbolUnavailableError` lists all that is lacking.
+    names of functions, structs or constants. For NCCL, the versions are its own. Without the
+    library it raises `LibraryNotFoundError`. Otherwise one `SymbolUnavailableError` lists all that
+    is lacking.
     """
     binding = library if isinstance(library, Binding) else load(library)
     catalog, specifier, names = binding._scope.catalog, _specifier(version), _names(symbols)
+    numbered = catalog.title if catalog.is_independent else "CUDA"
     try:
         loaded = binding._scope.loader.load()
     except LibraryNotFoundError as error:
-        needs = ([f"CUDA {specifier}"] if specifier else []) + names
+        needs = ([f"{numbered} {specifier}"] if specifier else []) + names
         details = f" ({', '.join(needs)})" if needs else ""
         raise LibraryNotFoundError(
             f"This program needs the {catalog.title} library{details}. {error}", **vars(error)
         ) from None
-    found = None if loaded.version is None else numbering.public(loaded.version)
+    found = None if loaded.number is None else numbering.public(loaded.number)
     absent = [name for name in names if not binding.available(name)]
     lacking = [_explain(catalog, name) for name in absent]
     if specifier and (found is None or found not in specifier):
         unknowable = "" if found else ", and this library does not tell its version"
-        lacking.insert(0, f"CUDA {specifier}{unknowable}")
+        lacking.insert(0, f"{numbered} {specifier}{unknowable}")
     if not lacking:
         return
     oldest = _oldest_that_serves(catalog, specifier, names)
@@ -46,7 +48,7 @@ def require(
         "\n  ".join([f"The {loaded.describe()}, but this program needs:", *lacking])
         + f"\n{_cure(loaded, oldest)}",
         symbol=absent[0] if absent else None,
-        since=oldest and numbering.public(oldest),
+        since=oldest and numbering.public(catalog.number(oldest)),
         found=found,
     )
 
@@ -74,8 +76,8 @@ def _explain(catalog: Catalog, name: str) -> str:
         hint = f"; did you mean {close[0]}?" if close else ""
         return f"{name} ({catalog.explain_absence(name)}{hint})"
     since, until = lifetime(catalog, catalog[name])
-    removal = f" and was removed after {numbering.text(until)}" if until else ""
-    return f"{name}, which came with CUDA {numbering.text(since)}{removal}"
+    removal = f" and was removed after {catalog.number(until)}" if until else ""
+    return f"{name}, which came with {catalog.label(since)}{removal}"
 
 
 def _oldest_that_serves(catalog: Catalog, specifier: SpecifierSet, names: list[str]) -> int | None:
@@ -85,7 +87,7 @@ def _oldest_that_serves(catalog: Catalog, specifier: SpecifierSet, names: list[s
     serving = (
         version
         for version in catalog.versions
-        if numbering.public(version) in specifier
+        if numbering.public(catalog.number(version)) in specifier
         and all(since <= version <= (until or version) for since, until in spans)
     )
     return next(serving, None)
@@ -94,9 +96,9 @@ def _oldest_that_serves(catalog: Catalog, specifier: SpecifierSet, names: list[s
 def _cure(loaded: Loaded, oldest: int | None) -> str:
     if oldest is None:
         return "No CUDA version that this cudaffi knows has all of that."
-    if loaded.version is not None and loaded.version < oldest:
+    if loaded.matched is not None and loaded.matched < oldest:
         return f"{loaded.upgrade_advice(oldest)}."
     return (
-        f"CUDA {numbering.text(oldest)} has all of that; `cudaffi doctor` lists the copies on this "
-        "machine."
+        f"{loaded.catalog.label(oldest)} has all of that; `cudaffi doctor` lists the copies on "
+        "this machine."
     )

@@ -28,6 +28,17 @@ class ForeignStream(Protocol):
     @property
     def __cuda_stream__(self) -> Any: ...
 
+class _SpeaksDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+class _SpeaksArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+_OnDevice: TypeAlias = DevicePointer | Owner[DevicePointer] | _SpeaksDLPack | _SpeaksArrayInterface
+DeviceMemory: TypeAlias = Int | _OnDevice | None
+Scalar: TypeAlias = complex | numpy.number[Any] | _OnDevice
+
 class Owner(Protocol[_Handle]):
     @property
     def handle(self) -> _Handle: ...

@@ -27,6 +27,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--toolkit", metavar="MINOR", help="the CUDA minor whose pinned wheels are installed"
     )
+    parser.addoption(
+        "--libraries", action="store_true", help="those of cuBLAS, cuFFT and the like are too"
+    )
 
 
 def pytest_configure(config):
@@ -83,6 +86,11 @@ def toolkit(pytestconfig):
     if not minor:
         pytest.skip("needs pinned wheels; run `nox -s tests-13.5`")
     return numbering.parse(minor)
+
+
+@pytest.fixture(scope="session")
+def has_large_wheels(pytestconfig):
+    return pytestconfig.getoption("--libraries")
 
 
 @pytest.fixture(scope="session")

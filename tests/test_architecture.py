@@ -52,7 +52,7 @@ def test_no_import_points_up(part):
 # Lowest first, as above.
 CORE_LAYERS = (
     "checks pickles callback_gate context releases resource streams memory arrays device kernels "
-    "compiling graphs __init__"
+    "lending compiling graphs __init__"
 ).split()
 
 
@@ -64,13 +64,15 @@ def run_time_nodes(node):
         yield from run_time_nodes(child)
 
 
-def core_imports():
-    """For each file of core/, the files of core/ that it imports."""
-    files = {path for path in SOURCES if path.parts[0] == "core"}
+def imports_within(folder):
+    """For each file of a folder, the files there that it imports, through `late` too."""
+    files = {path for path in SOURCES if path.parts[0] == folder}
 
     def imported(path):
         for node in run_time_nodes(ast.parse((PACKAGE / path).read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "late":
+                yield from (file for file in files if file.stem == node.attr)
+            elif isinstance(node, ast.ImportFrom) and node.level:
                 base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
                 for alias in node.names:
                     choices = (f"{base}/{alias.name}.py", f"{base}.py", f"{base}/__init__.py")
@@ -79,9 +81,13 @@ def core_imports():
     return {path: set(imported(path)) for path in files}
 
 
-def test_core_has_no_circle_of_imports():
-    imports = core_imports()
-    assert Path("core/context.py") in imports[Path("core/streams/stream.py")]
+@pytest.mark.parametrize(
+    ("folder", "importer", "imported"),
+    [("core", "streams/stream.py", "context.py"), ("_engine", "structs.py", "fields.py")],
+)
+def test_there_is_no_circle_of_imports(folder, importer, imported):
+    imports = imports_within(folder)
+    assert Path(folder, imported) in imports[Path(folder, importer)]
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 
@@ -89,5 +95,5 @@ def test_no_import_points_up_within_core():
     def level(path):
         return CORE_LAYERS.index(path.parts[1].removesuffix(".py"))
 
-    for path, imported in core_imports().items():
+    for path, imported in imports_within("core").items():
         assert [other for other in imported if level(other) > level(path)] == [], path

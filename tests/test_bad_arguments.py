@@ -4,6 +4,7 @@ The random choices are seeded by the function.
 """
 
 import itertools
+import re
 
 import pytest
 from support.cases import Case, covering_versions, plans
@@ -21,9 +22,12 @@ def refusals(fake, binding, name, plan):
     function(*case.arguments.values())  # Only later calls can take an engine's quick path.
     fake.script("")
     seen, faults = [], []
+    # What an argument must be can depend on a handle's settings.
+    rules = repr([(slot.get("on_host"), slot.get("element_by")) for slot in plan["parameters"]])
+    asked = {s for name in re.findall(r"(\w+Get\w+)\(", rules) for s in (name, f"{name}_v2")}
     for arguments, keywords, names in spoiled_calls(case, catalog(fake.library)[name]["inputs"]):
         outcome = outcome_of(function, *arguments, **keywords)
-        text, called = str(outcome), fake.trace
+        text, called = str(outcome), [s for s in fake.trace if s not in asked]
         seen.append((type(outcome), text))
         is_named = text.startswith(f"{name}()") and any(n in text for n in names)
         if type(outcome) not in REFUSALS or not is_named or called:
@@ -41,7 +45,7 @@ def modes(mode):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_wrong_arguments_are_refused_by_name_before_the_call(standin, modes, library):
-    done, faults = set(), []
+    done, shapes, faults = set(), set(), []
     for version in covering_versions(library):
         fake = standin(library, version)
         bindings = [fake.load(mode=mode) for mode in modes]
@@ -51,6 +55,10 @@ def test_wrong_arguments_are_refused_by_name_before_the_call(standin, modes, lib
             if key in done or not bindings[0].available(name):
                 continue
             done.add(key)
+            # cuBLAS has most of its functions under two names.
+            if (shape := (plan["symbol"], key[1])) in shapes:
+                continue
+            shapes.add(shape)
             outcomes = [refusals(fake, binding, name, plan) for binding in bindings]
             faults += [fault for _, found in outcomes for fault in found]
             assert outcomes[0][0] == outcomes[-1][0], name

@@ -274,7 +274,7 @@ def test_a_wrong_variable_is_one_clear_error(variable, value, cure):
 
 def test_wrong_arguments_of_load_are_refused_at_once():
     with pytest.raises(ValueError, match="Use one of driver, runtime"):
-        cudaffi.load("cublas")
+        cudaffi.load("cudnn")
     with pytest.raises(cudaffi.ConfigurationError, match="mode='quick'"):
         cudaffi.load("driver", mode="quick")
     with pytest.raises(TypeError, match="'12.4'"):

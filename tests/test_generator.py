@@ -70,6 +70,30 @@ def test_a_snapshot_keeps_the_interface_and_nothing_else(read):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "struct __attribute__ ((aligned (16))) s { int a; };",
+        "struct __attribute((__aligned__(16), unused)) s { int a; };",
+        "struct s { int a; } __attribute__ ( (aligned(2 * 8)) );",
+    ],
+)
+def test_an_alignment_is_read_in_each_spelling(read, text):
+    assert read(text).types["struct s"].alignment == 16
+
+
+def test_only_a_librarys_own_declarations_are_kept(tmp_path):
+    (tmp_path / "other.h").write_text(
+        "#include <sys/unheard_of.h>\n#define OTHER 1\n"
+        "typedef int used, unused; enum { FAR }; int other(void);"
+    )
+    (tmp_path / "toy.h").write_text(
+        '#include <math.h>\n#include "other.h"\n#define TOY 2\nint toy(used); int ptoy(used);'
+    )
+    header = extract([tmp_path], ["toy.h"], own=["toy*.h"], ignored=["ptoy*"])
+    assert [*header.functions, *header.types, *header.constants] == ["toy", "used", "TOY"]
+
+
+@pytest.mark.parametrize(
     "declaration",
     ["int *out", "const int *values", "void *data", "char *text", "const pair *pairs, int count"],
 )

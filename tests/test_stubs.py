@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 PROGRAM = """
 import numpy as np
 from typing import assert_type
-from cudaffi import driver as cu, nvml, nvrtc, runtime
+from cudaffi import Device, cublas, driver as cu, nvml, nvrtc, runtime
 
 pointer = runtime.cudaMalloc(8)
 assert_type(pointer + 4, cu.CUdeviceptr)
@@ -30,6 +30,9 @@ assert_type(nvrtc.nvrtcGetPTX(nvrtc.nvrtcCreateProgram("", None, [], [])), bytes
 assert_type(nvml.nvmlDeviceGetPciInfo(nvml.nvmlDeviceGetHandleByIndex(0)).busId, str)
 config = cu.CUlaunchConfig(gridDimX=1, attrs=[cu.CUlaunchAttribute()])
 config.attrs[0].value.clusterDim.x = 4
+x = Device(0).zeros(4, "f4")
+cublas.cublasSaxpy(cublas.cublasCreate(), 4, 2.0, x, 1, pointer, 1)
+cublas.cublasSaxpy(cublas.cublasCreate(), 4, 2.0, x, 1, [1.0], 1)  # wrong
 cu.cuStreamSynchronize(cu.cuEventCreate(0))  # wrong
 cu.cuMemAlloc("8")  # wrong
 config.gridDimx = 1  # wrong

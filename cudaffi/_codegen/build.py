@@ -39,6 +39,8 @@ def build(headers: Path, package: Path, choice: str, report: Callable[[str], Non
         described = [pool.submit(_describe, name, headers, package, versions) for name in names]
         jobs = [pool.submit(build_engine, compiler, package)] if versions else []
         for library in as_completed(described):
+            if library.exception():
+                pool.shutdown(cancel_futures=True)
             for name, module, compiled in library.result():
                 jobs.append(
                     pool.submit(

@@ -9,7 +9,9 @@ from .schema import Entry
 from .vocabulary import Vocabulary, public
 
 # Members that count or combine the others, and so grow with them.
-_SUMMARY = re.compile(r"(?i)(max|count|mask|flags|num_options|max_error|max_target_types)$")
+_SUMMARY = re.compile(
+    r"(?i)(max|count|mask|flags|num_?(options|types|results)|max_error|max_target_types|_end)$"
+)
 
 
 def type_entries(vocabulary: Vocabulary) -> dict[str, Entry]:

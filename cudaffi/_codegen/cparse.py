@@ -41,8 +41,15 @@ MAX_BYTES = 8 << 20
 _BUILT_IN_TYPEDEFS = [name for name in PRIMITIVES if name.endswith("_t")] + ["bool"]
 _ALIGNMENT_MARK = "__alignment__"
 _NESTED = r"(?:[^()]|\((?:[^()]|\([^()]*\))*\))*"
-_ALIGNED_RECORD = re.compile(rf"__attribute__\(\(aligned\(({_NESTED})\)\)\)\s*(\w*)\s*\{{")
-_ATTRIBUTE = re.compile(rf"__attribute__\s*\(\(({_NESTED})\)\)")
+_ATTRIBUTE = re.compile(rf"__attribute__\s*\(\s*\(({_NESTED})\)\s*\)")
+_ALIGNED = re.compile(rf"\b(?:__)?aligned(?:__)?\s*\(({_NESTED})\)")
+_CHANGES_LAYOUT = re.compile(r"(?:^|,)\s*_*(aligned|packed|vector_size|mode)")
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+_LINE_MARKS = r"(?:\s|#[^\n]*\n)*+"
+_MARKED = rf"{_ALIGNMENT_MARK}\[([^\]]*)\]"
+# An alignment stands between `struct` and the tag, or right after the closing brace.
+_BEFORE_RECORD = re.compile(rf"\b(struct|union)\s*{_MARKED}{_LINE_MARKS}(\w*){_LINE_MARKS}\{{")
+_AFTER_RECORD = re.compile(rf"(?<=;)({_LINE_MARKS})\}}\s*{_MARKED}")
 
 
 def refuse_large_file(path: Path) -> None:
@@ -96,6 +103,7 @@ class Parser:
                 elif isinstance(ctype, Enum):
                     constants = {name: Constant(value) for name, value in ctype.members}
                     self.header.constants.update(constants)
+                    self.origins.update(dict.fromkeys(constants, self._file))
 
     def _constant(self, node: c_ast.Node) -> Constant:
         if isinstance(node, c_ast.ID) and node.name in self._enum_of_member:
@@ -205,12 +213,18 @@ class Parser:
 def _lift_attributes(text: str) -> str:
     """Keep a record's alignment as a marker field, and drop attributes that change no layout."""
 
-    def drop(match: re.Match[str]) -> str:
-        if re.match(r"\s*_*(aligned|packed|vector_size|mode)", match[1]):
+    def mark(match: re.Match[str]) -> str:
+        attributes = _STRING.sub("", match[1])
+        if _CHANGES_LAYOUT.search(_ALIGNED.sub("", attributes)):
             raise GeneratorError(f"CFFI cannot lay out a type with {match[0]}")
-        return ""
+        return "".join(f"  {_ALIGNMENT_MARK}[{size}] " for size in _ALIGNED.findall(attributes))
 
-    return _ATTRIBUTE.sub(drop, _ALIGNED_RECORD.sub(rf"\2 {{ char {_ALIGNMENT_MARK}[\1];", text))
+    text = _ATTRIBUTE.sub(mark, text)
+    text = _BEFORE_RECORD.sub(rf"\1 \3 {{ char {_ALIGNMENT_MARK}[\2];", text)
+    text = _AFTER_RECORD.sub(rf" char {_ALIGNMENT_MARK}[\2];\1}}", text)
+    if stray := re.search(rf"(?<!char ){_MARKED}", text):
+        raise GeneratorError(f"CFFI cannot lay out a field or name that is aligned({stray[1]})")
+    return text
 
 
 def _spell(words: list[str]) -> str:

@@ -8,29 +8,19 @@ import resource
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .cparse import MAX_BYTES, SYSTEM_TYPES, Parser
+from .includes import SYSTEM_DECLARATIONS, SYSTEM_FILE, system_headers
 from .model import GeneratorError, Header, Named, mentioned_names
 
-# Left empty, so that only CUDA's own declarations come out.
-_SYSTEM_HEADERS = (
-    "arpa/inet.h limits.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h sys/socket.h "
-    "sys/types.h time.h"
+_GNU_KEYWORDS = (
+    "-D__inline__=inline -D__inline=inline -D__extension__= -D__restrict__= -D__restrict= "
+    "-D__attribute=__attribute__"
 ).split()
-GRAPHICS_HEADERS = ["EGL/egl.h", "EGL/eglext.h", "GL/gl.h", "vdpau/vdpau.h"]
-# All that CUDA takes from OpenGL, EGL and VDPAU, so that none of them has to be installed.
-_GRAPHICS_FILE = "graphics_systems.h"
-GRAPHICS_TYPES = f"""
-#line 1 "{_GRAPHICS_FILE}"
-typedef unsigned int GLenum, GLuint;
-typedef int32_t EGLint;
-typedef void *EGLImageKHR, *EGLStreamKHR, *EGLSyncKHR;
-typedef uint32_t VdpDevice, VdpOutputSurface, VdpVideoSurface;
-typedef unsigned int VdpGetProcAddress(VdpDevice device, uint32_t function_id, void **function);
-"""
-_GNU_KEYWORDS = ["-D__inline__=inline", "-D__extension__=", "-D__restrict__=", "-D__restrict="]
 _PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 _MACRO_MARK = "cudaffi_macro"
 _MAX_SECONDS = 60
@@ -43,24 +33,39 @@ _LIMITS = {
 
 
 def extract(
-    includes: Sequence[Path], headers: Sequence[str], foreign: Sequence[str] = ()
+    includes: Sequence[Path],
+    headers: Sequence[str],
+    foreign: Sequence[str] = (),
+    own: Sequence[str] = ("*",),
+    ignored: Sequence[str] = (),
 ) -> Header:
-    """The interface of `headers`. Of the `foreign` headers, only what it depends on is kept."""
-    source = GRAPHICS_TYPES + "".join(f"#include <{name}>\n" for name in headers)
-    foreign = [*foreign, _GRAPHICS_FILE]
-    annotated = preprocess(source, includes, "-dD")
+    """The interface of `headers`. Of a file that is `foreign` or not `own`, only what it depends
+    on is kept, and no function or macro that is `ignored`. All three hold patterns with `*`.
+    """
+
+    def is_foreign(file: str) -> bool:
+        name = Path(file).name
+        return _matches(name, [*foreign, SYSTEM_FILE, "<*"]) or not _matches(name, own)
+
+    def preprocess(source: str, *options: str) -> str:
+        return _preprocess(source, includes, emptied, options)
+
+    emptied = system_headers(headers, includes)
+    source = SYSTEM_DECLARATIONS + "".join(f"#include <{name}>\n" for name in headers)
+    annotated = preprocess(source, "-dD")
     parser = Parser()
     parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))
     header = parser.header
-    _drop_foreign(header, {n for n, file in parser.origins.items() if Path(file).name in foreign})
+    origins = parser.origins.items()
+    _drop_foreign(header, {n for n, file in origins if is_foreign(file) or _matches(n, ignored)})
 
-    macros = _own_macros(annotated, foreign)
+    macros = [name for name in _own_macros(annotated, is_foreign) if not _matches(name, ignored)]
     queries = "".join(f'{_MACRO_MARK} "{name}" {name}\n' for name in macros)
-    expanded = preprocess(source + queries, includes, "-P")
+    expanded = preprocess(source + queries, "-P")
     for name, expansion in re.findall(rf'(?m)^{_MACRO_MARK} "(\w+)" *(.*)$', expanded):
         _add_macro(parser, name, expansion.strip())
 
-    header.per_thread = _per_thread_twins(header, preprocess(source, includes, _PER_THREAD, "-P"))
+    header.per_thread = _per_thread_twins(header, preprocess(source, _PER_THREAD, "-P"))
     for name in header.symbols:
         header.functions.pop(name, None)
     header.symbols = {
@@ -69,11 +74,19 @@ def extract(
     return header
 
 
-def preprocess(source: str, includes: Iterable[Path], *options: str) -> str:
-    with tempfile.TemporaryDirectory() as empty:
-        for name in (*_SYSTEM_HEADERS, *GRAPHICS_HEADERS):
-            Path(empty, name).parent.mkdir(exist_ok=True)
-            Path(empty, name).touch()
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _preprocess(
+    source: str, includes: Iterable[Path], emptied: Iterable[str], options: Iterable[str]
+) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        empty = Path(scratch, "include")
+        for name in sorted(emptied, reverse=True):
+            with suppress(OSError):  # The preprocessor will name one that it then misses.
+                (empty / name).parent.mkdir(parents=True, exist_ok=True)
+                (empty / name).touch()
         folders = [f"-I{folder}" for folder in (empty, *includes)]
         compiler = shlex.split(os.environ.get("CC", "cc"))
         command = [
@@ -87,7 +100,7 @@ def preprocess(source: str, includes: Iterable[Path], *options: str) -> str:
             "-xc",
             "-",
         ]
-        return _run_preprocessor(command, source, Path(empty))
+        return _run_preprocessor(command, source, Path(scratch))
 
 
 def _run_preprocessor(command: list[str], source: str, scratch: Path) -> str:
@@ -133,12 +146,12 @@ def _per_thread_twins(header: Header, text: str) -> dict[str, str]:
     return {symbol: symbol + suffix for symbol, suffix in declared if symbol in header.functions}
 
 
-def _own_macros(annotated: str, foreign: Sequence[str]) -> list[str]:
+def _own_macros(annotated: str, is_foreign: Callable[[str], bool]) -> list[str]:
     names: dict[str, None] = {}
     own = False
     for file, name in re.findall(r'(?m)^# \d+ "(.*)"|^#define ([A-Za-z]\w*) ', annotated):
         if file:
-            own = not file.startswith("<") and Path(file).name not in foreign
+            own = not is_foreign(file)
         elif own:
             names[name] = None
     return list(names)
@@ -162,6 +175,7 @@ def _add_macro(parser: Parser, name: str, expansion: str) -> None:
 
 def _drop_foreign(header: Header, foreign: set[str]) -> None:
     header.functions = {n: s for n, s in header.functions.items() if n not in foreign}
+    header.constants = {n: c for n, c in header.constants.items() if n not in foreign}
     own = [name for name in header.types if name not in foreign and name not in SYSTEM_TYPES]
     pending = own + [name for s in header.functions.values() for name in mentioned_names(s)]
     needed = set()

@@ -27,7 +27,11 @@ union cudaffi_word { uint64_t integer; float single; double wide; void *pointer;
 
 
 class ModuleSource:
-    def __init__(self, header: Header, signatures: Iterable[tuple[str, ...]]) -> None:
+    """Without wrappers, which are most of the time to compile it, `lib` calls through libffi."""
+
+    def __init__(
+        self, header: Header, signatures: Iterable[tuple[str, ...]], has_wrappers: bool = True
+    ) -> None:
         self.header = header
         self.signatures = sorted(signatures)
         self._wrapper_names: dict[Signature, str] = {}
@@ -35,6 +39,8 @@ class ModuleSource:
             symbol: self._wrapper_names.setdefault(
                 _unnamed(signature), f"cudaffi_call_{len(self._wrapper_names)}"
             )
+            if has_wrappers
+            else declare(Pointer(_unnamed(signature)))
             for symbol, signature in header.functions.items()
         }
         content = snapshot.write(header) + self._c_source()
@@ -44,7 +50,9 @@ class ModuleSource:
         """Python source that needs no compiler."""
         ffi = cffi.FFI()
         prototypes = [
-            f"{declare(signature, symbol)};" for symbol, signature in self.header.functions.items()
+            f"{declare(signature, symbol)};"
+            for symbol, signature in self.header.functions.items()
+            if self.wrappers[symbol].isidentifier()
         ]
         out = io.StringIO()
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import marshal
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from .records import struct_entries
 from .routes import Router
 from .rules import Rules
 from .schema import Catalog, Entry, Interface
+from .settings import misspellings
 from .vocabulary import Vocabulary
 
 # Every supported Python reads this format, so one wheel serves them all.
@@ -52,6 +54,8 @@ class Library:
         )
         unused = () if spare_rules else rules.unused()
         problems = [*self.skipped.values(), *(f"unused rule {rule}" for rule in unused)]
+        if not spare_rules:
+            problems += misspellings(rules, {*self.entries, *self.vocabulary.expressions.names()})
         if strict and problems:
             raise GeneratorError(
                 "\n  ".join([f"rules/{name}.toml needs work:", *dict.fromkeys(problems)])
@@ -72,7 +76,11 @@ class Library:
         """`added` gives the files of a user's snapshots, for versions that `folder` lacks."""
         added = added or {}
         files = snapshot.find_snapshots(folder, name) | {v: Path(f) for v, f in added.items()}
-        headers = {version: snapshot.read(files[version]) for version in sorted(files)}
+        headers: dict[int, Header] = {}
+        for version, file in sorted(files.items()):
+            earlier = (v for v in headers if not {v, version} & added.keys())
+            twin = next((v for v in earlier if filecmp.cmp(files[v], file, False)), None)
+            headers[version] = snapshot.read(file) if twin is None else headers[twin]
         return cls(
             name, Rules.read(folder / "rules" / f"{name}.toml"), headers, added.keys(), spare_rules
         )
@@ -90,6 +98,11 @@ class Library:
                 }
                 for enum, table in self.rules["attributes"].items()
                 if enum in self.vocabulary.canonical
+            },
+            elements={
+                self.entries[member]["value"]: name
+                for member, name in self.rules["elements"].items()
+                if member in self.entries
             },
             modules={v: (name, self.modules[name].stamp) for v, name in self.module_names.items()},
             interfaces={version: _dump(self._interface(version)) for version in self.headers},
@@ -111,7 +124,8 @@ class Library:
             for versions, plan in entry["routes"]
             if version in versions
         }
-        module = ModuleSource(self.headers[version], signatures)
+        has_wrappers = not self.rules["library"].get("lib_through_libffi")
+        module = ModuleSource(self.headers[version], signatures, has_wrappers)
         twins = (name for name, other in self.modules.items() if other.stamp == module.stamp)
         name = next(twins, f"{self.name}_{version}")
         self.modules.setdefault(name, module)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from .cprint import declare
+from .elements import element_of
 from .model import CType, GeneratorError, Header, Member, Named, Pointer, Record, Signature
-from .rules import parse_rule, without_revision
+from .rules import ARRAY_ROLES, parse_rule, without_revision
 from .schema import CallbackPlan, Plan, Slot
 from .vocabulary import Vocabulary, is_char, is_void, python_name
 
@@ -14,6 +15,7 @@ _DROPPED = {"count", "size", "length", "sizeof"}
 _RETURNED = {"out", "str", "bytes", "ptx", "struct", "borrowed", "get"}
 _UNTYPED = {"text", "read", "write", "image", "str", "bytes", "ptx", "kernel_params", "userdata"}
 _TYPED_BY_ATTRIBUTE = {"get", "set", "slots"}
+_CALLBACK_LIFETIMES = [[word] for word in ("call", "held", "once", "queued", "forever")]
 _LIKE_A_COUNT = re.compile(r"(?i)count|^n(um|b|r)|len(gth)?$")
 
 
@@ -62,7 +64,7 @@ class Planner:
         self.vocabulary = vocabulary
         self.rules = vocabulary.rules
         self.header = header
-        self.names = (name, without_revision(name))
+        self.names = (name, without_revision(name.removesuffix("_64")))
         self.signature = signature
 
     def plan(self, symbol: str) -> Plan:
@@ -84,7 +86,80 @@ class Planner:
             plan["lifetime"] = (action, parameter)
         if self.rules.find("keep_gil", self.names[:1]):
             plan["keep_gil"] = True
+        try:
+            self._add_stream(plan)
+            self._add_notes(plan)
+            self._check_names(plan)
+        except GeneratorError as error:
+            raise type(error)(f"{self.names[0]}: {error}") from None
+        if {"stream", "notes", "forgets", "group"} & plan.keys() or any(
+            {"keeper", "lasting"} & slot.keys() or "noted(" in slot.get("length", "")
+            for slot in plan["parameters"]
+        ):
+            plan["is_ordered"] = True
         return plan
+
+    def _expand(self, text: str) -> str:
+        names = [python_name(member.name) for member in self.signature.parameters]
+        return self.vocabulary.expressions.expand(text, names, self.header)
+
+    def _add_stream(self, plan: Plan) -> None:
+        arrays = [slot for slot in plan["parameters"] if slot["role"] in ARRAY_ROLES]
+        for slot in arrays:
+            for key in ("length", "element_by", "on_host"):
+                if key in slot:
+                    slot[key] = self._expand(slot[key])
+        library = self.rules["library"]
+        if any("keeper" not in slot for slot in arrays):
+            stream = self.rules.get("streams", self.names)
+            if stream is None:
+                raise UncoveredError("no rule gives the stream that uses its arrays")
+            plan["stream"] = self._expand(stream)
+            plan["keepers"] = [
+                python_name(member.name)
+                for member in self.signature.parameters
+                if isinstance(member.type, Named) and member.type.name in library.get("keepers", ())
+            ]
+        if self.names[0] in library.get("group", ()):
+            plan["group"] = 1 if self.names[0] == library["group"][0] else -1
+
+    def _add_notes(self, plan: Plan) -> None:
+        notes = [
+            (python_name(member.name), fact, self._expand(text))
+            for member in self.signature.parameters
+            for facts in self.rules.members("notes", self.names, member.name)
+            for fact, text in facts.items()
+        ]
+        if notes:
+            plan["notes"] = notes
+        if handle := self.rules.get("forgets", self.names):
+            plan["forgets"] = handle
+
+    def _check_names(self, plan: Plan) -> None:
+        """A misspelling would otherwise show only when the function is called."""
+        names = {slot["name"] for slot in plan["parameters"]}
+        texts = [plan.get("log"), plan.get("cleanup")]
+        references = [plan.get("forgets"), plan.get("lifetime", ("", ""))[1]]
+        for slot in plan["parameters"]:
+            if slot["role"] in ("read", "write", "out") and "length" in slot:
+                slot["length"] = self._expand_if_needed(slot["length"])
+            texts += [slot.get("length"), slot.get("device_bytes")]
+            references += slot.get("keeper", "").split()
+            words = slot.get("argument", "").split()
+            if slot["role"] == "size":
+                texts.append(slot.get("argument"))
+            elif slot["role"] == "callback" and words[:1] not in _CALLBACK_LIFETIMES:
+                raise GeneratorError(f"`{slot['name']}` needs a lifetime; see docs/rules.md")
+            else:
+                references += words[slot["role"] == "callback" :]
+        for text in filter(None, texts):
+            self.vocabulary.expressions.check(text, {*names, "noted"})
+        if unknown := set(filter(None, references)) - names:
+            raise GeneratorError(f"`{min(unknown)}` in a rule is not a parameter")
+
+    def _expand_if_needed(self, text: str) -> str:
+        """Messages quote a length, so one that needs no writing out keeps its spelling."""
+        return self._expand(text) if self.rules["formulas"] else text
 
     def _result(self) -> Slot:
         ctype = self.signature.result
@@ -128,6 +203,8 @@ class Planner:
             return "out" if single and self.rules.find("single_outputs", self.names) else None
         if is_char(target):
             return "text"
+        if not self.rules["library"].get("const_structs_are_inputs"):
+            return None
         counts = any(
             _LIKE_A_COUNT.search(member.name) and not isinstance(member.type, Pointer)
             for member in self.signature.parameters
@@ -137,6 +214,12 @@ class Planner:
     def _complete(self, member: Member, slot: Slot) -> Slot:
         """Add the name, and the type that the declaration implies."""
         slot["name"], role, ctype = python_name(member.name), slot["role"], member.type
+        if role in ARRAY_ROLES:
+            target = self._target(ctype)
+            slot["writable"] = not (isinstance(target, Named | Pointer) and target.const)
+            if "element_by" not in slot:
+                slot["element"] = slot.pop("type", "") or element_of(self.header, target)
+            return slot
         if role == "callback":
             slot["callback"] = plan_callback(self.vocabulary, self.header, ctype)
         elif role in _DROPPED and isinstance(ctype, Pointer):
@@ -145,7 +228,8 @@ class Planner:
             ctype = self._target(ctype)
         elif role == "borrowed":
             ctype = self._target(self._target(ctype))
-            if is_void(ctype):
+            if is_void(ctype) or slot.get("type") == "bytes":
+                slot.pop("type", None)
                 return slot
         elif role not in {"value", *_DROPPED, *_UNTYPED, *_TYPED_BY_ATTRIBUTE}:
             raise GeneratorError(f"{self.names[0]}: `{role}` is no role; see docs/rules.md")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator
 
 from .cprint import declare
@@ -72,9 +73,10 @@ class _Describer:
                 yield from self.layouts(f"{name}.{member.name}", (*path, member.name), inner)
             slot = self._field(name, member)
             if slot["role"] == "initial":
-                initial[slot["name"]] = self.header.constants[slot.pop("argument")].value
+                initial[slot["name"]] = self._initial(slot.pop("argument"), record)
                 slot["role"] = "value"
             fields.append(slot)
+        self._check_references(name, fields)
         shape = hashlib.sha256(f"{public(path[0])}{path[1:]}{_shape(self.header, record)}".encode())
         yield (
             name,
@@ -86,6 +88,22 @@ class _Describer:
                 initial=initial,
             ),
         )
+
+    def _initial(self, choices: str, record: Record) -> int:
+        for word in choices.split(" or "):
+            if word == "sizeof":
+                return measure(self.header, record)[0]
+            if word in self.header.constants:
+                return self.header.constants[word].value
+            if re.fullmatch(r"-?\d+|0x[\da-f]+", word):
+                return int(word, 0)
+        raise GeneratorError(f"`{choices}` in a rule is not a macro or a number")
+
+    def _check_references(self, owner: str, fields: list[Slot]) -> None:
+        named = {word for field in fields for word in (field.get("length"), field.get("argument"))}
+        unknown = set(filter(None, named)) - {field["name"] for field in fields}
+        if unknown and self.strict:
+            raise GeneratorError(f"{owner}: `{min(unknown)}` in a rule is not a field")
 
     def _field(self, owner: str, member: Member) -> Slot:
         rule = self.rules.member("structs", self.names, member.name) or self._convention(

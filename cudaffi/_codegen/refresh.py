@@ -27,7 +27,8 @@ def take_snapshot(headers: Path, library: str, includes: Sequence[Path]) -> str 
     for file in (folder / name for folder in includes for name in present):
         if file.is_file():
             refuse_large_file(file)
-    return snapshot.write(extract(includes, present, settings.get("foreign_headers", ())))
+    foreign, own = settings.get("foreign_headers", ()), settings.get("own_headers", ["*"])
+    return snapshot.write(extract(includes, present, foreign, own, settings.get("ignored", ())))
 
 
 def write_snapshots(headers: Path, minor: str, includes: Sequence[Path]) -> None:

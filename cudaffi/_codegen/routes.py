@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -28,6 +29,7 @@ class Router:
         self.headers = vocabulary.headers
         self.skipped: dict[str, str] = {}
         self._names = {version: header.callable_names() for version, header in self.headers.items()}
+        self._reference = functools.cache(self._find_reference)
         self._plans: dict[tuple[int, str], Plan] = {}
         self._families: dict[tuple[int, str], list[str]] = defaultdict(list)
         for version, header in self.headers.items():
@@ -45,7 +47,7 @@ class Router:
                 self.skipped[name] = str(error)
         return entries
 
-    def _reference(self, name: str) -> tuple[int, str]:
+    def _find_reference(self, name: str) -> tuple[int, str]:
         """The snapshot that defines what a name means, and its symbol there."""
         versions = [version for version, names in self._names.items() if name in names]
         version = max((v for v in versions if v <= CONTRACT_VERSION), default=versions[0])
@@ -131,6 +133,8 @@ class Router:
         return is_kept and "backward_compatible" in self.rules["library"]
 
     def _adapt(self, plan: Plan, model: Plan) -> Plan | None:
+        if plan == model:
+            return plan
         ours = inputs_of(plan), outputs_of(plan, self.vocabulary)
         wanted = inputs_of(model), outputs_of(model, self.vocabulary)
         sides = list(zip(ours, wanted, strict=True))
@@ -143,8 +147,10 @@ class Router:
         return None
 
     def _plan(self, version: int, symbol: str) -> Plan:
-        if (version, symbol) not in self._plans:
-            header = self.headers[version]
+        header = self.headers[version]
+        # Equal snapshots are one object.
+        key = id(header), symbol
+        if key not in self._plans:
             name = symbol
             if symbol.startswith("_"):
                 name = next((n for n, target in header.symbols.items() if target == symbol), "")
@@ -154,8 +160,8 @@ class Router:
             plan = Planner(self.vocabulary, header, name, signature).plan(symbol)
             if version in self._unreviewed:
                 self._refuse_inherited_outputs(name, plan)
-            self._plans[version, symbol] = plan
-        return self._plans[version, symbol]
+            self._plans[key] = plan
+        return self._plans[key]
 
     def _with_lasting_names(self, name: str, signature: Signature) -> Signature:
         """Headers rename parameters, so those of the reference are used where the types agree."""
@@ -173,7 +179,7 @@ def _preference(plan: Plan, mapped_symbol: str | None) -> tuple[bool, bool, int]
 
 
 def _form(slot: Slot) -> tuple[str, str | None, bool]:
-    return slot["role"], slot.get("type"), "length" in slot
+    return slot["role"], slot.get("type") or slot.get("element"), "length" in slot
 
 
 def _forms_by_name(slots: list[Slot]) -> set[tuple[str, tuple[str, str | None, bool]]]:

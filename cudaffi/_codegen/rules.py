@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -15,14 +16,19 @@ _RULE = re.compile(
     r"(?P<role>\w+)(?P<optional>\?)?(?:\[(?P<length>.+)\])?(?: as (?P<type>\w+))?"
     r"(?: (?P<failure>(?:also-)?on-failure)| (?P<argument>.+))?"
 )
+_CLAUSES = re.compile(
+    r"(?: of (?P<element_by>.+?))?(?: kept by (?P<keeper>\w+(?: for \w+)?))?"
+    r"(?: on host if (?P<on_host>.+))?"
+)
 _LOOKED_UP = (
     "functions declarations single_outputs structs returns logs cleanups lifetimes bridges "
-    "keep_gil device_bytes"
+    "keep_gil device_bytes formulas streams notes forgets"
 ).split()
-_WITH_MEMBERS = ("functions", "structs", "device_bytes")
+_WITH_MEMBERS = ("functions", "structs", "device_bytes", "notes")
 _READ_WHOLE = (
-    "library integer_handles picklable text_fields shared substitutes attributes advice"
+    "library integer_handles picklable text_fields shared substitutes attributes advice elements"
 ).split()
+ARRAY_ROLES = ("device", "scalar")
 
 
 def without_revision(name: str) -> str:
@@ -41,7 +47,30 @@ def parse_rule(text: str) -> Slot:
     for key in ("length", "type", "argument"):
         if match[key]:
             slot[key] = match[key]
+    is_kept = slot.get("argument", "").startswith("kept by ")
+    if is_kept or (slot["role"] in ARRAY_ROLES and "argument" in slot):
+        clauses = _CLAUSES.fullmatch(f" {slot.pop('argument')}")
+        if clauses is None:
+            raise GeneratorError(f"the rule {text!r} is malformed; see docs/rules.md")
+        for clause in ("element_by", "keeper", "on_host"):
+            if clauses[clause]:
+                slot[clause] = clauses[clause]
+        if "keeper" in slot:
+            slot["keeper"] = slot["keeper"].replace(" for ", " ")
+    elif slot["role"] == "set" and " kept by " in slot.get("argument", ""):
+        slot["argument"], _, handle = slot["argument"].partition(" kept by ")
+        slot["keeper"] = f"{handle} {slot['argument']}"
+    elif slot["role"] == "out" and slot.get("argument") == "lasting":
+        slot["lasting"], slot["on_failure"] = bool(slot.pop("argument")), "also"
     return slot
+
+
+def _patterns(keys: Iterable[str]) -> list[tuple[str, re.Pattern[str]]]:
+    """The keys that stand between slashes."""
+    try:
+        return [(key, re.compile(key[1:-1])) for key in keys if key[:1] == key[-1:] == "/"]
+    except re.error as error:
+        raise GeneratorError(f"the pattern /{error.pattern!s}/ is malformed: {error}") from None
 
 
 class Rules:
@@ -50,6 +79,7 @@ class Rules:
             raise GeneratorError(f"unknown tables in the rules: {sorted(unknown)}")
         self._tables = tables
         self._used: set[tuple[str, ...]] = set()
+        self._keys = functools.cache(self._matching_keys)
 
     @classmethod
     def read(cls, path: Path) -> Rules:
@@ -59,11 +89,11 @@ class Rules:
         return self._tables.get(table, {})
 
     def find(self, table: str, names: Iterable[str]) -> str | None:
-        """The first of `names` that a table or list mentions."""
-        name = next((name for name in names if name in self[table]), None)
-        if name is not None:
-            self._used.add((table, name))
-        return name
+        """The first of `names` that a table or list mentions, or else the first pattern for one."""
+        key = next(iter(self._keys(table, *names)), None)
+        if key is not None:
+            self._used.add((table, key))
+        return key
 
     def get(self, table: str, names: Iterable[str]) -> str | None:
         name = self.find(table, names)
@@ -71,11 +101,22 @@ class Rules:
 
     def member(self, table: str, names: Iterable[str], member: str) -> str | None:
         """The rule for a function's parameter or a struct's field."""
-        name = self.find(table, names)
-        if name is None or member not in self[table][name]:
-            return None
-        self._used.add((table, name, member))
-        return str(self[table][name][member])
+        return next(map(str, self.members(table, names, member)), None)
+
+    def members(self, table: str, names: Iterable[str], member: str) -> Iterator[Any]:
+        """All such rules, best first."""
+        self.find(table, names)
+        for key in self._keys(table, *names):
+            rules = self[table][key]
+            matching = (name for name, pattern in _patterns(rules) if pattern.fullmatch(member))
+            if (name := member if member in rules else next(matching, None)) is not None:
+                self._used |= {(table, key), (table, key, name)}
+                yield rules[name]
+
+    def _matching_keys(self, table: str, *names: str) -> list[str]:
+        exact = [name for name in names if name in self[table]][:1]
+        patterns = _patterns(self[table])
+        return exact + [key for key, pattern in patterns if any(map(pattern.fullmatch, names))]
 
     def unused(self) -> Iterator[str]:
         for table in _LOOKED_UP:

@@ -29,6 +29,16 @@ class Slot(TypedDict, total=False):
     # How much of a `DeviceArray` or `Buffer` the call touches. It may be empty for a `void *`.
     device_bytes: str
     argument: str
+    # For a device pointer: NumPy's name for its elements, or an expression for their number in
+    # `Catalog.elements`; when it points to the host instead; the handle that keeps the address,
+    # and then any parameters that tell apart several such addresses of one handle.
+    element: str
+    element_by: str
+    on_host: str
+    keeper: str
+    writable: bool
+    # An output that the library may still write after the call.
+    lasting: bool
     on_failure: Literal["only", "also"]
     callback: CallbackPlan
     c_name: str
@@ -48,6 +58,16 @@ class Plan(TypedDict, total=False):
     cleanup: str
     lifetime: tuple[str, str]
     keep_gil: bool
+    # Whether it needs an `OrderedCall`, as the next five keys and some roles do.
+    is_ordered: bool
+    # An expression for the stream that uses its arrays, and the handles whose kept arrays it uses.
+    stream: str
+    keepers: list[str]
+    # After a success, each (handle, fact, expression) is noted. `forgets` names a handle.
+    notes: list[tuple[str, str, str]]
+    forgets: str
+    # 1 if it opens a group of calls, whose work is queued only by the one that closes it, -1.
+    group: int
     # How a revision with another Python signature is adapted: "by_name", or a bridge's name.
     bridge: str
 
@@ -90,7 +110,7 @@ class Entry(TypedDict, total=False):
 
 
 class Interface(TypedDict):
-    """A snapshot's symbols. `wrappers` gives each one's function in the compiled module."""
+    """A snapshot's symbols. `wrappers` gives each one's compiled wrapper, or else its C type."""
 
     wrappers: dict[str, str]
     symbols: dict[str, str]
@@ -103,6 +123,7 @@ class Catalog(TypedDict):
     library: dict[str, Any]
     advice: dict[str, str]
     attributes: dict[str, dict[int, str]]
+    elements: dict[int, str]
     # Each snapshot's module name, less `_api` or `_abi`, and that module's stamp.
     modules: dict[int, tuple[str, int]]
     interfaces: dict[int, bytes]

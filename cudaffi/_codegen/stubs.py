@@ -13,7 +13,7 @@ _PREAMBLE = """\
 from collections.abc import Callable as _Callable, Iterable as _Iterable
 from typing import Any as _Any, Final as _Final, TypeAlias as _TypeAlias
 
-from . import _stubs as _t, driver as _driver
+from . import _stubs as _t, driver as _driver{siblings}
 from ._dispatch.info import LibraryInfo as _LibraryInfo
 
 info: _LibraryInfo
@@ -46,6 +46,8 @@ _BY_ROLE = {
     "set": ("", "_Any"),
     "slots": ("", "_Iterable[_Any] | None"),
     "ready": ("bool", ""),
+    "device": ("", "_t.DeviceMemory"),
+    "scalar": ("", "_t.Scalar"),
 }
 
 
@@ -58,7 +60,9 @@ class StubWriter:
         lines = (
             line for name, entry in self.entries.items() for line in self._declare(name, entry)
         )
-        return "\n".join([_PREAMBLE, *lines, ""])
+        others = {entry.get("library", "driver") for entry in self.entries.values()} - {"driver"}
+        siblings = "".join(f", {name} as _{name}" for name in sorted(others))
+        return "\n".join([_PREAMBLE.format(siblings=siblings), *lines, ""])
 
     def signatures(self) -> list[str]:
         """A line for each function, with all that a caller relies on."""
@@ -160,6 +164,7 @@ class StubWriter:
             role = "bytes"
         if role in _BY_ROLE:
             read, written = _BY_ROLE[role]
+            written += " | _t.Memory" * (role == "device" and "on_host" in slot)
         else:
             read, written = self._value(slot["type"]) if "type" in slot else ("_Any", "_Any")
             if "length" in slot and role != "struct":

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 
 from .cprint import declare
+from .expressions import Expressions
 from .layout import PRIMITIVES
 from .model import Array, CType, Enum, GeneratorError, Header, Named, Pointer, Record, Signature
 from .rules import Rules, without_revision
@@ -33,6 +34,7 @@ class Vocabulary:
             for name in header.types:
                 self.kinds[public(name)], definition = self._classify(header, name)
                 self.definitions[public(name)][version] = definition
+        self.expressions = Expressions(rules, headers.values())
         self.canonical = self._choose_canonical_names()
         self._signed_enums = {
             self.canonical[public(name)]

@@ -36,6 +36,7 @@ def unpack_headers(requirements: list[str], target: Path) -> Path:
             "manylinux1",
             "manylinux2010",
             "manylinux2014",
+            "manylinux_2_18",
             "manylinux_2_27",
             "manylinux_2_28",
         ]

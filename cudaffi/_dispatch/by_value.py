@@ -1,6 +1,7 @@
-"""libffi cannot pass a struct that holds a union by value, so ABI mode passes a twin of words.
+"""The type as which ABI mode passes a struct by value.
 
-CUDA's by-value structs hold only integers and pointers, which travel just as the twin's words do.
+libffi cannot pass one that holds a union. Integers and pointers travel just as 32-bit words do, so
+a twin of words stands in for those. Floats may travel elsewhere, so they keep their type.
 """
 
 from __future__ import annotations
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 _twins: dict[int, Any] = {}
 
 
-def twin(size: int) -> Any:
+def twin(struct: Any) -> Any:
+    if _has_floats(struct):
+        return struct
+    size = ffi.sizeof(struct)
     if size not in _twins:
         ctype = backend.new_struct_type(f"struct words_{size}")
         backend.complete_struct_or_union(
@@ -27,3 +31,15 @@ def twin(size: int) -> Any:
 def view(ctype: Any, address: Any) -> Any:
     """The memory at an address, as a twin."""
     return ffi.cast(backend.new_pointer_type(ctype), address)[0]
+
+
+def content(ctype: Any, value: Any) -> bytes:
+    return bytes(ffi.buffer(ffi.new(backend.new_pointer_type(ctype), value)))
+
+
+def _has_floats(ctype: Any) -> bool:
+    if ctype.kind == "array":
+        return _has_floats(ctype.item)
+    if ctype.kind in ("struct", "union"):
+        return any(_has_floats(field.type) for _, field in ctype.fields)
+    return ctype.cname in ("float", "double")

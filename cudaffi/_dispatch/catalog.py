@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 
+from . import numbering
 from .artifacts import Artifacts
 from .lock import lock
 
@@ -11,7 +12,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._codegen.schema import Entry, Interface
 
-LIBRARIES = ("driver", "runtime", "nvrtc", "nvjitlink", "nvvm", "nvfatbin", "nvml", "cufile")
+LIBRARIES = (
+    "driver",
+    "runtime",
+    "nvrtc",
+    "nvjitlink",
+    "nvvm",
+    "nvfatbin",
+    "nvml",
+    "cufile",
+    "curand",
+    "cufft",
+    "cublas",
+    "cublaslt",
+)
 
 _catalogs: dict[str, Catalog] = {}
 
@@ -36,6 +50,9 @@ class Catalog:
         self.title: str = self.library["title"]
         self.advice = data["advice"]
         self.attributes = data["attributes"]
+        self.elements = data["elements"]
+        # Whether its releases are its own, and not tied to CUDA's.
+        self.is_independent: bool = self.library.get("independent", False)
         self.modules = data["modules"]
         self.skipped = data["skipped"]
         self.versions = sorted(self.modules)
@@ -60,6 +77,22 @@ class Catalog:
     def interface(self, snapshot: int) -> Interface:
         interface: Interface = marshal.loads(self._data["interfaces"][snapshot])
         return interface
+
+    def number(self, snapshot: int) -> str:
+        """The version that a snapshot stands for: CUDA's, or an independent library's own."""
+        minor = numbering.text(snapshot)
+        if not self.is_independent:
+            return minor
+        own: str = self.library["releases"].get(minor, f"{self.library['newest_release']}.post0")
+        return own
+
+    def label(self, snapshot: int) -> str:
+        """Such as "CUDA 12.4" or "NCCL 2.21"."""
+        return f"{self.title if self.is_independent else 'CUDA'} {self.number(snapshot)}"
+
+    def extra(self, major: int) -> str:
+        """The extra of cudaffi that brings the library for a major version of CUDA."""
+        return "-".join(filter(None, [self.library.get("extra"), f"cu{major}"]))
 
     def snapshot_for(self, version: int | None) -> int:
         """The newest snapshot that is not newer than `version`, or else the oldest."""

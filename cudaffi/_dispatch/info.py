@@ -15,6 +15,7 @@ from .loaded import Loaded
 class LibraryInfo:
     """`version` is the CUDA version that the library acts as, or None if that cannot be known.
 
+    `library_version` is the library's own number, such as cuFFT's 11.4.1 in CUDA 12.9.
     `missing` holds the symbols that the snapshot declares and the library lacks.
     """
 
@@ -24,6 +25,7 @@ class LibraryInfo:
     path: str
     missing: tuple[str, ...]
     newer_than_snapshots: bool
+    library_version: Version | None = None
 
 
 def describe(loaded: Loaded) -> LibraryInfo:
@@ -37,4 +39,5 @@ def describe(loaded: Loaded) -> LibraryInfo:
         path=loaded.file.path,
         missing=tuple(sorted(symbol for symbol in expected if not loaded.file.address(symbol))),
         newer_than_snapshots=loaded.is_newer_than_snapshots,
+        library_version=None if loaded.own_number is None else Version(loaded.own_number),
     )

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 class Loaded:
-    """`version` is what the library acts as, and `true_version` what it is."""
+    """`version` is the CUDA version that the library acts as, and `true_version` what it is.
+
+    `release` is its own number, if it has one. `matched` is where it stands among the snapshots,
+    which for an independent library is known although its CUDA version is not.
+    """
 
     def __init__(
         self,
@@ -27,17 +31,21 @@ class Loaded:
         file: SharedObject,
         source: str,
         version: int | None,
+        release: tuple[int, ...] | None = None,
     ) -> None:
         self.catalog = catalog
         self.file = file
         self.source = source
         self.process = os.getpid()
-        self.true_version = self.version = version
+        self.release = release
+        self.true_version = self.version = None if catalog.is_independent else version
         limit = settings.cuda()
         if version and limit and catalog.library.get("backward_compatible"):
             self.version = min(version, limit)
-        self.snapshot = catalog.snapshot_for(self.version)
-        self.is_newer_than_snapshots = (self.version or 0) > catalog.versions[-1]
+        self.matched = self.version or version
+        is_too_old = release is not None and version is None
+        self.snapshot = catalog.snapshot_for(0 if is_too_old else self.matched)
+        self.is_newer_than_snapshots = (self.matched or 0) > catalog.versions[-1]
         self.per_thread_stream = settings.per_thread_stream()
         self.module = SnapshotModule(catalog, self.snapshot, settings.mode())
 
@@ -54,11 +62,28 @@ class Loaded:
         twins = interface["per_thread"] if self.per_thread_stream else {}
         return {symbol: twins.get(symbol, symbol) for symbol in interface["wrappers"]}
 
+    @property
+    def own_number(self) -> str | None:
+        if self.release:
+            return ".".join(map(str, self.release))
+        is_cudas = not {"numbering", "releases"} & self.catalog.library.keys()
+        return numbering.text(self.true_version) if is_cudas and self.true_version else None
+
+    @property
+    def number(self) -> str | None:
+        """What is compared with `Catalog.number`."""
+        if self.catalog.is_independent:
+            return self.own_number
+        return None if self.version is None else numbering.text(self.version)
+
     def describe(self) -> str:
         text = f"{self.catalog.title} at {self.file.path}"
+        own = self.own_number if "releases" in self.catalog.library else None
         if self.version is None or self.true_version is None:
-            return text
-        text += f" is for CUDA {numbering.text(self.true_version)}"
+            return f"{text} is version {own}" if own else text
+        text += (
+            f" is {f'version {own}, ' if own else ''}for CUDA {numbering.text(self.true_version)}"
+        )
         if self.version != self.true_version:
             text += f", acting as {numbering.text(self.version)}"
         return text
@@ -67,35 +92,37 @@ class Loaded:
         self, symbol: str, since: int, until: int | None = None, what: str = ""
     ) -> SymbolUnavailableError:
         """The error for a name that only snapshots `since` to `until` have."""
-        what, first = what or symbol, numbering.text(since)
+        what, first = what or symbol, self.catalog.label(since)
         if until is not None and self.snapshot > until:
             problem = (
-                f"{what} was removed after CUDA {numbering.text(until)}, and the {self.describe()}."
+                f"{what} was removed after {self.catalog.label(until)}, and the {self.describe()}."
             )
             cure = "Use what replaces it"
-        elif self.version is not None and self.version < since:
+        elif self.matched is not None and self.matched < since:
             problem, cure = (
-                f"{what} needs CUDA {first}, but the {self.describe()}.",
+                f"{what} needs {first}, but the {self.describe()}.",
                 self.upgrade_advice(since),
             )
         elif symbol in self.catalog.library.get("optional_symbols", ()):
             problem = f"{what} exists only on some platforms, and not here: the {self.describe()}."
             cure = "Do without it"
         else:
-            problem = f"{what} came with CUDA {first}, but is not exported: the {self.describe()}."
+            problem = f"{what} came with {first}, but is not exported: the {self.describe()}."
             cure = "Use a newer library, or run without any profiler or shim that replaces it"
         # A finaliser at exit cannot import the class of the versions.
         public = (lambda _: None) if sys.is_finalizing() else numbering.public
         return SymbolUnavailableError(
             f"{problem} {cure}, or ask cudaffi.{self.catalog.name}.available() first.",
             symbol=symbol,
-            since=public(since),
-            found=None if self.version is None else public(self.version),
+            since=public(self.catalog.number(since)),
+            found=None if self.number is None else public(self.number),
         )
 
     def upgrade_advice(self, needed: int) -> str:
         if self.true_version is not None and self.true_version >= needed:
             return "Raise or unset CUDAFFI_CUDA (or cuda=)"
+        if self.catalog.is_independent:
+            return f"Install {self.catalog.label(needed)} or later"
         what = (
             "an NVIDIA driver"
             if self.catalog.library["part_of"] == "driver"

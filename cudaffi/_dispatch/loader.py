@@ -7,15 +7,19 @@ import os
 from ..errors import LibraryNotFoundError
 from . import dl, numbering
 from .catalog import catalog
+from .late import LateModule
 from .loaded import Loaded
 from .lock import lock
-from .search import Candidate, Search
+from .search import IN_PROCESS, Candidate, Search
 from .settings import Settings
-from .versions import read_version
+from .versions import read_release, read_version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import releases
     from .catalog import Catalog
+else:
+    releases = LateModule(f"{__package__}.releases")
 
 _defaults: dict[str, Loader] = {}
 
@@ -56,12 +60,18 @@ class Loader:
         limit = self.settings.cuda()
         chosen = floor or _toolkit_in_use() or limit
 
+        # Handles pass between us and the package that loaded it, so it must be the same copy.
+        is_shared = "releases" in self.catalog.library
+
         def drawbacks(candidate: Candidate) -> tuple[bool, ...]:
             major, version = candidate.major, candidate.version
+            is_too_new = bool(major and driver and major > numbering.major(driver))
             return (
+                is_shared and is_too_new,
                 # A name such as libnvvm.so.4 tells nothing, so that copy must not win by default.
                 major is None and os.sep not in candidate.path,
-                bool(major and driver and major > numbering.major(driver)),
+                is_too_new,
+                is_shared and candidate.source != IN_PROCESS,
                 bool(major and chosen and major != numbering.major(chosen)),
                 bool(version and floor and version < floor),
             )
@@ -104,7 +114,11 @@ class Loader:
         oldest, newest = (self.catalog.interface(self.catalog.versions[i]) for i in (0, -1))
         if not any(map(file.address, [*newest["wrappers"], *oldest["wrappers"]])):
             raise OSError(f"{file.path} exports none of its functions")
-        version = read_version(self.catalog, file, _true_version)
+        release = read_release(self.catalog, file)
+        if "releases" in self.catalog.library:
+            version = releases.minor_of(self.catalog.library, release) if release else None
+        else:
+            version = read_version(self.catalog, file, _true_version)
         majors = {numbering.major(known) for known in self.catalog.versions}
         if (
             self.catalog.library.get("known_majors_only")
@@ -116,7 +130,7 @@ class Loader:
                 "whose signatures this cudaffi does not know; upgrade cudaffi"
             )
         self._open_companion(file, version)
-        return Loaded(self.catalog, self.settings, file, candidate.source, version)
+        return Loaded(self.catalog, self.settings, file, candidate.source, version, release)
 
     def _open_companion(self, file: dl.SharedObject, version: int | None) -> None:
         """The library asks for it by name alone, and some wheels give the loader no path to it."""
@@ -137,8 +151,9 @@ class Loader:
         major = max(
             (m for m in majors if not driver or m <= numbering.major(driver)), default=majors[0]
         )
+        extra = self.catalog.extra(major)
         return (
-            f'Install NVIDIA\'s wheels through the extra "cu{major}" of cudaffi, or a CUDA '
+            f'Install NVIDIA\'s wheels through the extra "{extra}" of cudaffi, or a CUDA '
             f"toolkit. {elsewhere}"
         )
 

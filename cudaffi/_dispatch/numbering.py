@@ -23,7 +23,7 @@ def text(number: int) -> str:
     return f"{major(number)}.{number % 1000 // 10}"
 
 
-def public(number: int) -> Version:
+def public(number: int | str) -> Version:
     from packaging.version import Version  # Alone it costs more than the rest of an import.
 
-    return Version(text(number))
+    return Version(number if isinstance(number, str) else text(number))

@@ -40,16 +40,20 @@ class PlainLibrary:
             raise loaded.unavailable(
                 name, loaded.catalog[name]["since"] if name in loaded.catalog else loaded.snapshot
             )
-        if loaded.module.compiled is not None:
-            return MethodType(getattr(self._lib, self._interface["wrappers"][symbol]), address)
-        ctype = self._ffi.typeof(getattr(self._lib, symbol))
+        wrapper = self._interface["wrappers"][symbol]
+        if not wrapper.isidentifier():
+            ctype = self._ffi.typeof(wrapper)
+        elif loaded.module.compiled is not None:
+            return MethodType(getattr(self._lib, wrapper), address)
+        else:
+            ctype = self._ffi.typeof(getattr(self._lib, symbol))
         if any(argument.kind == "struct" for argument in ctype.args):
             return self._taking_structs(ctype, address)
         return self._ffi.cast(ctype, address)
 
     def _taking_structs(self, ctype: Any, address: int) -> Any:
         ffi = self._ffi
-        twins = [by_value.twin(ffi.sizeof(t)) if t.kind == "struct" else t for t in ctype.args]
+        twins = [by_value.twin(t) if t.kind == "struct" else t for t in ctype.args]
         function = ffi.cast(backend.new_function_type(tuple(twins), ctype.result, False), address)
 
         def call(*arguments: Any) -> Any:

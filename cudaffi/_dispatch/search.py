@@ -11,8 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from . import releases
     from .catalog import Catalog
+else:
+    releases = late.LateModule(f"{__package__}.releases")
 
+IN_PROCESS = "already in the process"
 _WSL = "/usr/lib/wsl/lib"
 _DEFAULT_TOOLKIT = "/usr/local/cuda"
 _OLDEST_MAJOR = 11
@@ -26,13 +30,21 @@ class Candidate:
     ) -> None:
         self.path = path
         self.source = source
-        name = os.path.basename(os.path.realpath(path) if os.sep in path else path)
-        numbers = name.partition(".so.")[2].split(".")
-        # Some names count the library's own versions, or driver branches, instead of CUDA's.
-        named_for_cuda = numbers[0].isdecimal() and _OLDEST_MAJOR <= int(numbers[0]) < 100
-        self.major = major or (int(numbers[0]) if named_for_cuda else None)
-        full_name = named_for_cuda and len(numbers) > 2
-        self.version = version or (numbering.parse(".".join(numbers)) if full_name else None)
+        self.major, self.version = major, version
+
+
+def _number_in(path: str) -> str:
+    name = os.path.basename(os.path.realpath(path) if os.sep in path else path)
+    return name.partition(".so.")[2]
+
+
+def _as_cudas(number: str) -> tuple[int | None, int | None]:
+    """The major and the version that the number in a file's name gives, if it is CUDA's."""
+    numbers = number.split(".")
+    # Some names count the library's own versions, or driver branches, instead.
+    if not (numbers[0].isdecimal() and _OLDEST_MAJOR <= int(numbers[0]) < 100):
+        return None, None
+    return int(numbers[0]), numbering.parse(number) if len(numbers) > 2 else None
 
 
 class Search:
@@ -54,10 +66,18 @@ class Search:
             )
         self.candidates = list(unique.values())
 
+    def _candidate(self, path: str, source: str) -> Candidate:
+        return Candidate(path, source, *self._cuda_of(_number_in(path)))
+
+    def _cuda_of(self, number: str) -> tuple[int | None, int | None]:
+        if "releases" in self._library:
+            return releases.cuda_of(self._library, releases.parse(number))
+        return _as_cudas(number)
+
     def _in_process(self) -> Iterator[Candidate]:
         for soname in self._sonames:
             if library := dl.already_open(soname):
-                yield Candidate(library.path, "already in the process")
+                yield self._candidate(library.path, IN_PROCESS)
 
     def _in_wheels(self) -> Iterator[Candidate]:
         wheels: dict[str, str] = self._library.get("wheels", {})
@@ -80,7 +100,8 @@ class Search:
 
     def _from_wheel(self, site: str, folder: str, path: str) -> Candidate:
         in_shared_folder = folder not in self._library["wheels"]
-        found = Candidate(path, "NVIDIA's wheel", int(folder[2:]) if in_shared_folder else None)
+        found = self._candidate(path, "NVIDIA's wheel")
+        found.major = int(folder[2:]) if in_shared_folder else found.major
         for entry in _entries(os.path.abspath(site)):
             project, _, release = entry.removesuffix(".dist-info").partition("-")
             component, _, major = project.removeprefix("nvidia_").rpartition("_cu")
@@ -91,7 +112,7 @@ class Search:
                 and major.isdecimal()
                 and found.major in (None, int(major))
             ):
-                version = numbering.parse(release)
+                version = self._cuda_of(release)[1]
                 found.major = int(major)
                 found.version = (
                     version if version and numbering.major(version) == found.major else None
@@ -120,23 +141,27 @@ class Search:
             for name in _entries(folder)
             if name.startswith("libcudart.so.")
         )
-        major = next((Candidate(name, source).major for name in runtimes), None)
+        major = next((_as_cudas(_number_in(name))[0] for name in runtimes), None)
         folders += [
             os.path.join(root, folder) for folder in self._library.get("toolkit_folders", ())
         ]
         for path in (path for folder in folders for path in self._files(folder)):
-            candidate = Candidate(path, source)
+            candidate = self._candidate(path, source)
             candidate.major = candidate.major or major
             yield candidate
 
     def _in_system(self) -> Iterator[Candidate]:
         self.places.append(f"the system loader ({', '.join(self._sonames)})")
-        yield from (Candidate(soname, "the system loader") for soname in self._sonames)
+        for soname in self._sonames:
+            candidate = self._candidate(soname, "the system loader")
+            if self._library.get("releases") == {}:  # Of an unknown library, nothing else tells.
+                candidate.major = _as_cudas(_number_in(soname))[0]
+            yield candidate
         if self._library["part_of"] == "toolkit":
             yield from self._in_toolkit(_DEFAULT_TOOLKIT, "the default toolkit folder")
         else:
             self.places.append(_WSL)
-            yield from (Candidate(path, "WSL") for path in self._files(_WSL))
+            yield from (self._candidate(path, "WSL") for path in self._files(_WSL))
 
     def _files(self, folder: str) -> list[str]:
         """The library's files in a folder, newest major first, and sonames before full names."""

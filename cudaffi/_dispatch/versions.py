@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from . import dl
+from . import dl, numbering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,21 @@ def read_version(
         version = version_of(way["same_as"]) if "same_as" in way else _try(way, catalog, file)
         if version:
             return version
+    return None
+
+
+def read_release(catalog: Catalog, file: dl.SharedObject) -> tuple[int, ...] | None:
+    """The library's own number, where that is not CUDA's."""
+    for way in catalog.library["version"]:
+        if "properties" in way:
+            answers = [_call(file, way["properties"], 1, part) for part in range(3)]
+            if all(answers):
+                return tuple(answer[0] for answer in answers if answer)
+        elif "coded" in way and (code := _call(file, way["coded"], 1)):
+            return code[0] // 10000, code[0] // 100 % 100, code[0] % 100
+        elif "numbering" in catalog.library and "call" in way:
+            answer = _call(file, way["call"], 1)
+            return (numbering.major(answer[0]), answer[0] % 1000 // 10) if answer else None
     return None
 
 
@@ -47,13 +62,14 @@ def _try(way: dict[str, Any], catalog: Catalog, file: dl.SharedObject) -> int | 
     return None
 
 
-def _call(file: dl.SharedObject, symbol: str, outputs: int) -> list[int] | None:
+def _call(file: dl.SharedObject, symbol: str, outputs: int, *inputs: int) -> list[int] | None:
     """The integers that a version function gives. A stub library gives none."""
     address = file.address(symbol)
     if not address:
         return None
     answers = [dl.ffi.new("int *") for _ in range(outputs)]
-    status = dl.ffi.cast(f"int(*)({','.join(['int *'] * outputs)})", address)(*answers)
+    parameters = ",".join(["int"] * len(inputs) + ["int *"] * outputs)
+    status = dl.ffi.cast(f"int(*)({parameters})", address)(*inputs, *answers)
     return None if status else [answer[0] for answer in answers]
 
 

@@ -27,6 +27,7 @@ def install_plan(
     inputs: int,
     steps: tuple[tuple[Any, ...], ...],
     result_style: tuple[tuple[Any, ...], tuple[int]] | None,
+    ordering: tuple[Any, ...] | None,
 ) -> None: ...
 def make_quick_method(qualified_name: str, doc: str, general: Callable[..., Any]) -> Any: ...
 def install_driver(

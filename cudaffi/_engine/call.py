@@ -6,7 +6,6 @@ from .._dispatch.dl import ffi
 from . import convert, late, memory, roles
 from .raw import make_raw_call
 from .roles.base import OUTPUTS, SIZES, Frame
-from .roles.outputs import Size
 from .structs import Struct
 
 TYPE_CHECKING = False
@@ -25,6 +24,8 @@ _MAX_ATTEMPTS = 16
 
 class Call:
     class_for = staticmethod(roles.class_for)
+    # What the C engine needs to order a call's arrays, if it has any.
+    ordering: tuple[Any, ...] | None = None
 
     def __init__(self, scope: Scope, name: str, plan: Plan) -> None:
         self.scope = scope
@@ -47,10 +48,11 @@ class Call:
         self._prepared = sorted(
             (p for p in self.parameters if p.phase is not None), key=lambda p: p.phase or 0
         )
-        self._sizes = [p for p in self.parameters if isinstance(p, Size)]
+        self._sizes = [p for p in self.parameters if p.can_grow]
         self._raw = make_raw_call(self.loaded.module, plan["signature"], self.address)
         self._sets_node = plan.get("lifetime", ("",))[0] in ("graph", "node")
-        self._expressions: dict[str, CodeType] = {}
+        self._expressions: dict[str, tuple[CodeType, dict[str, Any]]] = {}
+        self._names: dict[str, Any] = {}
 
     @property
     def is_plain(self) -> bool:
@@ -100,10 +102,15 @@ class Call:
         if expression in frame.values:
             return frame.values[expression]
         if expression not in self._expressions:
-            self._expressions[expression] = compile(expression, self.name, "eval")
-        code = self._expressions[expression]
-        names = {name: self.scope[name] for name in code.co_names if name in self.scope.catalog}
+            code = compile(expression, self.name, "eval")
+            names = {name: self.scope[name] for name in code.co_names if name in self.scope.catalog}
+            self._expressions[expression] = code, names | self._names
+        code, names = self._expressions[expression]
         return eval(code, names | frame.values)
+
+    def facts(self, name: str) -> dict[int, int]:
+        """What was noted of each handle. Only an `OrderedCall` notes or reads any."""
+        raise NotImplementedError
 
     def _convert(self, frame: Frame, arguments: tuple[Any, ...]) -> None:
         parameter = None

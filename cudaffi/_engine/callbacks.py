@@ -18,7 +18,6 @@ from .._dispatch import dl
 from .._dispatch.lock import lock
 from . import memory
 from .codecs import Codec
-from .structs import StructCodec
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -117,7 +116,7 @@ def c_function(scope: Scope, plan: CallbackPlan, function: Callable[..., Any] | 
 
 
 def _argument(codec: Codec, word: Any) -> Any:
-    if isinstance(codec, StructCodec):
+    if codec.is_struct:
         return codec.load(word, None).__copy__() if word else None
     return codec.from_c(word)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # These match ScalarKind in engine.h.
 _INTEGER, _FLOAT, _TRUTH, _ENUM, _HANDLE = range(5)
-_FLOAT_MAX = 3.4028235677973362e38  # The largest double that rounds to a finite float.
+FLOAT_MAX = 3.4028235677973362e38  # The largest double that rounds to a finite float.
 _INFINITY = float("inf")
 
 
@@ -23,6 +23,7 @@ class Codec:
     """`native` describes the type to the C engine, if that can handle it."""
 
     native: tuple[Any, ...] | None = None
+    is_struct = False
 
     def __init__(self, ctype: str) -> None:
         self.ctype = ctype
@@ -97,7 +98,7 @@ class FloatCodec(Codec):
             raise OverflowError(f"is too large for a {self.ctype}") from None
         except Exception as error:
             raise convert.raised("a number", "its __float__", error) from error
-        if self.size == 4 and _FLOAT_MAX < abs(number) < _INFINITY:
+        if self.size == 4 and FLOAT_MAX < abs(number) < _INFINITY:
             raise OverflowError("is too large for a float")
         return number
 

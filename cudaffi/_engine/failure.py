@@ -7,7 +7,6 @@ import threading
 from errno import errorcode
 from typing import TYPE_CHECKING, Any
 
-from .._dispatch import numbering
 from ..errors import CompileError, CudaError, Error, OutOfMemoryError
 from .advice import advice_for
 from .codecs import EnumCodec
@@ -127,9 +126,9 @@ def _newer_members(call: Call, arguments: tuple[Any, ...]) -> list[str]:
             members = call.scope.catalog[parameter.slot["type"]].get("members", {})
             name = codec.members[value].name
             since = members.get(name, (0, 0))[1]
-            if since > (call.loaded.version or since):
+            if since > (call.loaded.matched or since):
                 notes.append(
-                    f"{name} came with CUDA {numbering.text(since)}, so this library does not "
+                    f"{name} came with {call.scope.catalog.label(since)}, so this library does not "
                     "know it."
                 )
     return notes

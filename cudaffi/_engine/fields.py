@@ -275,16 +275,15 @@ _ROLES: dict[str, type[Field]] = {
 }
 
 
-def make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
+def make_fields(
+    cls: type[Struct], cfields: dict[str, Any], special: dict[str, type[Field]]
+) -> dict[str, Field]:
+    """`special` gives the classes of some fields, by name."""
     slots = cls._layout["fields"]
     roles = {
         s["name"]: ListField if s["role"] == "in" and "length" in s else _ROLES.get(s["role"])
         for s in slots
-    }
-    for slot in slots:
-        if slot["role"] == "callback":
-            roles[slot["name"]] = late.callback_fields.CallbackField
-            roles[slot["argument"]] = late.callback_fields.UserDataField
+    } | special
     fields = {s["name"]: (roles[s["name"]] or Field)(cls, s, cfields[s["c_name"]]) for s in slots}
     for field in fields.values():
         if isinstance(field, ListField | MemoryField) and "length" in field.slot:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from .._dispatch import numbering
 from .._dispatch.lock import lock
-from . import late
+from . import late, steps
 from .backend import HAS_C_ENGINE
 from .call import Call
 
@@ -58,7 +57,7 @@ class Function:
         returns = f"({outputs})" if len(entry["outputs"]) > 1 else outputs or "None"
         return (
             f"Returns {returns}.\n\nIn C: {entry['prototype']}\n"
-            f"Since CUDA {numbering.text(entry['since'])}"
+            f"Since {self._scope.catalog.label(entry['since'])}"
             f"{' or earlier' if entry['since'] == self._scope.catalog.versions[0] else ''}.\n"
             f"See {self._scope.catalog.library['manual']}"
         )
@@ -77,7 +76,9 @@ class Function:
             raise loaded.unavailable(
                 self._name, entry["since"], max(versions[-1] for versions, _ in entry["routes"])
             )
-        call = Call(self._scope, self._name, plan)
+        call = (late.ordered.OrderedCall if "is_ordered" in plan else Call)(
+            self._scope, self._name, plan
+        )
         general: Callable[..., Any] = call
         if "bridge" in plan:
             general = late.bridges.make_bridge(call, entry)
@@ -91,5 +92,5 @@ class Function:
                 late.inline.inline_body(call, entry["inputs"], self._namespace)
             ).__code__
         elif self.public is not self._python:
-            late.native.accelerate(self.public, call)
+            steps.accelerate(self.public, call)
         self._namespace["_general"] = general

@@ -1,4 +1,4 @@
-"""ABI mode's quick path: straight-line Python for a function whose parameters are all simple.
+"""ABI mode's quick path: a function's steps as straight-line Python.
 
 Like the C engine, it takes only arguments that it is sure about, and leaves the rest to `Call`.
 """
@@ -6,25 +6,28 @@ Like the C engine, it takes only arguments that it is sure about, and leaves the
 from __future__ import annotations
 
 from .._dispatch.dl import ffi
-from . import convert, memory
-from .backend import foreign_types
-from .codecs import EnumCodec, HandleCodec, IntegerCodec
-from .structs import StructCodec
+from . import convert, memory, steps
+from .backend import Handle, foreign_types
+from .codecs import FLOAT_MAX, EnumCodec, FloatCodec, HandleCodec, IntegerCodec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from .call import Call
-    from .roles.base import Parameter
+    from .codecs import Codec
+    from .steps import Step
 
 
 def inline_body(call: Call, names: list[str], namespace: dict[str, Any]) -> list[str]:
     """Lines that return the result or fall through. What they refer to is put into `namespace`."""
-    writer = _Writer(call, names)
-    if not call.is_plain or not all(writer.add(parameter) for parameter in call.parameters):
+    writer, planned = _Writer(call, names), steps.steps_of(call)
+    if planned is None or not all(map(_can_write, planned)):
         return []
-    function = ffi.cast(f"int(*)({', '.join(writer.types) or 'void'})", call.address)
+    for step in planned:
+        writer.words[step.parameter.position] = _WRITERS[step.operation](writer, step)
+    words, types = ([writer.words[i][side] for i in range(len(planned))] for side in (0, 1))
+    function = ffi.cast(f"int(*)({', '.join(types) or 'void'})", call.address)
     namespace.update(
         writer.constants, _function=function, _fail=call.fail, _new=ffi.new, _type=type, _int=int
     )
@@ -34,7 +37,7 @@ def inline_body(call: Call, names: list[str], namespace: dict[str, Any]) -> list
         f"if {' and '.join(writer.guards) or 'True'}:",
         "    try:",
         *(f"        {line}" for line in writer.setup),
-        f"        _status = _function({', '.join(writer.words)})",
+        f"        _status = _function({', '.join(words)})",
         "    except (OverflowError, TypeError, ValueError, BufferError, KeyError):",
         "        pass",
         "    else:",
@@ -44,94 +47,118 @@ def inline_body(call: Call, names: list[str], namespace: dict[str, Any]) -> list
     ]
 
 
+def _can_write(step: Step) -> bool:
+    """Formulas and streams would gain little, and libffi needs a struct by value copied."""
+    is_by_value = step.operation == steps.STRUCT and step.parameter.slot["role"] == "value"
+    return step.operation in _WRITERS and not step.formula and not is_by_value
+
+
 class _Writer:
-    """Collects, for each parameter, the condition under which it is taken, and its C value."""
+    """Each method notes when its argument is taken, and gives its C value and C type."""
 
     def __init__(self, call: Call, names: list[str]) -> None:
-        self._call = call
         self._names = dict(zip(call.inputs, names, strict=True))
         self.constants: dict[str, Any] = {}
         self.guards: list[str] = []
         self.setup: list[str] = []
-        self.words: list[str] = []
-        self.types: list[str] = []
+        self.words: dict[int, tuple[str, str]] = {}
         self.results: list[str] = []
 
-    def add(self, parameter: Parameter) -> bool:
-        role, codec = parameter.slot["role"], getattr(parameter, "codec", None)
-        if role in ("read", "write"):
-            return self._memory(parameter)
-        if parameter.length:
-            return False
-        if role == "kernel_params":
-            self.setup.append(
-                "_address, _kept = "
-                f"{self._constant(convert.kernel_params)}({self._names[parameter]})"
-            )
-            return self._pass("_address", "uint64_t")
-        if role == "get":
-            return self._attribute(parameter)
-        if role == "in" and isinstance(codec, StructCodec):
-            self.guards.append(f"_type({self._names[parameter]}) is {self._constant(codec.cls)}")
-            return self._pass(f"{self._names[parameter]}._address", "uint64_t")
-        if role == "value" and isinstance(codec, IntegerCodec | HandleCodec):
-            return self._scalar(self._names[parameter], codec)
-        if role == "out" and codec and codec.native:
-            return self._output(
-                parameter,
-                self._constant(codec.pointer),
-                "" if type(codec) is IntegerCodec else self._constant(_reader(codec)),
-            )
-        return False
-
-    def _scalar(self, name: str, codec: IntegerCodec | HandleCodec) -> bool:
+    def value(self, step: Step) -> tuple[str, str]:
+        name, codec = self._names[step.parameter], step.parameter.codec
         if isinstance(codec, HandleCodec):
             own = f"_type({name}) is {self._constant(codec.cls)}"
             self.guards.append(f"({own} or {name} is None or _type({name}) is _int)")
-            return self._pass(f"{name}._value if {own} else {name} or 0", codec.ctype)
-        other = (
-            f"_type({name}) is {self._constant(codec.cls)}"
-            if isinstance(codec, EnumCodec)
-            else f"isinstance({name}, _int)"
-        )
-        self.guards.append(f"(_type({name}) is _int or {other})")
-        return self._pass(name, codec.ctype)
+            return f"({name}._value if {own} else {name} or 0)", codec.ctype
+        if isinstance(codec, EnumCodec):
+            guard = f"(_type({name}) is _int or _type({name}) is {self._constant(codec.cls)})"
+        elif isinstance(codec, IntegerCodec):
+            guard = f"(_type({name}) is _int or isinstance({name}, _int))"
+        elif isinstance(codec, FloatCodec):
+            guard = f"_type({name}) is float and -{FLOAT_MAX} < {name} < {FLOAT_MAX}"
+        else:
+            guard = f"_type({name}) is bool"
+        self.guards.append(guard)
+        return name, codec.ctype
 
-    def _memory(self, parameter: Parameter) -> bool:
-        length = self._call.by_name.get(parameter.length or "")
-        if parameter.length and length not in self._names:
-            return False
-        needed = self._names[length] if length else 0
-        local = f"_{parameter.position}"
-        self.setup.append(
-            f"{local} = {self._constant(_pointer)}({self._names[parameter]}, {needed}, "
-            f"{parameter.slot['role'] == 'write'})"
-        )
-        return self._pass(local, "void *")
+    def count(self, step: Step) -> tuple[str, str]:
+        # The list's own step refuses whatever is not a list.
+        counted = self._names[step.source]
+        self.guards.append(f"({counted} is None or _type({counted}) in (list, tuple))")
+        return self._local(step, f"len({counted} or ())"), step.parameter.codec.ctype
 
-    def _attribute(self, parameter: Any) -> bool:
-        if parameter.selector not in self._names or parameter.selector.length:
-            return False
+    def text(self, step: Step) -> tuple[str, str]:
+        name = self._names[step.parameter]
+        return self._unless_none(step, f"{self._constant(_text)}({name})"), "char *"
+
+    def memory(self, step: Step) -> tuple[str, str]:
+        name, needed = self._names[step.parameter], self._word(step.related) if step.related else 0
+        is_written = step.operation == steps.WRITE
+        pointer = f"{self._constant(_pointer)}({name}, {needed}, {is_written})"
+        return self._local(step, pointer), "void *"
+
+    def struct(self, step: Step) -> tuple[str, str]:
+        name = self._names[step.parameter]
+        own = f"_type({name}) is {self._constant(step.detail)}"
+        if not step.parameter.optional:
+            self.guards.append(own)
+            return f"{name}._address", "uint64_t"
+        self.guards.append(f"({own} or {name} is None)")
+        return f"0 if {name} is None else {name}._address", "uint64_t"
+
+    def items(self, step: Step) -> tuple[str, str]:
+        parameter, length = step.parameter, f"{self._word(step.related)} + {step.adjustment}"
+        array = self._constant(ffi.typeof(f"{parameter.codec.ctype}[]"))
+        arguments = f"{self._names[parameter]}, {length}, {self._constant(parameter)}, {array}"
+        return self._unless_none(step, f"{self._constant(_array)}({arguments})"), "void *"
+
+    def kernel_params(self, step: Step) -> tuple[str, str]:
+        converter = self._constant(convert.kernel_params)
+        self.setup.append(f"_address, _kept = {converter}({self._names[step.parameter]})")
+        return "_address", "uint64_t"
+
+    def ignored(self, step: Step) -> tuple[str, str]:
+        return f"_new({self._constant(step.parameter.codec.pointer)})", "void *"
+
+    def size_of(self, step: Step) -> tuple[str, str]:
+        sizes = self._constant({number: scalar[1] for number, scalar in step.detail.items()})
+        return f"{sizes}[{self._word(step.related)}]", step.parameter.codec.ctype
+
+    def output(self, step: Step) -> tuple[str, str]:
+        codec = step.parameter.codec
+        local = self._local(step, f"_new({self._constant(codec.pointer)})")
+        reader = "" if type(codec) is IntegerCodec else self._constant(_reader(codec))
+        self.results.append(f"{reader}({local}[0])")
+        return local, "void *"
+
+    def output_struct(self, step: Step) -> tuple[str, str]:
+        self.results.append(local := self._local(step, f"{self._constant(step.detail)}()"))
+        return f"{local}._address", "uint64_t"
+
+    def attribute(self, step: Step) -> tuple[str, str]:
         # With room for two, in case the library writes a wider type than its manual says.
         table = {
             number: (ffi.typeof(f"{codec.ctype}[2]"), _reader(codec))
-            for number, codec in parameter.scalar_codecs().items()
+            for number, codec in step.parameter.scalar_codecs().items()
         }
-        self.setup.append(
-            f"_pointer, _read = {self._constant(table)}[{self._names[parameter.selector]}]"
-        )
-        return self._output(parameter, "_pointer", "_read")
+        self.setup.append(f"_pointer, _read = {self._constant(table)}[{self._word(step.related)}]")
+        local = self._local(step, "_new(_pointer)")
+        self.results.append(f"_read({local}[0])")
+        return local, "void *"
 
-    def _output(self, parameter: Parameter, pointer: str, reader: str) -> bool:
-        local = f"_{parameter.position}"
-        self.setup.append(f"{local} = _new({pointer})")
-        self.results.append(f"{reader}({local}[0])")
-        return self._pass(local, "void *")
+    def _word(self, parameter: Any) -> str:
+        return self.words[parameter.position][0]
 
-    def _pass(self, word: str, ctype: str) -> bool:
-        self.words.append(word)
-        self.types.append(ctype)
-        return True
+    def _unless_none(self, step: Step, value: str) -> str:
+        if step.parameter.optional:
+            value = (
+                f"{self._constant(ffi.NULL)} if {self._names[step.parameter]} is None else {value}"
+            )
+        return self._local(step, value)
+
+    def _local(self, step: Step, value: str) -> str:
+        self.setup.append(f"_{step.parameter.position} = {value}")
+        return f"_{step.parameter.position}"
 
     def _constant(self, value: object) -> str:
         name = f"_constant_{len(self.constants)}"
@@ -139,16 +166,53 @@ class _Writer:
         return name
 
 
-def _reader(codec: Any) -> Any:
+_WRITERS = {
+    steps.VALUE: _Writer.value,
+    steps.COUNT: _Writer.count,
+    steps.TEXT: _Writer.text,
+    steps.READ: _Writer.memory,
+    steps.WRITE: _Writer.memory,
+    steps.STRUCT: _Writer.struct,
+    steps.LIST: _Writer.items,
+    steps.KERNEL_PARAMS: _Writer.kernel_params,
+    steps.IGNORED: _Writer.ignored,
+    steps.SIZE_OF: _Writer.size_of,
+    steps.OUT: _Writer.output,
+    steps.OUT_STRUCT: _Writer.output_struct,
+    steps.OUT_ATTRIBUTE: _Writer.attribute,
+}
+
+
+def _reader(codec: Codec) -> Any:
     return codec.cls if isinstance(codec, HandleCodec) else codec.from_c
 
 
+# An error of the following only sends the call on to `Call`, which words it.
+
+
+def _text(value: Any) -> bytes:
+    encoded: bytes = value.encode() if type(value) is str else value
+    if type(encoded) is not bytes or 0 in encoded:
+        raise TypeError
+    return encoded
+
+
+def _array(values: Any, length: int, parameter: Any, ctype: Any) -> Any:
+    if type(values) not in (list, tuple) or length > convert.MAX_ITEMS:
+        raise TypeError
+    words = list(map(parameter.codec.to_c, values))
+    if len(words) != length:
+        raise ValueError
+    return ffi.new(ctype, words or 1) if words or not parameter.optional else ffi.NULL
+
+
 def _pointer(value: Any, needed: int, writable: bool) -> Any:
-    """An error only sends the call on to `Call`, which words it."""
     if value is None or (type(value) is int and 0 <= value <= convert.MAX_ADDRESS):
         return ffi.cast("void *", value or 0)
     if foreign_types.get(type(value), 0) & memory.BUFFER:
         buffer = ffi.from_buffer(value, require_writable=writable)
         if len(buffer) >= needed:
             return buffer
+    elif isinstance(value, Handle):
+        return ffi.cast("void *", value._value)
     raise TypeError

@@ -8,8 +8,18 @@ from .backend import HAS_C_ENGINE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import _native as c_engine
-    from . import arrays, bridges, callback_fields, enums, failure, fields, inline, native
-    from .roles import attributes, callables, options
+    from . import (
+        arrays,
+        bridges,
+        callback_fields,
+        enums,
+        failure,
+        fields,
+        formulas,
+        inline,
+        ordered,
+    )
+    from .roles import attributes, callables, device, options
 
     __all__ = [
         "arrays",
@@ -18,17 +28,20 @@ if TYPE_CHECKING:
         "c_engine",
         "callables",
         "callback_fields",
+        "device",
         "enums",
         "failure",
         "fields",
+        "formulas",
         "inline",
-        "native",
         "options",
+        "ordered",
     ]
 else:
-    for _name in "arrays bridges callback_fields enums failure fields inline".split():
+    _modules = "arrays bridges callback_fields enums failure fields formulas inline ordered"
+    for _name in _modules.split():
         globals()[_name] = LateModule(f"{__package__}.{_name}")
-    for _name in "attributes callables options".split():
+    for _name in "attributes callables device options".split():
         globals()[_name] = LateModule(f"{__package__}.roles.{_name}")
     if HAS_C_ENGINE:
-        native, c_engine = (LateModule(f"{__package__}.{name}") for name in ("native", "_native"))
+        c_engine = LateModule(f"{__package__}._native")

@@ -31,15 +31,15 @@ def make_raw_call(
         0 if name == "void" or built_in(name) else module.ffi.sizeof(name) for name in signature
     ]
     if module.compiled is None:
-        return _through_libffi(signature, sizes, address)
+        return _through_libffi(module, signature, sizes, address)
     return _through_thunk(module, signature, sizes[0], address)
 
 
 def _through_libffi(
-    signature: tuple[str, ...], sizes: list[int], address: int
+    module: SnapshotModule, signature: tuple[str, ...], sizes: list[int], address: int
 ) -> Callable[[list[Any]], Any]:
     result, *types = (
-        by_value.twin(size) if size else ffi.typeof(name)
+        by_value.twin(module.ffi.typeof(name)) if size else ffi.typeof(name)
         for name, size in zip(signature, sizes, strict=True)
     )
     function = ffi.cast(backend.new_function_type(tuple(types), result, False), address)
@@ -53,7 +53,7 @@ def _through_libffi(
                 for t, w in zip(types, words, strict=True)
             )
         )
-        return bytes(ffi.buffer(answer.words)) if sizes[0] else answer
+        return by_value.content(result, answer) if sizes[0] else answer
 
     return call
 

@@ -85,9 +85,10 @@ class Scope:
         return self[entry["type"]] if entry["kind"] == "alias" else shared(self.catalog.name, name)
 
     def _build_codec(self, name: str) -> Codec:
-        entry = self.catalog[name]
+        owner, entry = self.catalog, self.catalog[name]
         while entry["kind"] in ("alias", "shared"):
-            entry = self.catalog.sibling(entry.get("library", self.catalog.name))[entry["type"]]
+            owner = owner.sibling(entry.get("library", owner.name))
+            entry = owner[entry["type"]]
         if entry["kind"] == "struct":
             return StructCodec(self[name])
         return (

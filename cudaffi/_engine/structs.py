@@ -113,7 +113,12 @@ class Struct(Block):
 
     @staticmethod
     def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
-        return late.fields.make_fields(cls, cfields)
+        special: dict[str, type[Field]] = {}
+        for slot in cls._layout["fields"]:
+            if slot["role"] == "callback":
+                special[slot["name"]] = late.callback_fields.CallbackField
+                special[slot["argument"]] = late.callback_fields.UserDataField
+        return late.fields.make_fields(cls, cfields, special)
 
     @classmethod
     def _agrees(cls, other: Struct) -> bool:
@@ -172,6 +177,8 @@ def copy_struct(source: Struct, address: int, owner: Owner) -> None:
 
 
 class StructCodec(Codec):
+    is_struct = True
+
     def __init__(self, cls: type[Struct]) -> None:
         self._blank, self.alignment = cls._bind()
         self.cls = cls

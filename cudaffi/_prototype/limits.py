@@ -21,6 +21,8 @@ from .._codegen.vocabulary import Vocabulary, public
 from .._engine.structs import Struct
 
 _BINDING_ATTRIBUTES = {"available", "ffi", "info", "lib"}
+# Stands for whatever libffi cannot lay out by itself.
+_OVERLAID = "union"
 
 
 def check_declarations(header: Header, vocabulary: Vocabulary) -> None:
@@ -66,24 +68,27 @@ def _members(header: Header) -> list[str]:
 
 
 def _check_by_value(header: Header, function: str, signature: Signature) -> None:
-    """The engine passes a struct as words, which is right for integers and pointers only."""
+    """See _dispatch/by_value.py for what the engine can pass."""
     for ctype in (signature.result, *(member.type for member in signature.parameters)):
         if isinstance(header.resolve(ctype), Record):
             size, alignment = measure(header, ctype)
-            has_floats = not {"float", "double"}.isdisjoint(_scalars(header, ctype))
-            if has_floats or size % 4 or not size or alignment > 8 or not isinstance(ctype, Named):
+            parts = set(_parts(header, ctype))
+            is_mixed = _OVERLAID in parts and not parts.isdisjoint({"float", "double"})
+            if is_mixed or size % 4 or not size or alignment > 8 or not isinstance(ctype, Named):
                 raise GeneratorError(
-                    f"{function}: a struct can be passed by value only if it is named, holds no "
-                    "floating-point numbers, and is made of whole 32-bit words"
+                    f"{function}: a struct can be passed by value only if it is named, is made of "
+                    "whole 32-bit words, and has no floating-point number beside a union"
                 )
 
 
-def _scalars(header: Header, ctype: CType) -> Iterator[str]:
+def _parts(header: Header, ctype: CType) -> Iterator[str]:
     match header.resolve(ctype):
         case Named(name):
             yield PRIMITIVES[name]
-        case Array(element):
-            yield from _scalars(header, element)
-        case Record(fields=fields):
+        case Array(element, length):
+            yield from (*_parts(header, element), *[_OVERLAID] * (length == 0))
+        case Record(keyword, _, fields, alignment):
+            if keyword == "union" or alignment or not all(member.name for member in fields):
+                yield _OVERLAID
             for member in fields:
-                yield from _scalars(header, member.type)
+                yield from _parts(header, member.type)

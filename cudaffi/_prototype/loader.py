@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from .._dispatch import dl, numbering
-from .._dispatch.catalog import Catalog, catalog
+from .._dispatch.catalog import LIBRARIES, Catalog, catalog
 from .._dispatch.loaded import Loaded
 from .._dispatch.loader import Loader
 from .._dispatch.search import Candidate, Search
@@ -27,11 +27,16 @@ def describe_library(wanted: str) -> dict[str, Any]:
         )
     # Some of NVIDIA's libraries still carry the number 10, in every toolkit since.
     majors = range(numbering.major(catalog("driver").versions[-1]), 9, -1)
-    return {
+    # The number in an unknown library's name may be its own, so only its surroundings tell CUDA's.
+    known = catalog(name.lower()).library if name.lower() in LIBRARIES else {"releases": {}}
+    numbers = {key: known[key] for key in ("releases", "newest_release") if key in known}
+    if known.get("independent"):
+        numbers = {"releases": {}}
+    return numbers | {
         "title": name,
         "part_of": "toolkit",
         "sonames": [file] if is_file else [*(f"lib{name}.so.{n}" for n in majors), f"lib{name}.so"],
-        "wheels": {name.lower(): "lib"},
+        "wheels": known.get("wheels", {name.lower(): "lib"}),
         "version": [],
         "manual": "its own manual",
     }

@@ -29,18 +29,22 @@ def add_parser(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     versions = options.old, options.new
-    changes, not_compared = [], {}
+    changes, not_compared, releases = [], {}, {}
     for library in dict.fromkeys(options.library or LIBRARIES):
         lacking = [version for version in versions if version not in catalog(library).versions]
         if lacking:
             not_compared[library] = f"there is no snapshot for CUDA {numbering.text(lacking[0])}"
         else:
             changes += _compare(library, *versions)
+            own = catalog(library).library.get("releases", {})
+            if all(minor in own for minor in map(numbering.text, versions)):
+                releases[library] = [own[numbering.text(version)] for version in versions]
     report = {
         "old": numbering.text(options.old),
         "new": numbering.text(options.new),
         "changes": changes,
         "not_compared": not_compared,
+        "library_versions": releases,
     }
     print_report(options, report, _lines(report))
     return FINDINGS if changes else FINE
@@ -59,6 +63,8 @@ def _compare(library: str, old: int, new: int) -> list[dict[str, Any]]:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for library, (old, new) in report["library_versions"].items():
+        yield f"{library}: its own version goes from {old} to {new}"
     for change in report["changes"]:
         sides = " -> ".join(side for side in (change["old"], change["new"]) if side)
         yield f"{change['library']}: {change['kind']} {change['change']}: {change['name']}: {sides}"

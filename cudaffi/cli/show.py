@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from packaging.version import Version
 
 from .._binding import load
-from .._dispatch import numbering
 from .._dispatch.catalog import LIBRARIES, Catalog, catalog
 from .._dispatch.history import close_names, lifetime
 from ..errors import LibraryNotFoundError
@@ -38,11 +37,12 @@ def run(options: argparse.Namespace) -> int:
         )
         return FINDINGS
     report: dict[str, Any] = {"name": name, "library": owner.name}
+    numbered = owner.title if owner.is_independent else "CUDA"
     if name in owner:
         report |= _describe(owner, name, owner[name]) | _on_this_machine(owner, name)
     else:
         report |= {"kind": "function", "note": owner.explain_absence(name)}
-    print_report(options, report, _lines(report))
+    print_report(options, report, _lines(report, numbered))
     return FINE
 
 
@@ -50,8 +50,8 @@ def _describe(owner: Catalog, name: str, entry: Entry) -> dict[str, Any]:
     since, until = lifetime(owner, entry)
     facts: dict[str, Any] = {
         "kind": entry["kind"],
-        "since": numbering.text(since),
-        "until": until and numbering.text(until),
+        "since": owner.number(since),
+        "until": until and owner.number(until),
     }
     match entry["kind"]:
         case "function":
@@ -61,11 +61,11 @@ def _describe(owner: Catalog, name: str, entry: Entry) -> dict[str, Any]:
             facts["c"] = entry["prototype"]
             exact = min(versions[0] for versions, plan in entry["routes"] if "bridge" not in plan)
             if exact > entry["since"]:
-                facts["note"] = f"before CUDA {numbering.text(exact)}, an older revision is bridged"
+                facts["note"] = f"before CUDA {owner.number(exact)}, an older revision is bridged"
         case "struct":
-            facts["fields"] = {n: numbering.text(v) for n, v in entry["fields"].items()}
+            facts["fields"] = {n: owner.number(v) for n, v in entry["fields"].items()}
         case "enum":
-            facts["members"] = {n: numbering.text(v) for n, (_, v) in entry["members"].items()}
+            facts["members"] = {n: owner.number(v) for n, (_, v) in entry["members"].items()}
         case "constant":
             facts |= {"value": entry["value"], "type": entry.get("type")}
         case "alias" | "shared":
@@ -80,14 +80,15 @@ def _on_this_machine(owner: Catalog, name: str) -> dict[str, Any]:
         info = binding.info
     except LibraryNotFoundError:
         return {"available": False, "found": f"no {owner.title} library was found"}
-    version = f", for CUDA {info.version}" if info.version else ""
+    version = f", version {info.library_version}" * ("releases" in owner.library)
+    version += f", for CUDA {info.version}" if info.version else ""
     return {"available": binding.available(name), "found": f"{info.path}{version}"}
 
 
-def _lines(report: dict[str, Any]) -> Iterator[str]:
+def _lines(report: dict[str, Any], numbered: str) -> Iterator[str]:
     yield f"{report['name']}: {report['kind']} in cudaffi.{report['library']}"
     rows = {key: report.get(key) for key in ("python", "c", "value", "type")}
-    rows |= {key: report.get(key) and f"CUDA {report[key]}" for key in ("since", "until")}
+    rows |= {key: report.get(key) and f"{numbered} {report[key]}" for key in ("since", "until")}
     if "available" in report:
         rows["here"] = f"{'yes' if report['available'] else 'no'} ({report['found']})"
     rows |= {key: report.get(key) for key in ("note", "manual")}

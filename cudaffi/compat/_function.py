@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._dispatch.lock import lock
-from .._engine import late
+from .._engine import late, steps
 from .._engine.backend import HAS_C_ENGINE
 from .._engine.function import find_plan
 from ..errors import LibraryNotFoundError, SymbolUnavailableError
@@ -108,7 +108,7 @@ class Function:
         if is_version_call and loaded.version != loaded.true_version:
             return lambda: (call.status.from_c(0), loaded.version)
         if self._in_c and loaded.module.mode == "api":
-            late.native.accelerate(self.public, call, call.status)
+            steps.accelerate(self.public, call, call.status)
         return call
 
 

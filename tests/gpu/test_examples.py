@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from support import process
 
+import cudaffi
 from cudaffi import driver as cu
+from cudaffi._dispatch.catalog import LIBRARIES
 
 pytestmark = pytest.mark.gpu
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
@@ -20,7 +22,11 @@ NEEDS = {
     "tma_tiles": ("cuTensorMapEncodeTiled", "TensorMap needs CUDA 12.0"),
 }
 # These packages keep memory until the process ends.
-LEAKY = ("pytorch_operator", "jax_kernel")
+LEAKY = (
+    "pytorch_operator",
+    "jax_kernel",
+    *(e.stem for e in EXAMPLES if e.stem.startswith(LIBRARIES)),
+)
 
 
 @pytest.fixture(params=EXAMPLES, ids=lambda path: path.stem)
@@ -29,6 +35,11 @@ def example(request, arch, monkeypatch):
     for package in ("torch", "jax", "nvtx"):
         if package in name:
             pytest.importorskip(package)
+    if (library := name.partition("_")[0]) in LIBRARIES:
+        try:
+            cudaffi.require(library)
+        except cudaffi.LibraryNotFoundError:
+            pytest.skip(f"needs {library}")
     if "opengl" in name and not ctypes.util.find_library("EGL"):
         pytest.skip("needs libEGL")
     if name == "tma_tiles" and arch < 90:

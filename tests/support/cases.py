@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 
+import cudaffi
 from cudaffi._dispatch.catalog import catalog
 
 from .standin import DEFAULT_COUNT
@@ -115,7 +116,9 @@ class Case:
 
     def samples(self, slot):
         length = slot["length"]
-        if "(" in length and "max" not in length:
+        if "noted" in length:
+            count = 1
+        elif "(" in length and "max" not in length:
             count = DEFAULT_COUNT
         else:
             sizes = {
@@ -142,8 +145,8 @@ class Case:
         )
 
     def sizes_by(self, name):
-        """Whether this parameter is the length of another."""
-        return any(slot.get("length") == name for slot in self.slots.values())
+        """Whether this parameter is the length of another, which is not a bare address."""
+        return any(s.get("length") == name and s["role"] != "device" for s in self.slots.values())
 
     def selects(self, slot):
         return next(
@@ -192,6 +195,23 @@ class Case:
         )
 
     role_write = role_read
+
+    def role_device(self, position, slot):
+        # The stand-in writes to whatever could be a count.
+        self.alive.append(ctypes.create_string_buffer(64))
+        address = ctypes.addressof(self.alive[-1])
+        is_bare = slot["role"] == "device" and position % 2
+        self.arguments[slot["name"]] = address if is_bare else cudaffi.driver.CUdeviceptr(address)
+        self.values[position] = struct.pack("Q", address)
+
+    def role_scalar(self, position, slot):
+        """The stand-in's pointer mode is the host's."""
+        if "element" not in slot:
+            return self.role_device(position, slot)
+        number = self.sample("float")[0] + (0.5j if "complex" in slot["element"] else 0)
+        self.arguments[slot["name"]] = number
+        self.pointees[position] = np.array(number, slot["element"]).tobytes()
+        return None
 
     def role_image(self, position, slot):
         self.arguments[slot["name"]], self.pointees[position] = (
@@ -255,6 +275,8 @@ class Case:
 
     def role_borrowed(self, position, slot):
         value, content = self.samples(slot) if "type" in slot else (b"a\0b", b"a\0b")
+        if "type" not in slot and slot["length"][0].isdecimal():
+            value = content = self.random.randbytes(eval(slot["length"]))
         self.alive.append(ctypes.create_string_buffer(content))
         self.pokes[position] = struct.pack("Q", ctypes.addressof(self.alive[-1]))
         self.give(slot, value)

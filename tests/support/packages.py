@@ -70,7 +70,7 @@ def join(first, then):
 class Array:
     """`nbytes` may claim more than there is, so that a test needs no large memory."""
 
-    package, dtype, strides = None, "their uint8", (1,)
+    package, dtype, strides, _f_contiguous = None, "their uint8", (1,), False
     is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
     is_contiguous, _c_contiguous = attrgetter("_c_contiguous"), True
     data_ptr, get_device = attrgetter("data.ptr"), attrgetter("data.device_id")

@@ -125,6 +125,15 @@ class Spoiler:
         yield from self.role_read(slot)
         yield from (bytes(64), np.frombuffer(bytes(64)), memoryview(bytearray(64)).toreadonly())
 
+    def role_device(self, slot):
+        short = [np.zeros(0)] * ("element" in slot)
+        return ["1", 1.0, [1], driver.CUarray(1), *short, *self.outside(0, (1 << 64) - 1)]
+
+    def role_scalar(self, slot):
+        wrong = [None, "1", [1], driver.CUarray(1), 10**400]
+        wrong += [np.zeros(0), np.zeros(1, "U1")] * ("element" in slot)
+        return wrong + [1j] * slot.get("element", "").startswith("float")
+
     def role_image(self, slot):
         return [None, "\ud800", *self.addresses(), *[b"", "x"] * ("length" in slot)]
 

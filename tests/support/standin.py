@@ -11,11 +11,12 @@ from cudaffi._codegen import snapshot
 from cudaffi._codegen.cprint import declare
 from cudaffi._codegen.layout import PRIMITIVES
 from cudaffi._codegen.model import Member, Named, Pointer
+from cudaffi._dispatch import numbering, releases
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi._dispatch.catalog import catalog
 
 HERE = Path(__file__).parent
-PARAMETERS, MEMORY_BYTES = 16, 1 << 16
+PARAMETERS, MEMORY_BYTES = 24, 1 << 16
 DEFAULT_COUNT = 3
 _Memory = ctypes.c_char * MEMORY_BYTES * PARAMETERS
 _Sizes = ctypes.c_size_t * PARAMETERS
@@ -104,12 +105,15 @@ def compile_library(target, sources, *flags):
     return target
 
 
-def build(folder, library, version, exports=None):
-    """A stand-in that claims `version`, with that snapshot's functions or else just `exports`."""
+def build(folder, library, version, exports=None, working=()):
+    """A stand-in that claims `version`, with that snapshot's functions or else just `exports`.
+
+    The functions of the `working` sources take the place of those that only record.
+    """
     known = catalog(library)
     own = known.snapshot_for(version)
     versions = [own] if exports is None else [own, *(v for v in (11080, 12090, 13050) if v != own)]
-    sources, defined = [HERE / "recorder.c"], set()
+    sources, defined = [*working, HERE / "recorder.c"], set()
     for contributor in versions:
         declared = header(library, contributor)
         functions = declared.functions | {
@@ -125,17 +129,25 @@ def build(folder, library, version, exports=None):
         lines += [_define(known, declared, symbol, functions[symbol], version) for symbol in wanted]
         sources.append(folder / f"{library}_{contributor}.c")
         sources[-1].write_text("\n".join(lines))
-    return StandIn(library, compile_library(folder / _file_name(known, version), sources))
+    target = folder / _file_name(known, version)
+    return StandIn(library, compile_library(target, sources, "-Wl,--allow-multiple-definition"))
 
 
 def _file_name(known, version):
     stem = known.library["sonames"][0].partition(".so")[0]
+    if "releases" in known.library:
+        return f"{stem}.so.{'.'.join(map(str, release(known, version)))}"
     if {"file_name": True} in known.library["version"]:
         if not _own_number(known, version):
             # Without a branch it would follow whichever driver this machine has.
             known.library["numbering"][str(version)] = version
         return f"{stem}.so.{_own_number(known, version)}.0"
     return f"{stem}.so.{version // 1000}.0"
+
+
+def release(known, version):
+    """The three numbers of the library's own version in a CUDA minor."""
+    return (*releases.parse(known.library["releases"][numbering.text(version)]), 0)[:3]
 
 
 def _own_number(known, version):
@@ -156,6 +168,10 @@ def _define(known, declared, symbol, signature, version):
         body.append(f"*a0 = {_own_number(known, version)};")
     if {"call_pair": symbol} in known.library["version"]:
         body.append(f"*a0 = {version // 1000}; *a1 = {version % 1000 // 10};")
+    if {"properties": symbol} in known.library["version"]:
+        body.append(f"*a1 = (int[]){{{str(release(known, version))[1:-1]}}}[a0];")
+    if {"coded": symbol} in known.library["version"]:
+        body.append("*a0 = {} * 10000 + {} * 100 + {};".format(*release(known, version)))
     if signature.result != Named("void"):
         result = replace(signature.result, const=False)
         body.append(f"{declare(result, 'r')}; memset(&r, 0, sizeof r);")

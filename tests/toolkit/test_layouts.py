@@ -8,7 +8,7 @@ from support.standin import header
 
 import cudaffi
 from cudaffi._codegen import refresh, snapshot, wheels
-from cudaffi._codegen.extract import GRAPHICS_HEADERS, GRAPHICS_TYPES
+from cudaffi._codegen.includes import GRAPHICS_HEADERS, SYSTEM_DECLARATIONS
 from cudaffi._codegen.model import Enum, Named, Record
 from cudaffi._dispatch import numbering
 from cudaffi._dispatch.artifacts import HEADERS
@@ -27,7 +27,9 @@ def includes(toolkit):
 
 
 @pytest.fixture(params=LIBRARIES)
-def library(request, toolkit):
+def library(request, toolkit, has_large_wheels):
+    if "extra" in catalog(request.param).library and not has_large_wheels:
+        pytest.skip("needs large wheels; run `nox -s libraries`")
     if toolkit not in catalog(request.param).versions:
         pytest.skip("this minor has no wheel of the library")
     return request.param
@@ -79,7 +81,10 @@ def test_layouts_and_values_equal_the_compilers(library, toolkit, includes, mode
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     lines = [f"#include <{name}>" for name in ("stdio.h", "stddef.h", "stdint.h")]
-    lines += [GRAPHICS_TYPES, *(f"#include <{n}>" for n in catalog(library).library["headers"])]
+    lines += [
+        SYSTEM_DECLARATIONS,
+        *(f"#include <{n}>" for n in catalog(library).library["headers"]),
+    ]
     lines.append('#define SHOW(x) printf("%d %llu\\n", (x) < 0, (unsigned long long)(x));')
     lines += ["int main(void) {", *(f"SHOW({expression})" for expression, _ in facts), "}"]
     (tmp_path / "facts.c").write_text("\n".join(lines))

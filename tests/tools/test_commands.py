@@ -22,7 +22,7 @@ def test_help_has_an_example(cli, command):
         ("", "required"),
         ("diff 12.9", "required"),
         ("diff 12.7 13.0", "'12.7' is no CUDA version that cudaffi knows; use one of 11.8, 12.0"),
-        ("diff 12.9 13.0 --library cublas", "invalid choice"),
+        ("diff 12.9 13.0 --library cudnn", "invalid choice"),
         ("check . --cuda twelve", "'twelve' is no CUDA version"),
         ("check no-such-file.py", "no-such-file.py does not exist"),
         ("snapshot no-such-folder", "no-such-folder is no folder"),
@@ -81,6 +81,11 @@ def test_diff_finds_signatures_that_changed_under_one_symbol(cli):
     changed = changes(cli, "12.9", "13.0", "runtime", "function", "changed")
     assert changed["cudaMemAdvise"][0].endswith(", int)")
     assert changed["cudaMemAdvise"][1].endswith(", struct cudaMemLocation)")
+
+
+def test_diff_gives_a_librarys_own_versions(cli):
+    lines = cli("diff", "12.9", "13.0", "--library", "cufft").out.splitlines()
+    assert lines[0] == "cufft: its own version goes from 11.4.0 to 12.0.0"
 
 
 def test_diff_without_changes_and_without_a_snapshot(cli):

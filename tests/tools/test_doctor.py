@@ -7,8 +7,11 @@ import shutil
 
 import pytest
 from support import process
+from support.standin import release
 
 import cudaffi
+from cudaffi._dispatch import numbering
+from cudaffi._dispatch.catalog import LIBRARIES, catalog
 from cudaffi.cli.doctor.probe import examine
 
 DRIVER = """
@@ -30,6 +33,8 @@ DRIVER = """
 """
 PAIR = "int {function}(int *major, int *minor) {{ *major = {0}; *minor = {1}; return 0; }}"
 SINGLE = "int {function}(int *version) {{ *version = {0}; return 0; }}"
+PROPERTY = "int {function}(int part, int *n) {{ *n = (int[]){{{0}, {1}, {2}}}[part]; return 0; }}"
+CODED = "int {function}(int *version) {{ *version = {0} * 10000 + {1} * 100 + {2}; return 0; }}"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +55,21 @@ def paired(c_library):
 
 
 @pytest.fixture(scope="module")
-def sound_machine(c_library, driver, paired):
+def numbered(c_library):
+    """A library with version numbers of its own, which has only the function that tells them."""
+
+    def numbered(name, minor):
+        known = catalog(name)
+        [[(way, function)]] = (way.items() for way in known.library["version"])
+        parts = release(known, numbering.parse(minor))
+        source = (PROPERTY if way == "properties" else CODED).format(*parts, function=function)
+        return c_library(f"lib{name}.so", source)
+
+    return numbered
+
+
+@pytest.fixture(scope="module")
+def sound_machine(c_library, driver, paired, numbered):
     """Names every library, so that those of the real machine play no part."""
     files = {
         "driver": driver(),
@@ -64,6 +83,7 @@ def sound_machine(c_library, driver, paired):
         "nvml": c_library("libnvidia-ml.so.575.57", "int nvmlInit_v2(void) { return 0; }"),
         "cufile": c_library("libcufile.so.0", SINGLE.format(1140, function="cuFileGetVersion")),
     }
+    files |= {name: numbered(name, "12.9") for name in LIBRARIES if name not in files}
     return {f"CUDAFFI_{name.upper()}_PATH": path for name, path in files.items()}
 
 
@@ -101,6 +121,7 @@ def test_a_sound_machine(doctor, driver, mode):
     at = lines.index(f"driver     CUDA 12.9 acting as 12.4, snapshot 12.4, {mode} mode")
     assert lines[at + 1].strip() == f"{driver()} (CUDAFFI_DRIVER_PATH)"
     assert lines[at + 2].strip().startswith("lacks 452 symbols: cuArray3DCreate_v2, ")
+    assert f"cufft      version 11.4.0 for CUDA 12.9, snapshot 12.9, {mode} mode" in lines
     assert "variable   CUDAFFI_CUDA=12.4" in lines
     assert lines[-3:] == ["gpu 1      GPU\\xff, sm_90, 80.0 GiB", "", "0 problems found."]
 
@@ -149,6 +170,13 @@ def test_a_toolkit_too_new_for_a_real_driver(report, real_driver):
     _, text = only(problem for problem in problems if problem["id"] == "toolkit-too-new")
     assert "The driver is for CUDA 11.4, which is too old for CUDA runtime 12.9, NVRTC 12.9" in text
     assert '"cu11"' in text
+
+
+def test_a_library_is_too_new_by_its_cuda_and_not_by_its_own_number(report, numbered):
+    kind, text = only(report(CUDAFFI_CUFFT_PATH=numbered("cufft", "13.0"))["problems"])
+    assert kind == "toolkit-too-new"
+    assert "too old for cuFFT for CUDA 13.0." in text
+    assert 'the extra "cufft-cu12"' in text
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,16 @@ def test_arrays_scalars_structs_and_text(toy):
         toy.toyOther()
 
 
+@pytest.mark.parametrize("fields", ["float x, y;", "double x, y;", "int x; double y, z[3];"])
+def test_a_struct_of_floats_travels_by_value(c_library, fields):
+    declared = f"typedef struct {{ {fields} }} s; s toyScaled(s value, float factor)"
+    path = c_library("libtoy.so", declared + "{ value.x *= factor; value.y *= -2; return value; }")
+    toy = cudaffi.prototype(f"{declared};", path)
+    for _ in range(2):
+        result = toy.toyScaled(toy.s(3, 0.25), 4.0)
+        assert (result.x, result.y) == (12, -0.5)
+
+
 def test_a_pointer_takes_device_memory(toy):
     column_major = device_array(64, shape=(2, 3), strides=(8, 16))
     values = (64, cu.CUdeviceptr(64), device_array(64), column_major, None)
@@ -216,7 +226,7 @@ def test_a_library_that_is_not_found():
         ("int f(long double x);", {}, "`long double` is not declared or not supported"),
         ("int f(int a, int a);", {}, "`a` is declared twice"),
         ("int lambda(int);", {}, "lambda cannot be the name"),
-        ("struct c { float x, y; }; int f(struct c);", {}, "by value only if"),
+        ("union c { float x; int y; }; int f(union c);", {}, "by value only if"),
         ("int f(int *a);", {"g": "a"}, "`outputs` names g, which they do not declare"),
         ("int f(int a);", {"f": "a"}, "`a`, which is no pointer of f"),
         ("int f(void *a);", {"f": "a"}, "`a` of f points to no value"),

@@ -67,7 +67,7 @@ def own_copy(taught, tmp_path):
 def test_it_shows_progress_and_lists_what_only_lib_offers(taught):
     _, done = taught
     assert done.returncode == 0
-    assert "[8/8] cufile" in done.stderr
+    assert f"[8/{len(LIBRARIES)}] cufile" in done.stderr
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert lines[0] == f"CUDA {NEXT}"
     assert lines[1].startswith("driver 1 new function, saved as ")
@@ -211,12 +211,12 @@ def test_what_is_no_toolkit_gets_one_clear_error(cli, tmp_path, content, message
 
 LAYOUTS = """
     import json
-    from cudaffi._dispatch.catalog import LIBRARIES, catalog
+    from cudaffi._dispatch.catalog import catalog
     from cudaffi._dispatch.history import definition
     from cudaffi._dispatch.modules import SnapshotModule
 
     layouts = {{}}
-    for library in LIBRARIES:
+    for library in {libraries}:
         known = catalog(library)
         ffi = SnapshotModule(known, known.snapshot_for({version}), "abi").ffi
         for name in ffi.list_types()[0]:
@@ -229,7 +229,9 @@ LAYOUTS = """
 
 
 @pytest.mark.toolkit
-def test_a_removed_version_comes_back_from_nvidias_headers(toolkit, trimmed_package):
+def test_a_removed_version_comes_back_from_nvidias_headers(
+    toolkit, has_large_wheels, trimmed_package
+):
     if toolkit != NEWEST:
         pytest.skip("needs the newest toolkit")
     import nvidia
@@ -238,10 +240,11 @@ def test_a_removed_version_comes_back_from_nvidias_headers(toolkit, trimmed_pack
     minor = numbering.text(toolkit)
     machine = trimmed_package(numbering.text(catalog("driver").versions[-2]))
     assert snapshot(*includes, **machine).returncode == 0
-    for library in LIBRARIES:
+    libraries = [n for n in LIBRARIES if has_large_wheels or "extra" not in catalog(n).library]
+    for library in libraries:
         saved = machine["CUDAFFI_DATA_DIR"] / "snapshots" / minor / f"{library}.h"
         assert saved.read_text() == Path(HEADERS, minor, f"{library}.h").read_text()
-    code = LAYOUTS.format(version=toolkit)
+    code = LAYOUTS.format(version=toolkit, libraries=libraries)
     restored = json.loads(process.output(code, **machine))
     assert restored["cufile.CUfileStatsLevel1_t"][0] == 624
     assert restored == json.loads(process.output(code))

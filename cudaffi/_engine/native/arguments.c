@@ -64,7 +64,10 @@ static bool pack_memory(Frame *frame, const Step *step, PyObject *value, Word *w
     }
     frame->buffer_count++;
     word->pointer = view->buf;
-    return step->related < 0 || frame->words[step->related].integer <= (uint64_t)view->len;
+    if (step->related >= 0)
+        return frame->words[step->related].integer <= (uint64_t)view->len;
+    int64_t needed;
+    return formula_compute(&step->length, frame, &needed) && needed <= view->len;
 }
 
 /* A tuple of the value's items, which another thread cannot change. */
@@ -204,6 +207,13 @@ static bool prepare_output(Frame *frame, const Step *step, Word *word)
     Word *output = &frame->outputs[step->target];
     output->integer = 0;
     word->pointer = output;
+    if (step->operation == STEP_IGNORED)
+        return true;
+    if (step->operation == STEP_SIZE_OF) {
+        const Scalar *value = output_scalar(step, frame->words);
+        word->integer = value == NULL ? 0 : (uint64_t)value->size;
+        return value != NULL;
+    }
     if (step->operation != STEP_OUT_STRUCT)
         return output_scalar(step, frame->words) != NULL;
     output->pointer = own(frame, PyObject_CallNoArgs(step->type));
@@ -233,6 +243,8 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
         return pack_count(value, word);
     case STEP_LIST:
         return pack_list(frame, step, value, word);
+    case STEP_DEVICE:
+        return pack_device_pointer(frame, step, value, word);
     case STEP_TYPED_PARAMS:
         return pack_typed_params(frame, step, value, word);
     default:
@@ -244,11 +256,12 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
 bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
 {
     frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
+    frame->number_count = frame->answer_count = frame->array_count = 0;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         Word *word = &frame->words[step->target];
-        bool filled = step->operation == STEP_VALUE ? scalar_pack(&step->scalar, args[step->source], word)
-                      : step->operation >= STEP_OUT ? prepare_output(frame, step, word)
-                                                    : pack_input(frame, step, args[step->source], word);
+        bool filled = step->operation == STEP_VALUE     ? scalar_pack(&step->scalar, args[step->source], word)
+                      : step->operation >= STEP_IGNORED ? prepare_output(frame, step, word)
+                                                        : pack_input(frame, step, args[step->source], word);
         if (!filled && !accept_owner(step, args, word))
             return false;
     }

@@ -31,7 +31,7 @@ PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t coun
     return result;
 }
 
-static int run(const Plan *plan, Word *words)
+HOT int run_thunk(const Plan *plan, Word *words)
 {
     Word result;
     if (plan->keep_gil) {
@@ -109,11 +109,14 @@ static PyObject *report_failure(const Plan *plan, int status, PyObject *const *a
 __attribute__((noinline)) static PyObject *call_with_frame(const Plan *plan, PyObject *const *args)
 {
     Frame frame;
-    if (!frame_fill(&frame, plan, args)) {
+    int status = 0;
+    bool is_ordered = plan->ordering.keepers != NULL;
+    if (!frame_fill(&frame, plan, args) || (is_ordered && !run_on_stream(plan, &frame, &status))) {
         frame_release(&frame);
-        return call_python(plan->general, args, plan->inputs, NULL);
+        return PyErr_Occurred() ? NULL : call_python(plan->general, args, plan->inputs, NULL);
     }
-    int status = run(plan, frame.words);
+    if (!is_ordered)
+        status = run_thunk(plan, frame.words);
     PyObject *result = plan->success != NULL ? build_status_tuple(plan, &frame, status)
                        : status == 0         ? build_result(plan, &frame)
                                              : report_failure(plan, status, args);
@@ -136,7 +139,7 @@ static PyObject *call_simply(const Plan *plan, PyObject *const *args)
         if ((kind = output_scalar(step, words)) == NULL)
             return call_python(plan->general, args, plan->inputs, NULL);
     }
-    int status = run(plan, words);
+    int status = run_thunk(plan, words);
     if (status != 0)
         return report_failure(plan, status, args);
     return kind != NULL ? scalar_unpack(kind, &output) : Py_NewRef(plan->not_ready ? Py_True : Py_None);

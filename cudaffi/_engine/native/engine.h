@@ -2,7 +2,7 @@
  *
  * It accepts only arguments that it is sure about. For anything else, wrong arguments included, it
  * hands the whole call to the Python engine, so conversions and error messages exist only once.
- * A function here that returns bool has therefore never set an exception when it returns false.
+ * A function here that returns bool leaves no exception when it returns false, but for an interrupt.
  *
  * Py_RETURN_NONE is avoided: built with the headers of 3.12 or later, it aborts on 3.11.
  */
@@ -62,7 +62,7 @@ extern PyType_Spec field_spec;
 
 extern PyType_Spec member_spec;
 
-/* scalar.c: values that fit in a word. The kinds match native.py. */
+/* scalar.c: values that fit in a word. The kinds match codecs.py. */
 
 typedef enum { SCALAR_INTEGER, SCALAR_FLOAT, SCALAR_TRUTH, SCALAR_ENUM, SCALAR_HANDLE } ScalarKind;
 
@@ -86,7 +86,38 @@ extern PyObject *foreign_types;
 bool foreign_is(PyObject *value, long use);
 bool sized_value_address(PyObject *value, void **address, Py_ssize_t *size);
 
-/* plan.c: how to call one function. The operations match native.py. */
+/* formula.c. The operations match formulas.py. */
+
+typedef enum {
+    FORMULA_NUMBER,
+    FORMULA_SIGNED, /* this and the next are the word at position `number` */
+    FORMULA_UNSIGNED,
+    FORMULA_CALL,
+    FORMULA_IF,
+    FORMULA_ADD,
+    FORMULA_SUBTRACT,
+    FORMULA_MULTIPLY,
+    FORMULA_DIVIDE,
+    FORMULA_LESS,
+    FORMULA_EQUAL,
+} Arithmetic;
+
+/* One that is all zeros gives 0. */
+typedef struct Formula {
+    Arithmetic operation;
+    int count;
+    int64_t number;
+    PyObject *function;
+    struct Formula *operands;
+} Formula;
+
+typedef struct Frame Frame;
+
+int formula_parse(PyObject *description, Formula *formula);
+void formula_free(Formula *formula);
+bool formula_compute(const Formula *formula, Frame *frame, int64_t *result);
+
+/* plan.c: how to call one function. The operations match steps.py. */
 
 typedef enum {
     STEP_VALUE,
@@ -99,12 +130,29 @@ typedef enum {
     STEP_LIST,
     STEP_KERNEL_PARAMS,
     STEP_TYPED_PARAMS, /* kernel parameters as ((values), (ctypes types)) */
+    STEP_DEVICE,
+    STEP_IGNORED, /* an output that is not returned */
+    STEP_SIZE_OF, /* the size of an attribute's value */
     STEP_OUT,
     STEP_OUT_STRUCT,
     STEP_OUT_ATTRIBUTE,
 } Operation;
 
-enum { MAX_PARAMETERS = 16, MAX_ATTRIBUTE = 64, ANY_LENGTH = -1, NO_ARRAYS = -2 };
+enum { MAX_PARAMETERS = 24, MAX_ATTRIBUTE = 64, ANY_LENGTH = -1, NO_ARRAYS = -2 };
+
+typedef struct {
+    Formula length, element, on_host;
+    PyObject *elements; /* by the number that `element` gives */
+    Scalar address;
+    int is_written, takes_number;
+} DevicePointer;
+
+/* For a call that queues work on its arrays. handle_state.py and ordered.py tell the tables. */
+typedef struct {
+    Formula stream;
+    PyObject *keepers; /* the positions of the handles that may keep arrays; NULL for other calls */
+    PyObject *kept, *groups, *homes;
+} Ordering;
 
 typedef struct {
     Operation operation;
@@ -118,6 +166,8 @@ typedef struct {
     Scalar scalar;
     PyObject *type;     /* a struct's class, or the scalar of each ctypes type */
     Scalar *attributes; /* by attribute number; a size of 0 marks a gap */
+    Formula length;     /* of a buffer, where `related` is -1 */
+    DevicePointer *device;
 } Step;
 
 typedef struct {
@@ -136,7 +186,8 @@ typedef struct {
     bool keep_gil;
     bool is_simple; /* only scalars go in, at most one comes out, and a failure raises */
     int inputs, outputs, step_count;
-    Step steps[MAX_PARAMETERS];
+    Step *steps;
+    Ordering ordering;
 } Plan;
 
 PyObject *make_function(PyObject *module, PyObject *args);
@@ -144,21 +195,43 @@ PyObject *install_plan(PyObject *module, PyObject *args);
 
 /* arguments.c */
 
-enum { MAX_BUFFERS = 4, SCRATCH_WORDS = 520 };
+enum { MAX_BUFFERS = 5, MAX_NUMBERS = 2, MAX_ANSWERS = 48, SCRATCH_WORDS = 520 };
+
+typedef struct {
+    PyObject *function;
+    int64_t first, second, result;
+} Answer;
+
+typedef struct {
+    PyObject *array;
+    const Step *step;
+} LentArray;
 
 /* One call in progress. */
-typedef struct {
+struct Frame {
     Word words[MAX_PARAMETERS];
     Word outputs[MAX_PARAMETERS];
     Py_buffer buffers[MAX_BUFFERS];
     PyObject *owned[MAX_PARAMETERS];
-    int buffer_count, owned_count, scratch_used;
+    int buffer_count, owned_count, scratch_used, number_count, answer_count, array_count;
     Word scratch[SCRATCH_WORDS];
-} Frame;
+    _Alignas(16) Word numbers[MAX_NUMBERS][2];
+    Answer answers[MAX_ANSWERS];
+    LentArray arrays[MAX_PARAMETERS];
+};
 
 const Scalar *output_scalar(const Step *step, const Word *words);
 bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args);
 void frame_release(Frame *frame);
+
+/* device.c */
+
+bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word);
+bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
+
+/* lending.c */
+
+bool run_on_stream(const Plan *plan, Frame *frame, int *status);
 
 /* owners.c */
 
@@ -167,6 +240,7 @@ bool accept_raw_memory(PyObject *value, void **address);
 
 /* call.c */
 
+int run_thunk(const Plan *plan, Word *words);
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count);
 PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values);

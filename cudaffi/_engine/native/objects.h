@@ -21,7 +21,7 @@
     X(grid) X(block) X(shared) X(stream) X(cluster) X(cooperative) X(dependent) X(priority) X(threads) \
     X(max_version) X(dl_device) X(copy) \
     X(_size) X(_launch) X(_replay) X(_cache) X(nbytes) X(base) X(shape) X(dtype) X(byte) X(source) X(out) X(wait) \
-    X(__cuda_stream__) X(tend) X(let_go) X(prune) X(look_again)
+    X(_f_contiguous) X(__cuda_stream__) X(tend) X(let_go) X(prune) X(look_again)
 
 typedef struct {
 #define X(name) PyObject *name;
@@ -153,6 +153,7 @@ extern PyType_Spec packages_spec;
 bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream);
 /* `is_contiguous` may be NULL. */
 bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous);
+bool accept_fortran_order(PyObject *package, PyObject *array);
 
 /* queue.c */
 
@@ -231,6 +232,7 @@ typedef struct {
 
 extern PyTypeObject *MemoryType, *StreamType, *EventType;
 bool is_open_array(const Memory *memory);
+bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize);
 extern PyType_Spec memory_spec, stream_spec, event_spec;
 
 /* work.c: the twin of core/streams/work.py */
@@ -262,6 +264,7 @@ typedef struct {
 bool accept_stream(Work *work, Queue *home, PyObject *stream);
 bool accept_producer(Work *work, PyObject *package);
 bool accept_imported_packages(Work *work);
+bool accept_on_its_stream(Work *work);
 bool accept_launch(Work *work);
 bool accept_copy(Work *work, bool blocks);
 bool work_begin(Work *work);

@@ -58,6 +58,16 @@ bool is_open_array(const Memory *memory)
     return memory->context != 0 && memory->shape != NULL && memory->nbytes != PY_SSIZE_T_MAX;
 }
 
+bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize)
+{
+    uint64_t step = (uint64_t)itemsize;
+    for (Py_ssize_t axis = 0; axis < PyTuple_Size(shape); step *= number_at(shape, axis++)) {
+        if (number_at(shape, axis) != 1 && number_at(strides, axis) != step)
+            return false;
+    }
+    return true;
+}
+
 /* Python sees to what has to come before an address is first given out. */
 bool accept_raw_memory(PyObject *value, void **address)
 {

@@ -105,6 +105,24 @@ bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *add
            && accept_unless(package, IS_NEGATED, array);
 }
 
+/* A package without a table says so as CuPy does, or is declined. */
+bool accept_fortran_order(PyObject *package, PyObject *array)
+{
+    const Exchange *exchange = exchange_of(package);
+    uint64_t is_so;
+    Tensor view;
+    if (exchange == NULL || exchange->describe == NULL)
+        return accept_number(PyObject_GetAttr(array, names._f_contiguous), &is_so) && is_so;
+    if (exchange->describe(array, &view) != 0 || view.strides == NULL)
+        return decline();
+    int64_t step = 1;
+    for (int axis = 0; axis < view.ndim; step *= view.shape[axis++]) {
+        if (view.shape[axis] != 1 && view.strides[axis] != step)
+            return false;
+    }
+    return true;
+}
+
 static PyMemberDef packages_members[] = {
     {"loaded", T_OBJECT_EX, offsetof(Packages, loaded), 0, NULL},
     {"module_count", T_PYSSIZET, offsetof(Packages, module_count), 0, NULL},

@@ -5,11 +5,25 @@
  */
 #include "engine.h"
 
+static void step_free(Step *step)
+{
+    PyMem_Free(step->attributes);
+    formula_free(&step->length);
+    if (step->device != NULL) {
+        formula_free(&step->device->length);
+        formula_free(&step->device->element);
+        formula_free(&step->device->on_host);
+    }
+    PyMem_Free(step->device);
+}
+
 static void plan_free(void *holder)
 {
     Plan *plan = PyModule_GetState(holder);
-    for (int i = 0; i < MAX_PARAMETERS; i++)
-        PyMem_Free(plan->steps[i].attributes);
+    for (int i = 0; i < plan->step_count; i++)
+        step_free(&plan->steps[i]);
+    PyMem_Free(plan->steps);
+    formula_free(&plan->ordering.stream);
     Py_XDECREF(plan->texts);
     Py_XDECREF(plan->general);
     Py_XDECREF(plan->description);
@@ -57,12 +71,25 @@ static int parse_attributes(PyObject *table, Step *step)
     return !PyErr_Occurred();
 }
 
+static int parse_device_pointer(PyObject *description, Step *step)
+{
+    DevicePointer *pointer = step->device = PyMem_Calloc(1, sizeof(DevicePointer));
+    if (pointer == NULL) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    return PyArg_ParseTuple(description, "O&O&O&O!O&pp", formula_parse, &pointer->length, formula_parse, &pointer->element,
+                            formula_parse, &pointer->on_host, &PyDict_Type, &pointer->elements, scalar_parse,
+                            &pointer->address, &pointer->is_written, &pointer->takes_number);
+}
+
 static int parse_step(PyObject *description, Step *step)
 {
     int operation, optional;
     PyObject *detail;
-    if (!PyArg_ParseTuple(description, "iiiii(ii)pO", &operation, &step->target, &step->source,
-                          &step->related, &step->adjustment, &step->count_source, &step->unit, &optional, &detail))
+    if (!PyArg_ParseTuple(description, "iiiii(ii)pOO&", &operation, &step->target, &step->source,
+                          &step->related, &step->adjustment, &step->count_source, &step->unit, &optional, &detail,
+                          formula_parse, &step->length))
         return 0;
     step->operation = (Operation)operation;
     step->optional = optional;
@@ -71,6 +98,9 @@ static int parse_step(PyObject *description, Step *step)
     case STEP_LIST:
     case STEP_OUT:
         return scalar_parse(detail, &step->scalar);
+    case STEP_DEVICE:
+        return parse_device_pointer(detail, step);
+    case STEP_SIZE_OF:
     case STEP_OUT_ATTRIBUTE:
         return parse_attributes(detail, step);
     default:
@@ -88,6 +118,13 @@ static int parse_result_style(PyObject *style, void *target)
            && (plan->success_status = PyTuple_GetItem(plan->success, 0)) != NULL;
 }
 
+static int parse_ordering(PyObject *description, Ordering *ordering)
+{
+    return description == Py_None
+           || PyArg_ParseTuple(description, "O&O!O!O!O!", formula_parse, &ordering->stream, &PyTuple_Type, &ordering->keepers,
+                               &PyDict_Type, &ordering->kept, &PyDict_Type, &ordering->groups, &PyDict_Type, &ordering->homes);
+}
+
 PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *holder, *steps;
@@ -98,8 +135,9 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
     Plan *plan = PyModule_GetDef(holder) == &holder_definition ? PyModule_GetState(holder) : NULL;
     if (plan == NULL || plan->description != NULL)
         return PyErr_Format(PyExc_ValueError, "%R takes no plan", holder);
-    if (!PyArg_ParseTuple(args, "OKKOipiO!O&", &holder, &thunk, &function, &plan->fail, &plan->not_ready,
-                          &keep_gil, &plan->inputs, &PyTuple_Type, &steps, parse_result_style, plan))
+    if (!PyArg_ParseTuple(args, "OKKOipiO!O&O&", &holder, &thunk, &function, &plan->fail, &plan->not_ready,
+                          &keep_gil, &plan->inputs, &PyTuple_Type, &steps, parse_result_style, plan,
+                          parse_ordering, &plan->ordering))
         return NULL;
     if (PyTuple_Size(steps) > MAX_PARAMETERS)
         return PyErr_Format(PyExc_ValueError, "a plan has at most %d steps", MAX_PARAMETERS);
@@ -107,6 +145,8 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
     plan->thunk = (Thunk)(uintptr_t)thunk;
     plan->function = (void *)(uintptr_t)function;
     plan->keep_gil = keep_gil;
+    if ((plan->steps = PyMem_Calloc((size_t)PyTuple_Size(steps), sizeof(Step))) == NULL)
+        return PyErr_NoMemory();
     plan->step_count = (int)PyTuple_Size(steps);
     for (int i = 0; i < plan->step_count; i++) {
         if (!parse_step(PyTuple_GetItem(steps, i), &plan->steps[i]))

@@ -166,13 +166,18 @@ static bool uses_shared_memory(const Work *work)
     return false;
 }
 
-/* Once the memory and the producers are known. */
+/* Once the memory and the producers are known, for work whose stream is not ours to choose. */
+HOT bool accept_on_its_stream(Work *work)
+{
+    StreamState state = stream_state(work->handle);
+    return state == STREAM_RUNNING ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
+}
+
 HOT bool accept_launch(Work *work)
 {
     if (!work->is_given && work->producer_count != 0)
         work->handle = work->currents[0];
-    StreamState state = stream_state(work->handle);
-    return state == STREAM_RUNNING ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
+    return accept_on_its_stream(work);
 }
 
 /* As accept_launch, for a fill or a copy. One that blocks the host has no capture to miss. */

@@ -8,6 +8,7 @@ from .inputs import (
     DevicePointer,
     Image,
     InOut,
+    KeptValue,
     KernelParams,
     List,
     MemoryInput,
@@ -50,6 +51,10 @@ def class_for(slot: Slot) -> type[Parameter]:
         return _LISTS[role]
     if role == "value" and "device_bytes" in slot:
         return DevicePointer
+    if role == "value" and "keeper" in slot:
+        return KeptValue
+    if role in ("device", "scalar"):
+        return late.device.Device
     if role in _ROLES:
         return _ROLES[role]
     if role in ("get", "set"):

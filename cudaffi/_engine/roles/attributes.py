@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .. import convert, memory
+from .. import convert, late, memory
 from ..codecs import POINTER, Codec, IntegerCodec
 from .base import INPUTS, OUTPUTS, Parameter
 
@@ -46,6 +46,20 @@ class _Devices(Codec):
         ]
 
 
+class _Numbers(Codec):
+    """A list whose size the library tells when it is given no room."""
+
+    def __init__(self, size: int = 0) -> None:
+        self._item = IntegerCodec("uint32_t")
+        self.size, self.alignment = size, 8
+
+    def load(self, address: int, owner: Owner) -> list[int]:
+        return self._item.load_all(address, self.size // self._item.size, owner)
+
+
+_SPECIAL: dict[str, Any] = {"path": _Path, "devices": _Devices, "list": _Numbers}
+
+
 class _Typed(Parameter):
     @property
     def selector(self) -> Parameter:
@@ -63,13 +77,9 @@ class _Typed(Parameter):
                 f"has no known type for {self.selector.name}={shown!r}; call the function "
                 "through `lib`"
             )
-        return (
-            _Path()
-            if name == "path"
-            else _Devices()
-            if name == "devices"
-            else self.call.scope.codec(name)
-        )
+        if name in _SPECIAL:
+            return _SPECIAL[name]()  # type: ignore[no-any-return]
+        return self.call.scope.codec("CUdeviceptr" if name == "device" else name)
 
     def scalar_codecs(self) -> dict[int, Codec]:
         """The attributes whose values fit in a word, which the quick paths can read."""
@@ -85,17 +95,35 @@ class _Typed(Parameter):
         for other in self.call.parameters:
             if other.slot["role"] == "sizeof":
                 frame.values[other.name] = size
+                if isinstance(size, int):
+                    frame.words[other.position] = size
 
 
 class Get(_Typed):
     is_output = True
     phase = OUTPUTS
 
+    def configure(self) -> None:
+        # The selector may come later, so the plan is asked for its type.
+        slots = self.call.plan["parameters"]
+        enum = next(slot["type"] for slot in slots if slot["name"] == self.slot["argument"])
+        self.can_grow = "list" in self.call.scope.catalog.attributes[enum].values()
+
+    def grow(self, frame: Frame, too_small: bool) -> bool:
+        [(codec, _)] = frame.values[self.name]
+        return codec.size == 0 and self._written(frame) > 0
+
+    def _written(self, frame: Frame) -> int:
+        length = next(p for p in self.call.parameters if p.slot["role"] == "length")
+        return int(length.collect(frame))
+
     def prepare(self, frame: Frame) -> None:
         selected = frame.values[self.selector.name]
         codecs = [
             self.codec_for(attribute) for attribute in (selected if self.length else [selected])
         ]
+        if self.name in frame.values:  # A list, whose size is now known.
+            codecs = [_Numbers(self._written(frame))]
         blocks = [memory.Memory(codec.size + _MARGIN) for codec in codecs]
         frame.values[self.name] = list(zip(codecs, blocks, strict=True))
         self.tell_size(frame, [codec.size for codec in codecs] if self.length else codecs[0].size)
@@ -119,9 +147,20 @@ class Set(_Typed):
     def prepare(self, frame: Frame) -> None:
         codec = self.codec_for(frame.values[self.selector.name])
         block = memory.Memory(codec.size + _MARGIN)
-        codec.store(block._address, frame.values[self.name], block)
+        if self._is_gpu_array(frame):
+            frame.arrays.append((self, frame.values[self.name]))
+        else:
+            codec.store(block._address, frame.values[self.name], block)
         is_path = isinstance(codec, _Path)
         self.tell_size(
             frame, len(convert.text(frame.values[self.name])) + 1 if is_path else codec.size
         )
         self.point_to(frame, block)
+
+    def place(self, frame: Frame, address: int, extent: object) -> None:
+        """Other attributes give the array's type and length, perhaps later, so none is checked."""
+        POINTER.store(frame.words[self.position], address, None)
+
+    def _is_gpu_array(self, frame: Frame) -> bool:
+        is_pointer = self.types[frame.values[self.selector.name]] == "device"
+        return is_pointer and late.device.is_on_gpu(frame.values[self.name])

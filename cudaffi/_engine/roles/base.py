@@ -16,19 +16,24 @@ OPTIONS, INPUTS, SIZES, OUTPUTS, POINTERS = range(5)
 
 
 class Frame:
-    """`values` has each parameter's Python value, `words` its C value and `kept` its memory."""
+    """`values` has each parameter's Python value, `words` its C value and `kept` its memory.
 
-    __slots__ = ("kept", "values", "words")
+    `arrays` has the GPU arrays whose addresses are still to be had, each with its parameter.
+    """
+
+    __slots__ = ("arrays", "kept", "values", "words")
 
     def __init__(self, size: int) -> None:
         self.values: dict[str, Any] = {}
         self.words: list[Any] = [0] * size
         self.kept: dict[str, Any] = {}
+        self.arrays: list[tuple[Parameter, Any]] = []
 
 
 class Parameter:
     is_input = False
     is_output = False
+    can_grow = False
     phase: int | None = None
 
     def __init__(self, call: Call, slot: Slot, position: int) -> None:
@@ -50,6 +55,10 @@ class Parameter:
 
     def prepare(self, frame: Frame) -> None:
         """Do what depends on other parameters. Runs in the order of `phase`."""
+
+    def grow(self, frame: Frame, too_small: bool) -> bool:
+        """If it `can_grow`: make more room if the call needed it, and say so."""
+        return False
 
     def finish(self, frame: Frame, succeeded: bool) -> None:
         """Runs after the call, and also if it was refused."""

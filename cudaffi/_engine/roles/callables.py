@@ -11,6 +11,9 @@ from .base import INPUTS, POINTERS, Parameter
 if TYPE_CHECKING:
     from .base import Frame
 
+# A library never says when it has made its last call of these.
+_forever: list[object] = []
+
 
 class UserData(Parameter):
     is_input = True
@@ -48,11 +51,13 @@ class Callback(Parameter):
         function, scope = frame.values[self.name], self.call.scope
         if function is None:
             return
-        if self.lifetime == "call":
+        if self.lifetime in ("call", "forever"):
             pointer = frame.kept[self.name] = callbacks.c_function(
                 scope, self.slot["callback"], function
             )
             frame.words[self.position] = memory.address_of(pointer)
+            if self.lifetime == "forever":
+                _forever.append(pointer)
             return
         data = next(p for p in self.call.parameters if isinstance(p, UserData))
         graph = self._capturing_graph(frame)

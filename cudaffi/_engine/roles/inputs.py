@@ -26,6 +26,14 @@ class Value(Parameter):
             frame.values[self.name] = frame.words[self.position] = self.codec.to_c(value)
 
 
+class KeptValue(Value):
+    """A handle keeps the object that stands for it, such as a `Stream`."""
+
+    def accept(self, frame: Frame, value: Any) -> None:
+        super().accept(frame, value)
+        frame.kept[self.name] = value
+
+
 class Text(Parameter):
     is_input = True
 

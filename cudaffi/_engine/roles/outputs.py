@@ -33,6 +33,7 @@ class Dropped(Parameter):
 
 
 class Size(Dropped):
+    can_grow = True
     phase = SIZES
 
     def prepare(self, frame: Frame) -> None:
@@ -41,7 +42,6 @@ class Size(Dropped):
         super().prepare(frame)
 
     def grow(self, frame: Frame, too_small: bool) -> bool:
-        """Make more room if the call needed it."""
         given, needed = frame.values[self.name], self.collect(frame)
         sizes_an_output = any(p.length == self.name for p in self.call.parameters)
         if not sizes_an_output or (needed <= given and not too_small):
@@ -132,7 +132,8 @@ class Borrowed(Parameter):
 
     def collect(self, frame: Frame) -> Any:
         address = int.from_bytes(memory.read(frame.words[self.position], 8), "little")
-        count = self.call.by_name[self.length or ""].collect(frame) if address else 0
+        length = self.call.by_name.get(self.length or "")
+        count = address and (length.collect(frame) if length else self.evaluate_length(frame))
         if "type" not in self.slot:
             return memory.read(address, count)
         copy = self.codec.allocate(count)

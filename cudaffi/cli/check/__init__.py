@@ -60,8 +60,11 @@ def run(options: argparse.Namespace) -> int:
     by_library: dict[str, int] = {}
     for use in uses:
         by_library[use.need.library] = max(use.need.since, by_library.get(use.need.library, 0))
-    oldest, target = max(by_library.values(), default=None), options.cuda
-    decisive = [use for use in uses if use.need.since == oldest != catalog("driver").versions[0]]
+    # Any release of an independent library may be had for any CUDA.
+    uses = [use for use in uses if not catalog(use.need.library).is_independent]
+    first, target = catalog("driver").versions[0], options.cuda
+    oldest = max((use.need.since for use in uses), default=first if by_library else None)
+    decisive = [use for use in uses if use.need.since == oldest != first]
     lacking = [
         use for use in uses if target and not use.need.since <= target <= (use.need.until or target)
     ]
@@ -69,7 +72,9 @@ def run(options: argparse.Namespace) -> int:
     report = {
         "files": len(project.modules),
         "needs": oldest and numbering.text(oldest),
-        "needs_by_library": {name: numbering.text(v) for name, v in sorted(by_library.items())},
+        "needs_by_library": {
+            name: catalog(name).number(v) for name, v in sorted(by_library.items())
+        },
         "because": [_record(use) for use in decisive],
         "cuda": target and numbering.text(target),
         "findings": [_record(use, target) for use in lacking],

@@ -93,6 +93,8 @@ def _library_lines(facts: Facts) -> Iterator[str]:
         yield "not found" if facts["failure"] == "absent" else "not loaded; see the problems"
         return
     version = f"CUDA {facts['version']}" if facts["version"] else "version unknown"
+    if facts["library_version"] not in (None, facts["version"]):
+        version = f"version {facts['library_version']}" + f" for {version}" * bool(facts["version"])
     if facts["acts_as"] != facts["version"]:
         version += f" acting as {facts['acts_as']}"
     origin = f" ({facts['user_snapshot']})" if facts["user_snapshot"] else ""

@@ -86,13 +86,16 @@ def _library(name: str) -> Facts:
     candidates = Search(loader.catalog).candidates
     loaded = loader.load()
     chosen = os.path.realpath(loaded.file.path)
+    majors = (c.major for c in candidates if os.path.realpath(c.path) == chosen)
     return {
         "path": loaded.file.path,
         "real_path": chosen,
         "found_by": loaded.source,
         "version": _text(loaded.true_version),
+        "cuda_major": numbering.major(loaded.true_version or 0) or next(majors, None),
+        "library_version": loaded.own_number,
         "acts_as": _text(loaded.version),
-        "snapshot": _text(loaded.snapshot),
+        "snapshot": loader.catalog.number(loaded.snapshot),
         "user_snapshot": loader.catalog.artifacts.added.get(loaded.snapshot),
         "newer_than_snapshots": loaded.is_newer_than_snapshots,
         "mode": loaded.module.mode,

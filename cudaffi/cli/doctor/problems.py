@@ -105,15 +105,18 @@ def _start_failure(gpus: Facts) -> Iterator[Finding]:
 
 def _version_conflicts(loaded: dict[str, Facts]) -> Iterator[Finding]:
     driver = _version(loaded, "driver")
-    too_new = {}
+    too_new, extras = {}, set()
     for name in loaded:
         known, version = catalog(name), _version(loaded, name)
-        if version is None or known.library["part_of"] != "toolkit":
+        if known.library["part_of"] != "toolkit":
             continue
-        if driver and version.major > driver.major:
-            too_new[f"{known.title} {version}"] = version.major
+        is_own = "releases" in known.library
+        major = loaded[name]["cuda_major"] if version or is_own else None
+        if driver and major and major > driver.major:
+            too_new[f"{known.title} {'for CUDA ' * is_own}{version or major}"] = major
+            extras.add(f'"{known.extra(driver.major)}"')
         peer = known.library.get("no_older_than", "")
-        if (floor := _version(loaded, peer)) and version < floor:
+        if version and (floor := _version(loaded, peer)) and version < floor:
             yield Finding(
                 f"{name}-too-old",
                 f"{known.title} {version} is older than {catalog(peer).title} {floor}, and cannot "
@@ -126,8 +129,7 @@ def _version_conflicts(loaded: dict[str, Facts]) -> Iterator[Finding]:
             "toolkit-too-new",
             f"The driver is for CUDA {driver}, which is too old for {', '.join(too_new)}.",
             f"Install a driver for CUDA {max(too_new.values())}, or the CUDA {driver.major} "
-            "toolkit "
-            f'through the extra "cu{driver.major}" of cudaffi.',
+            f"toolkit through the extra {' and '.join(sorted(extras))} of cudaffi.",
         )
 
 

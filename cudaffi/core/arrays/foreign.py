@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from ..streams.packages import Package, packages
 from ..streams.work import Work
 from . import dlpack
 from .dlpack import NO_ORDERING, View
-from .layout import c_strides, is_packed
+from .layout import c_strides, is_dense, is_packed
 
 # Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
 _JAX = ("jax", "jaxlib")
 # What DLPack has shown a package's own dtypes to be. Later arrays of those need no capsule.
 _dtypes: dict[object, np.dtype[Any]] = {}
+# A dtype or None, the number of bytes, and whether they lie densely and are read-only.
+Extent = tuple[Any, int, bool, bool]
 
 
 class Foreign:
@@ -80,6 +83,22 @@ class Foreign:
             packed = c_strides(view.shape, view.dtype.itemsize)
             is_contiguous = is_packed(view.shape, view.strides, packed)
         return view.dtype, is_contiguous, self.is_readonly(view.readonly)
+
+    def extent(self) -> Extent:
+        """Once its address has been had."""
+        view, array, package = self._view, self.array, self._package
+        if view is None:
+            assert package is not None
+            dense = not package.is_contiguous or package.is_contiguous(array)
+            if not dense and package.layout_of:
+                itemsize = array.nbytes // math.prod(array.shape)
+                dense = is_dense(array.shape, package.layout_of(array, itemsize)[0], itemsize)
+            return array.dtype, array.nbytes, dense, False
+        if view.dtype is None:
+            raise TypeError("has a dtype that NumPy lacks; install ml_dtypes")
+        itemsize, readonly = view.dtype.itemsize, self.is_readonly(view.readonly)
+        dense = is_dense(view.shape, view.strides, itemsize)
+        return view.dtype, math.prod(view.shape) * itemsize, dense, readonly
 
     def is_readonly(self, as_exported: bool) -> bool:
         return as_exported or _is_jax(self.array)

@@ -58,7 +58,7 @@ class Signature:
                         values.append(slot.pack(value, doubts))
                 elif slot.takes_address and isinstance(value, Memory):
                     if value._context_word != context.word:
-                        _check_usable(value, context)
+                        check_usable(value, context)
                     if slot.is_typed:
                         dtype = getattr(value, "_dtype", None)
                         is_usual = dtype is slot.dtype is not None and value._is_contiguous
@@ -105,7 +105,7 @@ def _pack_other(slot: Slot, value: Any, context: Context, packed: Arguments) -> 
     if type(value) not in array_types and slot.is_value(value):
         return slot.pack(value, doubts)
     if isinstance(value, Descriptor):
-        _check_usable(value, context)
+        check_usable(value, context)
         if slot.is_pointer or not slot.takes_bytes(len(value._content)):
             raise TypeError(
                 f"is a {type(value).__name__}, but the kernel takes {slot.takes()}; declare the "
@@ -122,15 +122,15 @@ def _pack_other(slot: Slot, value: Any, context: Context, packed: Arguments) -> 
     if not slot.takes_address:
         raise TypeError(f"is an array, but the kernel takes {slot.takes()} there")
     if array is None:
-        _check_usable(value, context)
+        check_usable(value, context)
         memory.append(value)
         return pack_address(value._word)
-    _check_device(array.ordinal, context)
+    check_device(array.ordinal, context)
     awaited.append((array, len(values), judge))
     return b""
 
 
-def _check_usable(value: Memory | Descriptor[Any], context: Context) -> None:
+def check_usable(value: Memory | Descriptor[Any], context: Context, what: str = "launch") -> None:
     allocation: Allocation | None = value._resource
     if allocation is None:
         raise ValueError(f"is a closed {type(value).__name__}")
@@ -141,12 +141,12 @@ def _check_usable(value: Memory | Descriptor[Any], context: Context) -> None:
                 f"is {allocation.origin.name} memory of device {allocation.context.ordinal}, "
                 f"which kernels on device {context.ordinal} cannot use; copy it there"
             )
-        _check_device(allocation.context.ordinal, context)
+        check_device(allocation.context.ordinal, context, what)
 
 
-def _check_device(ordinal: int, context: Context) -> None:
+def check_device(ordinal: int, context: Context, what: str = "launch") -> None:
     if ordinal not in context.peers:
         raise ValueError(
-            f"is on device {ordinal}, but the launch is on device {context.ordinal}; copy "
+            f"is on device {ordinal}, but the {what} is on device {context.ordinal}; copy "
             "it there, or call Device.enable_access"
         )

@@ -39,13 +39,17 @@ class KernelParameter:
 
 class Unchecked(tuple[Any]):
     __slots__ = ()
+    # The bindings look for this.
+    _is_unchecked = True
 
     def __repr__(self) -> str:
         return f"cudaffi.unchecked({self[0]!r})"
 
 
 def unchecked(argument: T) -> T:
-    """A kernel's argument that gives no `UsageWarning`. It is still ordered and kept alive."""
+    """A kernel's argument that gives no `UsageWarning`, or a library's array that is taken whatever
+    its dtype, layout and length. It is still ordered and kept alive.
+    """
     return argument if type(argument) is Unchecked else cast("T", Unchecked((argument,)))
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from ... import driver as cu
 from ..._engine import primitives
@@ -108,7 +108,7 @@ class Work:
         # The streams that it has waited for. Without `stream=` they wait for it in turn.
         self._followers: list[tuple[Context, int]] = []
 
-    def __enter__(self) -> Work:
+    def __enter__(self) -> Self:
         self._entered = None if self.context.is_current() else self.context.current()
         if self._entered:
             self._entered.__enter__()
@@ -157,13 +157,15 @@ class Work:
                 f"{what} cannot be captured into a graph; do it before or after the capture"
             )
 
-    def warn_if_it_misses_a_capture(self, what: str) -> None:
+    def warn_if_it_misses_a_capture(
+        self, what: str, cure: str = "pass the capturing stream as stream="
+    ) -> None:
         if self.recording is None and is_this_thread_capturing(
             packages.current_streams(self.context.ordinal)
         ):
             checks.warn(
                 f"{what} is launched outside the graph that this thread is capturing, so it runs "
-                "now and is not replayed; pass the capturing stream as stream="
+                f"now and is not replayed; {cure}"
             )
 
     def use(self, memory: Tracked) -> None:

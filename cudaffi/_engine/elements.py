@@ -1,0 +1,83 @@
+"""The types of the elements that a library's device pointers point to."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import Any
+
+from . import convert
+from .backend import Handle
+
+# Each one's size, and how `struct` packs the parts of a number, where it can.
+_TYPES = {
+    "bytes": (1, ""),
+    "address": (8, ""),
+    "float8_e4m3fn": (1, ""),
+    "float8_e5m2": (1, ""),
+    "bfloat16": (2, ""),
+    "float16": (2, "e"),
+    "float32": (4, "f"),
+    "float64": (8, "d"),
+    "complex64": (8, "ff"),
+    "complex128": (16, "dd"),
+    **{f"int{8 * struct.calcsize(code)}": (struct.calcsize(code), code) for code in "bhiq"},
+    **{f"uint{8 * struct.calcsize(code)}": (struct.calcsize(code), code) for code in "BHIQ"},
+}
+
+
+class Element:
+    """An error completes the sentence "argument 'x' ..."."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.size, self._parts = _TYPES[name]
+        # The dtypes that were found right. The C engine takes no others.
+        self._dtypes: dict[object, None] = {}
+        self.native = self._dtypes, self.size, self._parts.encode()
+
+    def check(self, dtype: Any) -> None:
+        """The dtype is NumPy's, PyTorch's, or None for mere bytes."""
+        if dtype is None or dtype in self._dtypes:
+            return
+        name = str(dtype).removeprefix("torch.")
+        right = ("uint64", "int64") if self.name == "address" else (self.name,)
+        if getattr(dtype, "hasobject", False) or not (self.name == "bytes" or name in right):
+            wanted = "numbers" if self.name == "bytes" else right[0]
+            raise TypeError(f"must be an array of {wanted}, not of {name}")
+        self._dtypes[dtype] = None
+
+    def pack(self, value: Any) -> bytes:
+        """One number."""
+        if not self._parts:
+            raise TypeError(f"must be an array of {self.name}, since a number cannot be made one")
+        if self._parts in "bhiqBHIQ":
+            low = -(1 << 8 * self.size - 1) if self._parts.islower() else 0
+            return struct.pack(self._parts, convert.integer(value, low, low + 256**self.size - 1))
+        try:
+            number = _as_complex(value)
+            if len(self._parts) == 1 and isinstance(value, complex) | (number.imag != 0):
+                raise convert.wrong_type("a real number", value)
+            return struct.pack(f"<{self._parts}", *(number.real, number.imag)[: len(self._parts)])
+        except OverflowError:
+            raise OverflowError(f"is too large for a {self.name}") from None
+
+
+@functools.cache
+def element(name: str) -> Element:
+    return Element(name)
+
+
+def is_number(value: object) -> bool:
+    kind = type(value)
+    is_numeric = any(hasattr(kind, method) for method in ("__complex__", "__float__", "__index__"))
+    return is_numeric and not issubclass(kind, Handle) and not hasattr(kind, "__len__")
+
+
+def _as_complex(value: Any) -> complex:
+    try:
+        return complex(value)
+    except OverflowError:
+        raise
+    except Exception as error:
+        raise convert.raised("a number", "converting it", error) from error

@@ -1,0 +1,49 @@
+"""What the calls so far have told about a library's handles, each of which is its number here."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from typing import Any
+
+
+class HandleState:
+    def __init__(self) -> None:
+        # For each fact of the rules' [notes], its value by handle.
+        self.facts: dict[str, dict[int, int]] = defaultdict(dict)
+        # The arrays that calls with a handle use, although they are not passed. C reads this.
+        self.arrays: dict[int, tuple[Any, ...]] = {}
+        # By thread, the depth of its open group and the streams and arrays of the calls in that.
+        self.groups: dict[int, tuple[int, list[tuple[int, list[Any]]]]] = {}
+        self._kept: dict[int, dict[object, tuple[Any, bool]]] = {}
+
+    def noted(self, fact: str, handle: int) -> int:
+        return self.facts[fact].get(handle, 0)
+
+    def keep(self, handle: int, key: object, thing: Any, is_array: bool) -> None:
+        """In place of what was kept under this key."""
+        if handle:
+            kept = self._kept.setdefault(handle, {})
+            kept[key] = thing, is_array
+            self.arrays[handle] = tuple(a for a, is_array in list(kept.values()) if is_array)
+
+    def take(self, handle: int) -> tuple[dict[str, int], dict[object, tuple[Any, bool]]]:
+        """Forget a handle. Gives what `restore` needs."""
+        self.arrays.pop(handle, None)
+        tables = list(self.facts.items())
+        facts = {fact: table.pop(handle) for fact, table in tables if handle in table}
+        return facts, self._kept.pop(handle, {})
+
+    def restore(
+        self, handle: int, facts: dict[str, int], kept: dict[object, tuple[Any, bool]]
+    ) -> None:
+        for fact, value in facts.items():
+            self.facts[fact][handle] = value
+        for key, entry in kept.items():
+            self.keep(handle, key, *entry)
+
+
+@functools.cache
+def state_of(path: str) -> HandleState:
+    """All bindings of one file share its handles."""
+    return HandleState()

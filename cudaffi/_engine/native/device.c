@@ -1,0 +1,89 @@
+/* An argument for a library's device pointer: the twin of roles/device.py. */
+#include "objects.h"
+
+#include <string.h>
+
+/* The fields of Element.native in elements.py. */
+enum { DTYPES, ELEMENT_SIZE, PARTS };
+
+/* A borrowed reference, or NULL. */
+static PyObject *element_of(const DevicePointer *pointer, Frame *frame)
+{
+    int64_t number;
+    if (!formula_compute(&pointer->element, frame, &number) || number < 0)
+        return NULL;
+    PyObject *element = dict_get_by_number(pointer->elements, (uint64_t)number);
+    Py_XDECREF(element);
+    return element;
+}
+
+/* `dtype` is NULL for mere bytes. */
+bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dtype, Py_ssize_t nbytes)
+{
+    PyObject *element = element_of(pointer, frame);
+    int64_t needed;
+    if (element == NULL || (dtype != NULL && PyDict_Contains(PyTuple_GetItem(element, DTYPES), dtype) != 1))
+        return decline();
+    return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / (int64_t)number_at(element, ELEMENT_SIZE);
+}
+
+static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target)
+{
+    Word word = {0};
+    PyObject *part = PyComplex_CheckExact(value)
+                         ? PyFloat_FromDouble(is_imaginary ? PyComplex_ImagAsDouble(value) : PyComplex_RealAsDouble(value))
+                     : is_imaginary                    ? PyLong_FromLong(0)
+                     : foreign_is(value, FOREIGN_REAL) ? PyNumber_Float(value)
+                                                       : Py_NewRef(value);
+    bool is_packed = part != NULL && scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = size}, part, &word);
+    Py_XDECREF(part);
+    memcpy(target, &word, (size_t)size);
+    return is_packed || decline();
+}
+
+static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
+{
+    PyObject *element = element_of(pointer, frame);
+    if (element == NULL || frame->number_count == MAX_NUMBERS)
+        return decline();
+    const char *parts = PyBytes_AsString(PyTuple_GetItem(element, PARTS));
+    Word *number = word->pointer = frame->numbers[frame->number_count++];
+    int size = parts[0] == 'd' ? 8 : 4;
+    bool is_packed = false;
+    if (parts[0] == 'i')
+        is_packed = scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = 4, .is_signed = true}, value, number);
+    else if ((parts[0] == 'f' || parts[0] == 'd') && (parts[1] != '\0' || !PyComplex_CheckExact(value)))
+        is_packed = pack_part(size, value, false, (char *)number) && pack_part(size, value, true, (char *)number + size);
+    return is_packed && accept_extent(pointer, frame, NULL, (Py_ssize_t)number_at(element, ELEMENT_SIZE));
+}
+
+static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
+{
+    Py_buffer *view = &frame->buffers[frame->buffer_count];
+    if (frame->buffer_count == MAX_BUFFERS || PyObject_GetBuffer(value, view, pointer->is_written ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0)
+        return decline();
+    frame->buffer_count++;
+    word->pointer = view->buf;
+    PyObject *dtype = PyObject_GetAttr(value, names.dtype);
+    bool is_accepted = dtype != NULL && accept_extent(pointer, frame, dtype, view->len);
+    Py_XDECREF(dtype);
+    return is_accepted || decline();
+}
+
+/* A GPU array is only noted in the frame, for lending.c. */
+bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word)
+{
+    const DevicePointer *pointer = step->device;
+    bool is_plain = value == Py_None || PyLong_CheckExact(value);
+    if ((PyObject *)Py_TYPE(value) == pointer->address.type || (is_plain && !pointer->takes_number))
+        return scalar_pack(&pointer->address, value, word);
+    int64_t is_on_host;
+    if (!formula_compute(&pointer->on_host, frame, &is_on_host))
+        return false;
+    if (is_on_host) {
+        return foreign_is(value, FOREIGN_BUFFER) ? pack_host_array(pointer, frame, value, word)
+                                                 : pointer->takes_number && pack_number(pointer, frame, value, word);
+    }
+    frame->arrays[frame->array_count++] = (LentArray){value, step};
+    return true;
+}

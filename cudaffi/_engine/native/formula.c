@@ -1,0 +1,94 @@
+/* A rule's expression over a call's integer arguments. formulas.py makes the trees. */
+#include "objects.h"
+
+/* A converter for PyArg_ParseTuple. The caller keeps `description` alive, and frees the formula. */
+int formula_parse(PyObject *description, Formula *formula)
+{
+    int operation;
+    PyObject *detail, *operands;
+    if (description == Py_None)
+        return 1;
+    if (!PyArg_ParseTuple(description, "iOO!", &operation, &detail, &PyTuple_Type, &operands))
+        return 0;
+    formula->operation = (Arithmetic)operation;
+    formula->function = detail;
+    formula->number = PyLong_Check(detail) ? PyLong_AsLongLong(detail) : 0;
+    formula->operands = PyMem_Calloc((size_t)PyTuple_Size(operands), sizeof(Formula));
+    if (formula->operands == NULL)
+        PyErr_NoMemory();
+    while (!PyErr_Occurred() && formula->count < PyTuple_Size(operands)) {
+        formula->count++;
+        formula_parse(PyTuple_GetItem(operands, formula->count - 1), &formula->operands[formula->count - 1]);
+    }
+    return !PyErr_Occurred();
+}
+
+void formula_free(Formula *formula)
+{
+    for (int i = 0; i < formula->count; i++)
+        formula_free(&formula->operands[i]);
+    PyMem_Free(formula->operands);
+}
+
+/* A function of the library answers the same throughout one call, so it is asked once. */
+static bool ask_function(const Formula *formula, Frame *frame, int64_t first, int64_t second, int64_t *result)
+{
+    for (const Answer *known = frame->answers; known < frame->answers + frame->answer_count; known++) {
+        if (known->function == formula->function && known->first == first && known->second == second) {
+            *result = known->result;
+            return true;
+        }
+    }
+    static const char *const formats[] = {"", "L", "LL"};
+    PyObject *answer = PyObject_CallFunction(formula->function, formats[formula->count], (long long)first, (long long)second);
+    *result = answer == NULL ? -1 : PyLong_AsLongLong(answer);
+    Py_XDECREF(answer);
+    if (*result == -1 && PyErr_Occurred())
+        return decline();
+    if (frame->answer_count < MAX_ANSWERS)
+        frame->answers[frame->answer_count++] = (Answer){formula->function, first, second, *result};
+    return true;
+}
+
+/* False where Python's integers would give another result. */
+static bool combine(Arithmetic operation, int64_t left, int64_t right, int64_t *result)
+{
+    switch (operation) {
+    case FORMULA_ADD:
+        return !__builtin_add_overflow(left, right, result);
+    case FORMULA_SUBTRACT:
+        return !__builtin_sub_overflow(left, right, result);
+    case FORMULA_MULTIPLY:
+        return !__builtin_mul_overflow(left, right, result);
+    case FORMULA_DIVIDE:
+        *result = right > 0 ? left / right : 0;
+        return left >= 0 && right > 0;
+    default:
+        *result = operation == FORMULA_LESS ? left < right : left == right;
+        return true;
+    }
+}
+
+bool formula_compute(const Formula *formula, Frame *frame, int64_t *result)
+{
+    int64_t operands[2] = {0, 0};
+    switch (formula->operation) {
+    case FORMULA_NUMBER:
+        *result = formula->number;
+        return true;
+    case FORMULA_SIGNED:
+    case FORMULA_UNSIGNED:
+        *result = (int64_t)frame->words[formula->number].integer;
+        return formula->operation == FORMULA_SIGNED || *result >= 0;
+    case FORMULA_IF:
+        return formula_compute(&formula->operands[0], frame, &operands[0])
+               && formula_compute(&formula->operands[operands[0] ? 1 : 2], frame, result);
+    default:
+        for (int i = 0; i < formula->count; i++) {
+            if (!formula_compute(&formula->operands[i], frame, &operands[i]))
+                return false;
+        }
+        return formula->operation == FORMULA_CALL ? ask_function(formula, frame, operands[0], operands[1], result)
+                                                  : combine(formula->operation, operands[0], operands[1], result);
+    }
+}

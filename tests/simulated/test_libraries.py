@@ -1,0 +1,337 @@
+"""Arrays as the arguments of cuBLAS and its kin: their checks, their order and their lives.
+
+Calls are repeated, since only a function's later ones can run in C.
+"""
+
+import weakref
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the small floats)
+import numpy as np
+import pytest
+from support import standin as standins
+from support.cases import Case, plans
+from support.leaks import FEWER, drift, enters_python
+
+import cudaffi
+from cudaffi._dispatch.catalog import LIBRARIES, catalog
+
+THRICE = range(3)
+HANDLE = 0x1000
+WITH_ARRAYS = [name for name in LIBRARIES if "extra" in catalog(name).library]
+
+
+@pytest.fixture(scope="session")
+def working_cublas(simulator, tmp_path_factory):
+    working = [Path(__file__).with_name("library.c"), simulator.path]
+    return standins.build(tmp_path_factory.mktemp("blas"), "cublas", 13050, working=working)
+
+
+@pytest.fixture
+def blas(working_cublas, sim):
+    working_cublas.script("")
+    binding = working_cublas.load()
+    yield binding
+    binding.cublasDestroy(HANDLE)
+
+
+@pytest.fixture
+def copy(blas):
+    return lambda x, y: blas.cublasScopy(HANDLE, 1, x, 1, y, 1)
+
+
+def floats_of(package):
+    array = package.empty()
+    array.dtype, array.shape, array.strides = "torch.float32", (16,), (4,)
+    return array
+
+
+def gemm(blas, a, b, c, alpha=1.0, op=0, m=2, n=3, k=4, lda=2):
+    blas.cublasSgemm(HANDLE, op, 0, m, n, k, alpha, a, lda, b, k, 0, c, m)
+
+
+class Sweep(Case):
+    """Its numbers are small and unequal, and its arrays are just as long as the rules want."""
+
+    def sample(self, name):
+        if name in ("cudaDataType", "cudaDataType_t"):
+            return cudaffi.runtime.CUDA_R_64F, (1).to_bytes(4, "little")
+        value, content = super().sample(name)
+        if type(value) is int or hasattr(value, "_value"):
+            small = self.random.randrange(1, 6)
+            return type(value)(small), small.to_bytes(len(content), "little")
+        return value, content
+
+    def role_value(self, position, slot):
+        if not self.sizes_by(slot["name"]):
+            self.lengths.discard(slot["name"])
+        super().role_value(position, slot)
+        if slot["name"] == "stream":
+            self.arguments["stream"] = None
+
+    def evaluate(self, text):
+        functions = {
+            name: getattr(self.binding, name) for name in dir(self.binding) if name in text
+        }
+        return eval(text, functions | self.arguments | {"noted": lambda *_: 0})
+
+    def arrays(self):
+        """The position, name, dtype and length of each that has a type and is for the device."""
+        names = self.catalog.elements or catalog("runtime").elements
+        for position, slot in enumerate(self.plan["parameters"]):
+            is_passed = slot["role"] == "device" and "keeper" not in slot
+            if is_passed and not self.evaluate(slot.get("on_host", "0")):
+                name = slot.get("element") or names.get(self.evaluate(slot["element_by"]))
+                dtype = {"bytes": "u1", "address": "u8"}.get(name, name)
+                if dtype:
+                    yield position, slot["name"], dtype, self.evaluate(slot["length"])
+
+
+@pytest.mark.parametrize("library", WITH_ARRAYS)
+def test_every_function_takes_arrays_of_its_lengths_and_none_shorter(library, standin, dev, mode):
+    fake, version = standin(library), catalog(library).versions[-1]
+    binding, swept, in_python = fake.load(), set(), set()
+    for name, plan in plans(library, version):
+        if "stream" not in plan or plan["symbol"] in swept:
+            continue
+        case, function = Sweep(binding, library, name, plan), getattr(binding, name)
+        wanted = list(case.arrays())
+        arrays = {key: dev.empty(max(length, 1), dtype) for _, key, dtype, length in wanted}
+        arguments = list((case.arguments | arrays).values())
+        for _ in range(2 if mode == "api" else 1):
+            case.script(fake)
+            function(*arguments)
+            assert [fake.word(i) for i, *_ in wanted] == [a._word for a in arrays.values()], name
+        if mode == "api" and wanted and enters_python(partial(function, *arguments)):
+            in_python.add(name)
+        for _, key, _, length in wanted:
+            if length > 0:
+                with pytest.raises(
+                    ValueError, match=f"'{key}' holds {length - 1} .* needs {length}$"
+                ):
+                    function(*(case.arguments | arrays | {key: arrays[key][:-1]}).values())
+        swept.add(plan["symbol"])
+    assert swept
+    # The number of their matrices is the sum of a list.
+    assert {name for name in in_python if "Grouped" not in name} == set()
+
+
+def test_a_matrix_is_measured_by_its_dimensions_operation_and_leading_dimension(blas, dev):
+    b, c = dev.empty((3, 4), "f4"), dev.empty((3, 2), "f4")
+    for options, needed in (({}, 8), ({"lda": 5}, 17), ({"op": 1, "lda": 5}, 9), ({"k": 0}, 0)):
+        for _ in THRICE:
+            gemm(blas, dev.empty(needed, "f4"), b, c, **options)
+            if needed:
+                with pytest.raises(ValueError, match=f"'A' holds .* but the call needs {needed}$"):
+                    gemm(blas, dev.empty(needed - 1, "f4"), b, c, **options)
+
+
+def test_a_length_that_overflows_c_is_refused(blas, dev):
+    x = dev.empty(4, "f4")
+    for _ in THRICE:
+        blas.cublasScopy_64(HANDLE, 1, x, 1, x, 1)
+        with pytest.raises(ValueError, match=f"needs {(1 << 64) + 1}$"):
+            blas.cublasScopy_64(HANDLE, (1 << 32) + 1, x, 1 << 32, x, 0)
+
+
+def test_wrong_arrays_are_refused(working_cublas, blas, dev, torch):
+    good, closed = dev.empty((4, 4), "f4"), dev.empty(16, "f4")
+    closed.close()
+    frozen = np.zeros(16, "f4")
+    frozen.flags.writeable = False
+    interface = frozen.__array_interface__ | {"data": (good._word, True)}
+    readonly = type("Theirs", (), {"__cuda_array_interface__": interface})()
+    elsewhere = cudaffi.Device(1).empty(16, "f4")
+    dev.make_current()
+    for wrong, kind, message in (
+        (dev.empty(16, "f8"), TypeError, "must be an array of float32, not of float64"),
+        (torch.empty(), TypeError, "must be an array of float32, not of their uint8"),
+        (np.zeros(16, "f4"), TypeError, "is on the host, but must be a GPU array$"),
+        (good[:, :3], ValueError, "is not contiguous"),
+        (closed, ValueError, "is a closed DeviceArray"),
+        (readonly, ValueError, "is read-only"),
+        (elsewhere, ValueError, "is on device 1, but the call is on device 0"),
+    ):
+        for _ in THRICE:
+            gemm(blas, good, good, good)
+            working_cublas.script("")
+            with pytest.raises(kind, match=rf"cublasSgemm\(\) argument 'C' {message}"):
+                gemm(blas, good, good, wrong)
+            assert working_cublas.trace == []
+
+
+def test_transposes_buffers_and_unchecked_views_are_taken(working_cublas, blas, dev, mode):
+    a, buffer = dev.empty((4, 4), "f4"), dev.allocate(64)
+    for given, address in (
+        (a.T, a._word),
+        (buffer, buffer._word),
+        (cudaffi.unchecked(a[1:, 1:]), a._word + 20),
+    ):
+        for _ in THRICE:
+            working_cublas.script("cublasSgemm_v2")
+            gemm(blas, given, a, a)
+            assert working_cublas.word(7) == address
+    arguments = HANDLE, 0, 0, 2, 2, 2, np.float32(1), a.T, 2, buffer, 2, 0, a, 2
+    blas.cublasSgemm(*arguments)
+    assert enters_python(partial(blas.cublasSgemm, *arguments)) == (mode == "abi")
+
+
+def test_scalars_agree_with_the_pointer_mode(working_cublas, blas, dev):
+    x, alpha, answer = dev.empty(4, "f4"), dev.empty(1, "f4"), np.zeros(1, "f4")
+    for _ in THRICE:
+        blas.cublasSetPointerMode(HANDLE, blas.CUBLAS_POINTER_MODE_HOST)
+        for number in (2, 2.0, np.float64(2), np.full(1, 2, "f4")):
+            working_cublas.script("cublasSscal_v2", peek={2: 4})
+            blas.cublasSscal(HANDLE, 4, number, x, 1)
+            assert working_cublas.pointee(2) == np.float32(2).tobytes()
+        working_cublas.script("cublasSnrm2_v2", poke={4: np.float32(5).tobytes()})
+        blas.cublasSnrm2(HANDLE, 4, x, 1, answer)
+        assert answer[0] == 5
+        with pytest.raises(TypeError, match="'alpha' is a GPU array, but .* pointer mode says"):
+            blas.cublasSscal(HANDLE, 4, alpha, x, 1)
+        blas.cublasSetPointerMode(HANDLE, blas.CUBLAS_POINTER_MODE_DEVICE)
+        blas.cublasSscal(HANDLE, 4, alpha, x, 1)
+        with pytest.raises(TypeError, match="'alpha' is on the host, but .* pointer mode says"):
+            blas.cublasSscal(HANDLE, 4, 2.0, x, 1)
+        with pytest.raises(TypeError, match="'result' is on the host"):
+            blas.cublasSnrm2(HANDLE, 4, x, 1, answer)
+
+
+@pytest.mark.parametrize(
+    ("data", "compute", "scale"),
+    [("16F", "16F", "f2"), ("16F", "32F", "f4"), ("64F", "64F", "f8"), ("32I", "32I", "i4")],
+)
+def test_a_scalar_has_the_type_that_the_call_computes_in(
+    working_cublas, blas, data, compute, scale
+):
+    kind = getattr(cudaffi.runtime, f"CUDA_R_{data}")
+    how = getattr(blas, f"CUBLAS_COMPUTE_{compute}")
+    for _ in THRICE:
+        working_cublas.script("cublasGemmEx", peek={6: np.dtype(scale).itemsize})
+        blas.cublasGemmEx(HANDLE, 0, 0, 1, 1, 1, 3, 8, kind, 1, 8, kind, 1, 0, 8, kind, 1, how, -1)
+        assert working_cublas.pointee(6) == np.array(3, scale).tobytes()
+
+
+@pytest.mark.usefixtures("racing")
+class TestOrder:
+    def test_our_arrays_are_ordered_on_the_handles_stream(self, blas, copy, dev, their_stream):
+        for stream in (dev.create_stream(nonblocking=True), their_stream(), None):
+            blas.cublasSetStream(HANDLE, stream)
+            for _ in THRICE:
+                x, y = dev.zeros(4, "f4"), dev.zeros(4, "f4")
+                copy(x, y)
+                del x
+                dev.zeros(4, "f4")  # It may have the memory of x.
+                y.to_host()
+
+    def test_a_named_stream_waits_for_the_producer_and_keeps_the_array(
+        self, sim, blas, copy, dev, package, their_stream
+    ):
+        blas.cublasSetStream(HANDLE, their_stream())
+        package.use(their_stream())
+        for _ in THRICE:
+            array = floats_of(package)
+            copy(array, None)
+            alive, array = weakref.ref(array), None
+            assert alive() is not None
+        sim.settle()
+        assert alive() is None
+
+    def test_the_default_stream_is_joined_both_ways(self, copy, package, their_stream, mode, blas):
+        package.use(their_stream())
+        for _ in THRICE:
+            array = floats_of(package)
+            is_slow = enters_python(partial(blas.cublasScopy, HANDLE, 1, array, 1, None, 1))
+            array.touch()
+        assert is_slow == (mode == "abi")
+
+    def test_a_handle_keeps_and_orders_its_workspace(self, sim, blas, copy, dev):
+        blas.cublasSetStream(HANDLE, dev.create_stream(nonblocking=True))
+        for _ in THRICE:
+            with dev.zeros(64, "u1") as workspace:
+                blas.cublasSetWorkspace(HANDLE, workspace, 64)
+            copy(None, None)
+            dev.zeros(64, "u1")
+        before = sim.settle()
+        copy(None, None)
+        blas.cublasDestroy(HANDLE)
+        assert sim.settle() <= before - 2  # The workspace and the stream.
+
+    def test_a_graph_keeps_what_a_call_captured(self, sim, blas, copy, dev):
+        graph = cudaffi.Graph(dev)
+        with graph.capture() as stream:
+            blas.cublasSetStream(HANDLE, stream)
+            for _ in THRICE:
+                copy(dev.empty(4, "f4"), None)
+        sim.settle()
+        graph.launch()
+        kept = sim.settle()
+        graph.close()
+        assert sim.settle() <= kept - 3
+
+    def test_a_call_that_misses_a_capture_warns(self, copy, dev):
+        x = dev.empty(4, "f4")
+        copy(x, x)
+        with cudaffi.Graph(dev) as graph, graph.capture() as stream:
+            x.fill(0, stream=stream)
+            with pytest.warns(cudaffi.UsageWarning) as warned:
+                copy(x, x)
+        assert "give the library the capturing stream" in str(warned[0].message)
+        assert warned[0].filename == __file__
+
+
+def test_a_failure_names_the_function_and_the_status(working_cublas, blas, dev):
+    x = dev.empty(16, "f4")
+    for _ in THRICE:
+        working_cublas.script("cublasSgemm_v2", status=7)
+        with pytest.raises(
+            cudaffi.CudaError, match="cublasSgemm failed with CUBLAS_STATUS_INVALID_V"
+        ):
+            gemm(blas, x, x, x)
+
+
+def test_a_plan_of_cufft_knows_its_lengths_until_it_is_destroyed(standin, dev):
+    fft = standin("cufft").load()
+    real, spectrum = dev.empty((4, 6), "f4"), dev.empty((4, 4), "c8")
+    plan = fft.cufftPlan2d(4, 6, fft.CUFFT_R2C)
+    for _ in THRICE:
+        fft.cufftExecR2C(plan, real, spectrum)
+        fft.cufftXtExec(plan, real, spectrum, fft.CUFFT_FORWARD)
+        with pytest.raises(ValueError, match="'odata' holds 12 elements, but the call needs 16"):
+            fft.cufftExecR2C(plan, real, spectrum[1:])
+        with pytest.raises(
+            TypeError, match="'input' must be an array of float32, not of complex64"
+        ):
+            fft.cufftXtExec(plan, spectrum, spectrum, fft.CUFFT_FORWARD)
+    fft.cufftDestroy(plan)
+    fft.cufftExecR2C(plan, real, spectrum[1:])
+    plan = fft.cufftPlanMany(2, [2, 3], [2, 5], 2, 30, [2, 3], 1, 6, fft.CUFFT_C2C, 2)
+    with pytest.raises(ValueError, match="'idata' holds 16 elements, but the call needs 45"):
+        fft.cufftExecC2C(plan, spectrum, spectrum, fft.CUFFT_FORWARD)
+    fft.cufftDestroy(plan)
+
+
+def test_a_descriptor_of_cublaslt_keeps_the_array_of_an_attribute(sim, standin, dev):
+    fake = standin("cublaslt")
+    lt, bias = fake.load(), dev.empty(4, "f4")
+    fake.script("cublasLtMatmulDescSetAttribute", peek={2: 8})
+    lt.cublasLtMatmulDescSetAttribute(HANDLE, lt.CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias)
+    assert fake.pointee(2) == bias._word.to_bytes(8, "little")
+    before = sim.settle()
+    del bias
+    assert sim.settle() == before
+    lt.cublasLtMatmulDescDestroy(HANDLE)
+    assert sim.settle() == before - 1
+
+
+def test_calls_leak_nothing(sim, blas, dev, torch):
+    x, theirs, answer = dev.empty(16, "f4"), floats_of(torch), np.zeros(1, "f4")
+    blas.cublasSetWorkspace(HANDLE, dev.empty(16, "u1"), 16)
+
+    for call in (
+        partial(blas.cublasSgemm, HANDLE, 0, 0, 2, 2, 2, np.float32(2), x, 2, theirs, 2, 0, x, 2),
+        partial(blas.cublasCscal, HANDLE, 1, 2j, x.view("c8"), 1),
+        partial(blas.cublasSnrm2, HANDLE, 4, x, 1, answer),
+    ):
+        assert drift(call, FEWER, tidy=sim.take_trace) == {}

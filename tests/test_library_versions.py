@@ -1,0 +1,116 @@
+"""Libraries whose version numbers are their own, and not CUDA's."""
+
+import shutil
+
+import pytest
+from packaging.version import Version
+from support import process
+
+import cudaffi
+
+PROPERTY = "int {}(int part, int *value) {{ *value = (int[]){{{}}}[part]; return 0; }}"
+
+
+@pytest.fixture
+def numbered(c_library):
+    def numbered(library, number, file="libnumbered.so"):
+        return c_library(file, PROPERTY.format(f"{library}GetProperty", number.replace(".", ",")))
+
+    return numbered
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Lays a file out as NVIDIA's wheel for a major version of CUDA does."""
+
+    def install(file, project, number, major):
+        folder = tmp_path / "site" / "nvidia" / ("cu13" if major == 13 else project) / "lib"
+        folder.mkdir(parents=True, exist_ok=True)
+        suffix = f"_cu{major}" * (major < 13)
+        (tmp_path / "site" / f"nvidia_{project}{suffix}-{number}.dist-info").mkdir()
+        return shutil.copy(file, folder)
+
+    return install
+
+
+@pytest.fixture
+def shown(c_library, tmp_path):
+    """What a fresh process prints, when it sees only the wheels of this test."""
+
+    def shown(expression, driver, before="", **environment):
+        code = f"""
+            import ctypes, os, sys, cudaffi.driver, cudaffi._prototype, packaging.version
+            sys.path[:] = [p for p in sys.path if not os.path.isdir(p + "/nvidia")]
+            sys.path.append({str(tmp_path / "site")!r})
+            {before}
+            print({expression})
+        """
+        source = f"int cuDriverGetVersion(int *version) {{ *version = {driver}; return 0; }}"
+        cleared = dict.fromkeys(("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDAFFI_CUDA"))
+        path = c_library("libcuda.so.1", source)
+        return process.output(code, CUDAFFI_DRIVER_PATH=path, **cleared | environment)
+
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("library", "number", "cuda", "snapshot", "is_newer"),
+    [
+        ("curand", "10.4.0", "13.0", "13.0", False),
+        ("curand", "10.3.10", "12.9", "12.9", False),
+        ("cufft", "11.4.1", "12.9", "12.9", False),
+        ("cufft", "12.0.0", "13.0", "13.0", False),
+        ("cublas", "13.1.1", "13.0", "13.0", False),
+        ("cublas", "11.4.1", None, "11.8", False),
+        ("cufft", "12.99.0", "13.6", "13.5", True),
+    ],
+)
+def test_its_own_number_gives_cudas(numbered, library, number, cuda, snapshot, is_newer):
+    info = cudaffi.load(library, path=numbered(library, number)).info
+    assert (info.library_version, info.version) == (Version(number), cuda and Version(cuda))
+    assert (info.snapshot, info.newer_than_snapshots) == (Version(snapshot), is_newer)
+
+
+def test_a_function_that_is_too_new_names_both_numbers(numbered):
+    old = cudaffi.load("cublas", path=numbered("cublas", "11.11.3"))
+    message = "cublasSscal_v2_64 needs CUDA 12.0, but .* is version 11.11.3, for CUDA 11.8"
+    with pytest.raises(cudaffi.SymbolUnavailableError, match=message):
+        old.cublasSscal_v2_64(None, 0, 1.0, None, 1)
+
+
+@pytest.mark.parametrize(
+    "binding",
+    ["cudaffi.cufft", "cudaffi.prototype('int f(void);', 'cufft')"],
+    ids=["bound", "pasted"],
+)
+def test_cufft_12_is_not_taken_on_a_driver_for_cuda_12(numbered, install, shown, tmp_path, binding):
+    old = install(numbered("cufft", "11.3.3", "libcufft.so.11"), "cufft", "11.3.3.83", 12)
+    new = install(numbered("cufft", "12.0.0", "libcufft.so.12"), "cufft", "12.0.0.61", 13)
+    assert [shown(f"{binding}.info.path", driver) for driver in (12080, 13000)] == [old, new]
+
+
+@pytest.mark.parametrize("newer_is_a_wheel", [False, True])
+def test_an_unknown_library_fits_the_driver_too(c_library, install, shown, newer_is_a_wheel):
+    old, new = (c_library(f"libtoy.so.{major}", "int f;") for major in (12, 13))
+    if newer_is_a_wheel:
+        install(new, "toy", "13.0.0", 13)
+    expression = "cudaffi.prototype('int f(void);', 'toy').info.path"
+    assert shown(expression, 12080, LD_LIBRARY_PATH=f"{new.parent}:{old.parent}") == str(old)
+
+
+def test_a_copy_that_another_package_loaded_comes_first(numbered, install, shown):
+    install(numbered("cufft", "12.0.0", "libcufft.so.12"), "cufft", "12.0.0.61", 13)
+    theirs = numbered("cufft", "11.4.1", "libcufft.so.11")
+    environment = {"LD_LIBRARY_PATH": theirs.parent, "CUDAFFI_CUDA": "13.0"}
+    assert [
+        shown("cudaffi.cufft.info.library_version", 13000, before, **environment)
+        for before in ("", "ctypes.CDLL('libcufft.so.11')")
+    ] == ["12.0.0", "11.4.1"]
+
+
+def test_a_missing_library_names_its_extra(shown):
+    before = "import pytest; caught = pytest.raises(cudaffi.LibraryNotFoundError, getattr, "
+    before += "cudaffi.cufft, 'info')"
+    if shown("cudaffi.cufft.available('cufftCreate')", 12080) == "True":
+        pytest.skip("this machine's cuFFT cannot be hidden")
+    assert 'the extra "cufft-cu12"' in shown("caught.value", 12080, before)

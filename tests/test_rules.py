@@ -1,0 +1,94 @@
+"""Rules for a library with device pointers, on small headers: patterns, formulas, misspellings."""
+
+import re
+import tomllib
+
+import pytest
+
+from cudaffi._codegen.extract import extract
+from cudaffi._codegen.library import Library
+from cudaffi._codegen.model import GeneratorError
+from cudaffi._codegen.rules import Rules
+
+HEADER = """
+    typedef enum { OK } status;
+    typedef struct toy *handle;
+    status toySscal(handle h, int n, const float *alpha, float *x, int step);
+    status toyDscal(handle h, int n, const double *alpha, double *x, int step);
+    status toyBind(handle h, void *stream);
+"""
+RULES = """
+    [library]
+    status = "status"
+
+    [formulas]
+    "vector(length)" = "1 + (length - 1) * abs(step)"
+
+    [functions]
+    toyBind = { stream = "value as address" }
+    toyDscal = { x = "device[n]" }
+    '/toy[SD]scal/' = { alpha = "scalar on host if 1", '/x|y/' = "device[vector(n)]" }
+
+    [streams]
+    '/toy.scal/' = "h.stream"
+
+    [notes]
+    toyBind = { h.stream = "stream" }
+"""
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("include")
+
+    def plan(rules, text=HEADER):
+        (folder / "toy.h").write_text(text)
+        return Library("toy", Rules(tomllib.loads(rules)), {12000: extract([folder], ["toy.h"])})
+
+    return plan
+
+
+def test_a_name_comes_before_a_pattern_and_formulas_are_written_out(plan):
+    def pointers(name):
+        [(_, route)] = functions[name]["routes"]
+        return [(s["element"], s.get("length"), s["writable"]) for s in route["parameters"][2:4]]
+
+    functions = plan(RULES).functions
+    vector = "1 + (n - 1) * abs(step)"
+    assert pointers("toySscal") == [("float32", None, False), ("float32", vector, True)]
+    assert pointers("toyDscal") == [("float64", None, False), ("float64", "n", True)]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("[library]", "[library]\nsoname = []", "unknown key library.soname"),
+        ("[library]", "[library]\nversion = [{ cal = 'x' }]", "unknown key library.version.cal"),
+        ("[library]", "[library]\ndescribe = 'toyWord'", "no snapshot declares toyWord"),
+        ("[streams]", "[stream]", "unknown tables in the rules: ['stream']"),
+        ("device[n]", "device[m]", "`m` in the rule `m` is not a parameter or a name"),
+        ("device[n]", "read[count]", "`count` in the rule `count` is not a parameter"),
+        ("device[n]", "device[n +]", "`n +` in a rule is not an expression"),
+        ("device[n]", "device[n] on hots if 1", "is malformed"),
+        ("device[n]", "device[n] kept by g", "`g` in a rule is not a parameter"),
+        ("vector(n)", "vector(n, 1)", "the formula `vector(length)` is given 2 arguments"),
+        ("abs(step)", "abs(stride)", "`stride` in the rule"),
+        ('"h.stream"', '"h.steam"', "a rule reads `.steam`, which nothing in [notes] sets"),
+        ("/toy.scal/", "/toySscal/", "toyDscal: no rule gives the stream that uses its arrays"),
+        ("/toy.scal/", "/toy(.scal/", "the pattern /toy(.scal/ is malformed"),
+        ("[streams]", "[streams]\n'/toy.axpy/' = '0'", "unused rule streams./toy.axpy/"),
+    ],
+)
+def test_a_misspelling_stops_the_generator(plan, right, wrong, message):
+    assert RULES.count(right) == 1
+    with pytest.raises(GeneratorError, match=re.escape(message)):
+        plan(RULES.replace(right, wrong))
+
+
+def test_a_pointer_to_a_const_struct_is_on_the_host_only_where_the_rules_say_so(plan):
+    text = "typedef enum { OK } status; typedef struct { float x, y; } z; status use(const z *a);"
+    rules = "[library]\nstatus = 'status'\n"
+    with pytest.raises(GeneratorError, match=re.escape("use: no rule covers `const z *a`")):
+        plan(rules, text)
+    [(_, route)] = plan(rules + "const_structs_are_inputs = true", text).functions["use"]["routes"]
+    assert route["parameters"][0]["role"] == "in"

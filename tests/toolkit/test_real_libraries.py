@@ -1,0 +1,78 @@
+"""cuBLAS and its kin from their pinned wheels, as far as they work without a GPU."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from packaging.version import Version
+
+import cudaffi
+from cudaffi import cublas, curand, runtime
+from cudaffi import cublaslt as lt
+from cudaffi._dispatch import numbering
+from cudaffi._dispatch.catalog import LIBRARIES, catalog
+
+pytestmark = pytest.mark.toolkit
+PINS = tomllib.loads((Path(__file__).parents[2] / "headers" / "sources.toml").read_text())
+
+
+@pytest.fixture(autouse=True)
+def minor(toolkit, has_large_wheels):
+    if not has_large_wheels:
+        pytest.skip("needs large wheels; run `nox -s libraries`")
+    return numbering.text(toolkit)
+
+
+@pytest.mark.parametrize("name", [name for name in LIBRARIES if "extra" in catalog(name).library])
+def test_a_library_reports_its_own_version_and_cudas(name, minor, mode):
+    known, info = catalog(name), getattr(cudaffi, name).info
+    [wheel] = known.library["wheels"]
+    [pinned] = (pin for project, (pin, _) in PINS[minor].items() if wheel in project)
+    assert info.library_version.release == Version(pinned).release[:3]
+    assert info.version == (None if known.is_independent else Version(minor))
+    assert (info.mode, info.missing, info.newer_than_snapshots) == (mode, (), False)
+
+
+def test_a_host_generator_fills_numpys_arrays():
+    generator, numbers = curand.curandCreateGeneratorHost(100), np.zeros((2, 10_000))
+    for row in numbers:
+        curand.curandGenerateNormalDouble(generator, row, row.size, 3.0, 0.5)
+    np.testing.assert_allclose([numbers.mean(1), numbers.std(1)], [[3, 3], [0.5, 0.5]], atol=0.02)
+    with pytest.raises(TypeError, match="must be an array of float32, not of float64"):
+        curand.curandGenerateUniform(generator, numbers, 10)
+    with pytest.raises(cudaffi.CudaError, match="CURAND_STATUS_LENGTH_NOT_MULTIPLE"):
+        curand.curandGenerateNormalDouble(generator, numbers, 3, 0.0, 1.0)
+    curand.curandDestroyGenerator(generator)
+
+
+def test_the_first_direction_vectors_halve():
+    vectors = curand.curandGetDirectionVectors32(curand.CURAND_DIRECTION_VECTORS_32_JOEKUO6)
+    assert np.frombuffer(vectors, "u4")[:3].tolist() == [1 << 31, 1 << 30, 1 << 29]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("MatrixLayout", (runtime.CUDA_R_32F, 2, 3, 2)),
+        ("MatmulDesc", (cublas.CUBLAS_COMPUTE_32F, runtime.CUDA_R_32F)),
+        ("MatrixTransformDesc", (runtime.CUDA_R_32F,)),
+        ("MatmulPreference", ()),
+        ("EmulationDesc", ()),
+    ],
+)
+def test_cublaslt_agrees_with_the_size_of_every_attribute(kind, arguments):
+    """It refuses a value of any other size."""
+    if not lt.available(f"cublasLt{kind}Create"):
+        pytest.skip("needs a newer cuBLASLt")
+    create, get, put, destroy = (
+        getattr(lt, f"cublasLt{kind}{verb}")
+        for verb in ("Create", "GetAttribute", "SetAttribute", "Destroy")
+    )
+    enum = getattr(lt, f"cublasLt{kind}Attribute{'s' * (kind != 'MatrixLayout')}_t")
+    descriptor = create(*arguments)
+    for attribute in (each for each in enum if hasattr(lt.lib, each.name)):
+        value = get(descriptor, attribute)
+        put(descriptor, attribute, value)
+        assert get(descriptor, attribute) == value, attribute
+    destroy(descriptor)
