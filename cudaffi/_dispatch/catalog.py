@@ -25,6 +25,7 @@ LIBRARIES = (
     "cufft",
     "cublas",
     "cublaslt",
+    "nccl",
 )
 
 _catalogs: dict[str, Catalog] = {}
