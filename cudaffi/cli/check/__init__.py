@@ -33,7 +33,7 @@ def add_parser(commands: Any) -> None:
     summary = "find the oldest CUDA that Python code needs, and whether `cudaffi run` can run it"
     parser = add_command(commands, "check", run, summary, "src --cuda 12.2")
     parser.add_argument(
-        "paths", metavar="PATH", nargs="+", help="a Python file, or a folder of them"
+        "paths", metavar="PATH", nargs="+", help="a Python file, a notebook, or a folder of them"
     )
     parser.add_argument(
         "--cuda",
@@ -75,12 +75,12 @@ def run(options: argparse.Namespace) -> int:
         "needs_by_library": {
             name: catalog(name).number(v) for name, v in sorted(by_library.items())
         },
-        "because": [_record(use) for use in decisive],
+        "because": [project.placed(_record(use)) for use in decisive],
         "cuda": target and numbering.text(target),
-        "findings": [_record(use, target) for use in lacking],
-        "unreadable": [failure._asdict() for failure in project.unreadable],
+        "findings": [project.placed(_record(use, target)) for use in lacking],
+        "unreadable": [project.placed(failure._asdict()) for failure in project.unreadable],
         "runs_unchanged": survey.verdict,
-        "obstacles": [obstacle._asdict() for obstacle in survey.obstacles],
+        "obstacles": [project.placed(obstacle._asdict()) for obstacle in survey.obstacles],
     }
     print_report(options, report, _lines(report))
     is_blocked = options.must_run and survey.verdict == "no"
@@ -129,12 +129,16 @@ def _record(use: _Occurrence, target: int | None = None) -> dict[str, Any]:
     }
 
 
+def _line(record: dict[str, Any]) -> str:
+    cell = f"cell {record['cell']}:" if "cell" in record else ""
+    return f"{record['file']}:{cell}{record['line']}:{record['column']}: {record['message']}"
+
+
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    line = "{file}:{line}:{column}: {message}".format_map
     for failure in report["unreadable"]:
-        yield line(failure | {"message": f"not checked: {failure['message']}"})
-    yield from map(line, report["findings"] if report["cuda"] else report["because"])
-    yield from map(line, report["obstacles"])
+        yield _line(failure | {"message": f"not checked: {failure['message']}"})
+    yield from map(_line, report["findings"] if report["cuda"] else report["because"])
+    yield from map(_line, report["obstacles"])
     yield from _summary(report)
     if verdict := report["runs_unchanged"]:
         yield _VERDICTS[verdict]

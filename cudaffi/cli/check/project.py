@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable, Iterator
+from importlib.util import decode_source
 from pathlib import Path
 from tokenize import TokenError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .names import STARRED, Chain
+from .notebook import Notebook
 from .reader import Module, read_module
 
 # Folders without `__init__.py` above a package may be part of its name, as `cuda` is of
@@ -31,6 +33,7 @@ class Project:
         self.modules: dict[str, Module] = {}
         self.cython: dict[str, str] = {}
         self.unreadable: list[Unreadable] = []
+        self._notebooks: dict[str, Notebook] = {}
         self._exports: dict[Chain, Chain] = {}
         self._package_of = functools.cache(self._find_package)
         seen = set()
@@ -44,6 +47,11 @@ class Project:
         if chain[0] == STARRED:
             return [self._follow(origin + chain[1:]) for origin in reversed(module.starred)]
         return [self._follow(chain)]
+
+    def placed(self, record: dict[str, Any]) -> dict[str, Any]:
+        """In a notebook, a record gets its `cell`, and its line counts from there."""
+        notebook = self._notebooks.get(record["file"])
+        return record | notebook.place(record["line"]) if notebook else record
 
     def _follow(self, chain: Chain) -> Chain:
         for _ in range(_MAX_HOPS):
@@ -62,7 +70,7 @@ class Project:
             return
         for folder, folders, names in os.walk(path, onerror=report):
             folders[:] = sorted(name for name in folders if not _is_foreign(folder, name))
-            sources = sorted(name for name in names if name.endswith((".py", *_CYTHON)))
+            sources = sorted(name for name in names if name.endswith((".py", ".ipynb", *_CYTHON)))
             files = (os.path.join(folder, name) for name in sources)
             yield from map(os.path.normpath, filter(os.path.isfile, files))
 
@@ -73,17 +81,27 @@ class Project:
             if file.endswith(_CYTHON):
                 self.cython[file] = path.read_text("utf-8-sig", "replace")
                 return
-            module = self.modules[file] = read_module(path, package)
+            if file.endswith(".ipynb"):
+                self._read_notebook(file, Notebook(path))
+                return
+            module = self.modules[file] = read_module(decode_source(path.read_bytes()), package)
         except SyntaxError as error:
-            self.unreadable.append(
-                Unreadable(file, error.lineno or 1, error.offset or 1, error.msg)
-            )
+            self._refuse(file, error)
         except (OSError, ValueError, LookupError, TokenError) as error:
             self.unreadable.append(Unreadable(file, 1, 1, str(error)))
         except (RecursionError, MemoryError):
             self.unreadable.append(Unreadable(file, 1, 1, "it is nested too deeply"))
         else:
             self._register(path, package, module)
+
+    def _read_notebook(self, file: str, notebook: Notebook) -> None:
+        self.modules[file] = read_module(notebook.source, ())
+        self._notebooks[file] = notebook
+        for error in notebook.errors:
+            self._refuse(file, error)
+
+    def _refuse(self, file: str, error: SyntaxError) -> None:
+        self.unreadable.append(Unreadable(file, error.lineno or 1, error.offset or 1, error.msg))
 
     def _register(self, path: Path, package: Chain, module: Module) -> None:
         folders = path.parent.parts

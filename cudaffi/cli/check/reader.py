@@ -10,8 +10,6 @@ import tokenize
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import decode_source
-from pathlib import Path
 from typing import NamedTuple
 
 from .names import Assignment, Chain, Namespace
@@ -77,11 +75,13 @@ class _Context(NamedTuple):
 _Children = Iterator[tuple[ast.AST, _Context]]
 
 
-def read_module(file: Path, package: Chain) -> Module:
-    source = decode_source(file.read_bytes())
+def parse(source: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # Invalid escapes are not ours to report.
-        tree = ast.parse(source)
-    reader = _Reader(tree, package)
+        return ast.parse(source)
+
+
+def read_module(source: str, package: Chain) -> Module:
+    reader = _Reader(parse(source), package)
     exports = {name: reader.top.meaning(name) for name in list(reader.top.bindings)}
     return Module(
         list(reader.uses(source, reader.expressions)),
