@@ -122,7 +122,7 @@ class Device:
         return peer is self or bool(cu.cuDeviceCanAccessPeer(self.handle, peer.handle))
 
     def enable_access(self, peer: Device) -> None:
-        """Let kernels here use the peer's memory. Doing it again is no error."""
+        """Let kernels here use the peer's memory. Doing it again is not an error."""
         checks.instance("peer", peer, Device)
         try:
             if peer is not self:
@@ -235,7 +235,8 @@ class Device:
         return pickles.reduce("device", uuid_of(self._ordinal))
 
     def __repr__(self) -> str:
-        return f"<Device {self._ordinal}: {self.name}>"
+        size = cu.cuDeviceTotalMem(self.handle) / 2**30
+        return f"<Device {self._ordinal}: {self.name}, {self.arch}, {size:.0f} GiB>"
 
 
 def context_for(device: Device | None) -> Context:

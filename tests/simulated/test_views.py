@@ -150,3 +150,13 @@ def test_what_is_wrong_is_refused(dev):
         with pytest.raises(error, match=message):
             call()
     assert np.array_equal(array.to_host(), GRID)
+
+
+def test_a_repr_tells_the_layout_and_asks_nothing_of_the_gpu(sim, dev):
+    array = dev.empty((40, 30), "f4")
+    column = array[:, 1]
+    sim.take_trace()
+    assert repr(array) == "<DeviceArray (40, 30) float32 on device 0, 4,800 bytes>"
+    assert repr(column) == "<DeviceArray (40,) float32 on device 0, 160 bytes, strides (120,)>"
+    assert sim.take_trace() == []
+    assert repr(dev) == "<Device 0: Simulator, sm_90, 1 GiB>"

@@ -324,12 +324,13 @@ class DeviceArray(Array):
     )
 
     def __repr__(self) -> str:
-        state = (
-            f"{self._shape} {self._dtype} on device {self._resource.context.ordinal}"
-            if self._resource
-            else "closed"
-        )
-        return f"<DeviceArray {state}>"
+        """Without values, since a look must not wait for the GPU or spoil a capture."""
+        if not self._resource:
+            return "<DeviceArray closed>"
+        facts = [f"{self._shape} {self._dtype} on device {self._resource.context.ordinal}"]
+        facts += [f"{self._nbytes:,} bytes", *["read-only"] * self._is_readonly]
+        facts += [f"strides {self._strides}"] * (not self._is_contiguous)
+        return f"<DeviceArray {', '.join(facts)}>"
 
     def _mind_captures(self, what: str, stream: StreamLike) -> None:
         warn_if_left_out_of_a_capture(what, self._live().context, stream)

@@ -176,7 +176,9 @@ class Kernel(_Launchable):
         return pickles.reduce("kernel", self._stored_code, self._name)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self._name}>"
+        listed = self.parameters
+        types = ["..."] if listed is None else [p.type or f"{p.size} bytes" for p in listed]
+        return f"<Kernel {self._name}({', '.join(types)})>"
 
     def _on(self, device: Device | None) -> tuple[Context, cu.CUfunction]:
         context = context_for(device)
