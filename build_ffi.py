@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.util
 import os
 import shutil
 import sys
@@ -28,14 +27,17 @@ PACKAGE = ROOT / "cudaffi"
 HEADERS = ROOT / "headers"
 
 
-def generator(module: str) -> ModuleType:
-    """A module of cudaffi._codegen, imported without running cudaffi itself."""
-    name = "cudaffi_codegen"
+def source(module: str) -> ModuleType:
+    """A module of cudaffi, imported without running the package itself."""
+    name = "cudaffi_source"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, PACKAGE / "_codegen" / "__init__.py")
-        assert spec is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__path__ = [str(PACKAGE)]
     return importlib.import_module(f"{name}.{module}")
+
+
+def generator(module: str) -> ModuleType:
+    return source(f"_codegen.{module}")
 
 
 def report(message: str) -> None:
@@ -53,8 +55,9 @@ def build_in_place() -> None:
     with tempfile.TemporaryDirectory() as folder:
         build_into(Path(folder))
         shutil.rmtree(PACKAGE / "_generated", ignore_errors=True)
-        for engine in PACKAGE.glob("_engine/_native.*.so"):
-            engine.unlink()
+        for engine in PACKAGE.glob("_engine/_native.*"):
+            if engine.suffix != ".pyi":
+                engine.unlink()
         for file in filter(Path.is_file, Path(folder).rglob("*")):
             target = PACKAGE / file.relative_to(folder)
             target.parent.mkdir(exist_ok=True)
@@ -104,13 +107,10 @@ class Hook(BuildHookInterface[Any]):
 
 
 def _binary_tag() -> str:
-    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    targets = source("_system.targets")
     python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
-    return (
-        f"cp311-abi3-{platform}"
-        if generator("compiler").LIMITED_API
-        else f"{python}-{python}t-{platform}"
-    )
+    interpreter = "cp311-abi3" if targets.LIMITED_API else f"{python}-{python}t"
+    return f"{interpreter}-{targets.of_the_build().tag}"
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ LARGE_WHEELS = tuple(
 )
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 BUILD_TOOLS = PROJECT["build-system"]["requires"]
+DEPENDENCIES = PROJECT["project"]["dependencies"]
 TEST_TOOLS = PROJECT["dependency-groups"]["test"]
 LINT_TOOLS = PROJECT["dependency-groups"]["lint"]
 
@@ -74,11 +75,27 @@ nox.options.sessions = [
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, and mypy on the source, against freshly generated stubs."""
-    session.install(*LINT_TOOLS, *BUILD_TOOLS, *PROJECT["project"]["dependencies"])
+    session.install(*LINT_TOOLS, *BUILD_TOOLS, *DEPENDENCIES)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("python", "build_ffi.py", "stubs")
     session.run("mypy")
+
+
+@nox.session
+def quick(session: nox.Session) -> None:
+    """ruff and the tests that are not slow, on a build in this checkout."""
+    stamp = Path(session.cache_dir, "quick-build")
+    parts = ("headers", "cudaffi/_codegen", "cudaffi/_system", "cudaffi/_engine/native")
+    inputs = [file for part in parts for file in (ROOT / part).rglob("*.[chpt]*")]
+    newest = max(file.stat().st_mtime for file in inputs if file.suffix != ".pyc")
+    session.install("-q", *LINT_TOOLS, *TEST_TOOLS, *BUILD_TOOLS, *DEPENDENCIES)
+    session.run("ruff", "check", ".")
+    if not (stamp.exists() and stamp.stat().st_mtime > newest):
+        session.run("python", "build_ffi.py")
+        stamp.touch()
+    for folder in ("tests", "tests/simulated"):
+        pytest(session, folder, "-m", "not slow and not toolkit and not gpu", PYTHONPATH=str(ROOT))
 
 
 @nox.session
@@ -158,7 +175,11 @@ def staging(session: nox.Session) -> None:
     """Test the threads of staged copies under ThreadSanitizer."""
     native, program = ROOT / "cudaffi" / "_engine" / "native", CACHE / "staging_check"
     CACHE.mkdir(exist_ok=True)
-    sources = [native / "staging.c", ROOT / "tests" / "support" / "staging_check.c"]
+    sources = [
+        native / "staging.c",
+        native / "system_linux.c",
+        ROOT / "tests" / "support" / "staging_check.c",
+    ]
     # The sanitizer does not see the stores that bypass the cache, so it gets plain copies.
     flags = ["-O1", "-g", "-fsanitize=thread", "-U__SSE2__", "-pthread", f"-I{native}"]
     session.run("gcc", *flags, *sources, "-o", program)
@@ -181,7 +202,7 @@ def free_threaded(session: nox.Session) -> None:
         "pytest-xdist",
         "hypothesis",
         "ml_dtypes",
-        *PROJECT["project"]["dependencies"],
+        *DEPENDENCIES,
     )
     build = {"CUDAFFI_BUILD": "13.5,13.4,13.0", "CFLAGS": "-Werror"}
     session.run(*pip, "--force-reinstall", "--no-deps", ROOT, env=build)
@@ -220,7 +241,7 @@ def installs(session: nox.Session) -> None:
         "build",
         "editables",
         *BUILD_TOOLS,
-        *PROJECT["project"]["dependencies"],
+        *DEPENDENCIES,
     )
     session.run(
         "pytest",
@@ -231,6 +252,29 @@ def installs(session: nox.Session) -> None:
         "tests/installs",
         *session.posargs,
     )
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """Cross-build the wheel for Windows, and test it under Wine. Needs micromamba."""
+    cross(session)
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """Cross-build the wheel for Arm Linux, and test it under qemu. Needs micromamba."""
+    cross(session)
+
+
+@nox.session
+def dist(session: nox.Session) -> None:
+    """Build and audit all that an index takes, into dist/. Needs micromamba."""
+    cross(session, "abi3audit", "auditwheel", "twine")
+
+
+def cross(session: nox.Session, *tools: str) -> None:
+    session.install("build", *tools)
+    session.run("python", "tools/cross.py", session.name, *session.posargs)
 
 
 @functools.cache
@@ -264,7 +308,7 @@ def install(
         )
         session.install("--no-deps", "--require-hashes", "-r", str(listing))
         session.install("--no-deps", CCCL[minor.partition(".")[0]])
-    session.install(*TEST_TOOLS, *PROJECT["project"]["dependencies"])
+    session.install(*TEST_TOOLS, *DEPENDENCIES)
     session.install("--force-reinstall", "--no-deps", str(package))
 
 

@@ -1,11 +1,14 @@
 import functools
 import os
 import signal
+import sysconfig
 import textwrap
 from pathlib import Path
 
 import pytest
 from support import standin as standins
+from support.compiler import compile_library
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi._dispatch import numbering
@@ -38,6 +41,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "toolkit: depends on which CUDA toolkit is installed")
     config.addinivalue_line("markers", "slow: takes many seconds")
+    config.addinivalue_line("markers", "linux: needs what only Linux has")
+    config.addinivalue_line("markers", "windows: needs what only Windows has")
 
 
 def pytest_report_header():
@@ -60,6 +65,8 @@ def why_no_gpu():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    if other := item.get_closest_marker("linux" if IS_WINDOWS else "windows"):
+        pytest.skip(f"only for {other.name.title()}")
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(
             f"no GPU: {reason}"
@@ -117,6 +124,8 @@ def real_driver():
     """Gives the file of a real driver, which loads without a GPU."""
 
     def find(version):
+        if sysconfig.get_platform() != "linux-x86_64":
+            pytest.skip("the drivers at hand are for x86-64 Linux")
         path = ROOT / ".cache" / "drivers" / version / "libcuda.so.1"
         if not path.exists():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(
@@ -136,7 +145,7 @@ def cu(fake):
 def c_library(tmp_path_factory):
     def c_library(name, code):
         folder = tmp_path_factory.mktemp("library")
-        (folder / "source.c").write_text(textwrap.dedent(code))
-        return standins.compile_library(folder / name, [folder / "source.c"])
+        (folder / "source.c").write_text(textwrap.dedent(code), "utf-8")
+        return compile_library(folder / name, [folder / "source.c"])
 
     return c_library

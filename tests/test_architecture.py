@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from cudaffi._dispatch.catalog import LIBRARIES
 PACKAGE = Path(cudaffi.__file__).parent
 # Lowest first. A module may import its own layer and those before it.
 LAYERS = [
+    {"_system"},
     {"_codegen"},
     {"errors"},
     {"_dispatch"},
@@ -97,3 +99,28 @@ def test_no_import_points_up_within_core():
 
     for path, imported in imports_within("core").items():
         assert [other for other in imported if level(other) > level(path)] == [], path
+
+
+SYSTEM_QUESTIONS = (
+    r"sys\.platform|os\.name\b|platform\.(system|machine)|IS_WINDOWS|/proc/|"
+    r"os\.(fork|register_at_fork|gete?uid|sched_|uname|RTLD_)|import (fcntl|msvcrt|resource|pwd)\b"
+)
+COMPILER_QUESTIONS = (
+    r"_WIN32|__linux|_MSC_VER|__GNUC__|__attribute__|__builtin_|__int128|\btypeof\b| \?: |"
+    r"#include <(pthread|sched|unistd|windows|sys/\w+)\.h>"
+)
+
+
+def test_only_the_system_layer_asks_which_system_this_is():
+    asking = {
+        path.parts[0]
+        for path in SOURCES
+        if re.search(SYSTEM_QUESTIONS, (PACKAGE / path).read_text("utf-8"))
+    }
+    assert asking == {"_system"}
+
+
+def test_the_rest_of_the_engine_is_plain_c():
+    sources = (Path(__file__).parents[1] / "cudaffi" / "_engine" / "native").iterdir()
+    asking = {path.name for path in sources if re.search(COMPILER_QUESTIONS, path.read_text())}
+    assert asking == {"system.h", "system_linux.c", "system_windows.c"}

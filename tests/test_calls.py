@@ -223,8 +223,8 @@ def test_errors_carry_their_facts_and_pickle(cu, fake):
         (3, "Call cuInit"),
         (201, "per thread"),
         (700, "context is lost"),
-        (803, "libcuda.so.* does not fit"),
-        (804, "libcuda.so.* forward-compat"),
+        (803, "[.](so|dll).* does not fit"),
+        (804, "[.](so|dll).* forward-compat"),
         (31337, r"UNKNOWN_31337 \(31337\)"),
     ],
 )

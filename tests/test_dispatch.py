@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 from support import process
-from support.standin import compile_library
+from support.compiler import compile_library
 from support.threads import run_together
 
 import cudaffi
@@ -132,6 +132,7 @@ def test_one_missing_symbol_fails_only_that_call(standin):
 
 
 @pytest.mark.parametrize(("setting", "suffix"), [("1", "_ptsz"), ("0", ""), ("", "")])
+@pytest.mark.linux
 def test_per_thread_streams_pick_the_other_symbols(fake, monkeypatch, tmp_path, setting, suffix):
     monkeypatch.setenv("CUDAFFI_PER_THREAD_STREAM", setting)
     (tmp_path / "libcuda.so").symlink_to(fake.path)
@@ -224,6 +225,7 @@ def test_no_driver_lists_the_places_and_the_cure():
         _ = cudaffi.driver.info
 
 
+@pytest.mark.linux
 def test_the_stub_driver_is_named_with_its_cure(tmp_path):
     source = tmp_path / "stub.c"
     source.write_text("".join(f"int {name}() {{ return 34; }}" for name in EXPORTS[13020]))
@@ -238,7 +240,7 @@ def test_the_stub_driver_is_named_with_its_cure(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["absent", "text", "folder", "another library"])
-def test_a_named_file_that_is_no_driver_fails_without_fallback(tmp_path, standin, kind):
+def test_a_named_file_that_is_not_a_driver_fails_without_fallback(tmp_path, standin, kind):
     path = tmp_path / "my lïbcuda.so"
     {
         "absent": lambda: None,
@@ -247,7 +249,7 @@ def test_a_named_file_that_is_no_driver_fails_without_fallback(tmp_path, standin
         "another library": lambda: shutil.copy(standin("nvrtc").path, path),
     }[kind]()
     with pytest.raises(
-        cudaffi.LibraryNotFoundError, match=r"my lïbcuda.so.*no usable CUDA driver.*Point it at"
+        cudaffi.LibraryNotFoundError, match=r"my lïbcuda.so.*not a usable CUDA driver.*Point it at"
     ):
         cudaffi.load("driver", path=path).cuInit(0)
 
@@ -341,6 +343,7 @@ def test_threads_race_into_the_first_call_against_a_slow_loader(c_library):
     assert [count for count, *_ in set(results)] == [1]
 
 
+@pytest.mark.linux
 def test_the_system_loader_finds_a_driver_and_nothing_calls_cuinit(fake, tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(fake.path)
     code = """

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.leaks import FEWER, MILLION, drift, enters_python, refused
+from support.leaks import FEWER, MALLINFO, MILLION, drift, enters_python, refused
 
 import cudaffi
 from cudaffi._engine import failure
@@ -130,4 +130,4 @@ def test_leaks_are_noticed():
     kept, value = [], object()
     assert any(repr(value) in name for name in drift(partial(kept.append, value), FEWER))
     assert "objects" in drift(partial(lambda: kept.append(object())), FEWER)
-    assert "KiB" in drift(partial(lambda: kept.append(bytes(1024))), FEWER)
+    assert not MALLINFO or "KiB" in drift(partial(lambda: kept.append(bytes(1024))), FEWER)

@@ -1,10 +1,12 @@
 """Libraries whose version numbers are their own, and not CUDA's."""
 
+import os
 import shutil
 
 import pytest
 from packaging.version import Version
 from support import process
+from support.system import LIBRARY_FOLDER, SEARCH_VARIABLE, file_name
 
 import cudaffi
 
@@ -24,7 +26,9 @@ def install(tmp_path):
     """Lays a file out as NVIDIA's wheel for a major version of CUDA does."""
 
     def install(file, project, number, major):
-        folder = tmp_path / "site" / "nvidia" / ("cu13" if major == 13 else project) / "lib"
+        folder = (
+            tmp_path / "site" / "nvidia" / ("cu13" if major == 13 else project) / LIBRARY_FOLDER
+        )
         folder.mkdir(parents=True, exist_ok=True)
         suffix = f"_cu{major}" * (major < 13)
         (tmp_path / "site" / f"nvidia_{project}{suffix}-{number}.dist-info").mkdir()
@@ -39,7 +43,7 @@ def shown(c_library, tmp_path):
 
     def shown(expression, driver, before="", **environment):
         code = f"""
-            import ctypes, os, sys, cudaffi.driver, cudaffi._prototype, packaging.version
+            import ctypes, os, sys, cudaffi.driver, cudaffi._prototype, packaging.version, pytest
             sys.path[:] = [p for p in sys.path if not os.path.isdir(p + "/nvidia")]
             sys.path.append({str(tmp_path / "site")!r})
             {before}
@@ -84,32 +88,33 @@ def test_a_function_that_is_too_new_names_both_numbers(numbered):
     ids=["bound", "pasted"],
 )
 def test_cufft_12_is_not_taken_on_a_driver_for_cuda_12(numbered, install, shown, tmp_path, binding):
-    old = install(numbered("cufft", "11.3.3", "libcufft.so.11"), "cufft", "11.3.3.83", 12)
-    new = install(numbered("cufft", "12.0.0", "libcufft.so.12"), "cufft", "12.0.0.61", 13)
+    old = install(numbered("cufft", "11.3.3", file_name("cufft", 11)), "cufft", "11.3.3.83", 12)
+    new = install(numbered("cufft", "12.0.0", file_name("cufft", 12)), "cufft", "12.0.0.61", 13)
     assert [shown(f"{binding}.info.path", driver) for driver in (12080, 13000)] == [old, new]
 
 
 @pytest.mark.parametrize("newer_is_a_wheel", [False, True])
 def test_an_unknown_library_fits_the_driver_too(c_library, install, shown, newer_is_a_wheel):
-    old, new = (c_library(f"libtoy.so.{major}", "int f;") for major in (12, 13))
+    old, new = (c_library(file_name("toy", major), "int f;") for major in (12, 13))
     if newer_is_a_wheel:
         install(new, "toy", "13.0.0", 13)
     expression = "cudaffi.prototype('int f(void);', 'toy').info.path"
-    assert shown(expression, 12080, LD_LIBRARY_PATH=f"{new.parent}:{old.parent}") == str(old)
+    folders = {SEARCH_VARIABLE: f"{new.parent}{os.pathsep}{old.parent}"}
+    assert shown(expression, 12080, **folders) == str(old)
 
 
 def test_a_copy_that_another_package_loaded_comes_first(numbered, install, shown):
-    install(numbered("cufft", "12.0.0", "libcufft.so.12"), "cufft", "12.0.0.61", 13)
-    theirs = numbered("cufft", "11.4.1", "libcufft.so.11")
-    environment = {"LD_LIBRARY_PATH": theirs.parent, "CUDAFFI_CUDA": "13.0"}
+    install(numbered("cufft", "12.0.0", file_name("cufft", 12)), "cufft", "12.0.0.61", 13)
+    theirs = numbered("cufft", "11.4.1", file_name("cufft", 11))
+    environment = {SEARCH_VARIABLE: theirs.parent, "CUDAFFI_CUDA": "13.0"}
     assert [
         shown("cudaffi.cufft.info.library_version", 13000, before, **environment)
-        for before in ("", "ctypes.CDLL('libcufft.so.11')")
+        for before in ("", f"ctypes.CDLL({str(theirs)!r})")
     ] == ["12.0.0", "11.4.1"]
 
 
 def test_a_missing_library_names_its_extra(shown):
-    before = "import pytest; caught = pytest.raises(cudaffi.LibraryNotFoundError, getattr, "
+    before = "caught = pytest.raises(cudaffi.LibraryNotFoundError, getattr, "
     before += "cudaffi.cufft, 'info')"
     if shown("cudaffi.cufft.available('cufftCreate')", 12080) == "True":
         pytest.skip("this machine's cuFFT cannot be hidden")

@@ -13,16 +13,16 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What a page's samples take for granted. tests/compat runs the programs of migrating.md.
 PRELUDES = {"commands.md": "import cudaffi, pytest\nfrom cudaffi import driver as cu\ncu.cuInit(0)"}
 RUNNABLE = [
-    page for page in PAGES if "```python" in page.read_text() and page.name != "migrating.md"
+    page for page in PAGES if "```python" in page.read_text("utf-8") and page.name != "migrating.md"
 ]
 
 
 def samples(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
 
 
 def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -42,25 +42,25 @@ def test_the_samples_of_a_page_run_as_one_program(page):
 def test_samples_compile_and_links_resolve(page):
     for sample in samples(page):
         compile(sample, page.name, "exec")
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), anchor
 
 
 def test_every_variable_and_public_name_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    sources = "".join(path.read_text() for path in Path(cudaffi.__file__).parent.rglob("[a-z]*.py"))
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    sources = "".join(
+        path.read_text("utf-8") for path in Path(cudaffi.__file__).parent.rglob("[a-z]*.py")
+    )
     variables = set(re.findall(r'"(CUDAFFI_[A-Z_]+)"', sources))
     assert variables
     assert {
-        name for name in variables if name not in (ROOT / "docs" / "versions.md").read_text()
+        name for name in variables if name not in (ROOT / "docs" / "versions.md").read_text("utf-8")
     } == set()
     assert {name for name in cudaffi.__all__ if name not in manual} == set()
 
 
 def test_ci_runs_the_readmes_test_command():
-    assert (
-        f"\n{(ROOT / '.ci' / 'run').read_text().splitlines()[-1]}\n"
-        in (ROOT / "README.md").read_text()
-    )
+    command = (ROOT / ".ci" / "run").read_text("utf-8").splitlines()[-1]
+    assert f"\n{command}\n" in (ROOT / "README.md").read_text("utf-8")

@@ -6,6 +6,9 @@ from packaging.version import Version
 import cudaffi
 from cudaffi.cli import main
 
+# NCCL exists only there.
+pytestmark = pytest.mark.linux
+
 
 @pytest.fixture(scope="module")
 def nccl(c_library):

@@ -10,6 +10,8 @@ from cudaffi._codegen.library import Library
 from cudaffi._codegen.model import GeneratorError
 from cudaffi._codegen.rules import Rules
 
+# Headers are read only there.
+pytestmark = pytest.mark.linux
 HEADER = """
     typedef enum { OK } status;
     typedef struct toy *handle;

@@ -1,20 +1,17 @@
 """Which copy of a toolkit library is chosen, and how each library's version is learnt."""
 
+import ctypes
 import shutil
 
 import pytest
 from packaging.version import Version
 from support import process
 from support.standin import DEFAULT_COUNT
+from support.system import LIBRARY_FOLDER, SEARCH_VARIABLE, file_name
 
 import cudaffi
 
-FILES = {
-    "nvrtc": "libnvrtc.so",
-    "nvjitlink": "libnvJitLink.so",
-    "runtime": "libcudart.so",
-    "cufile": "libcufile.so",
-}
+STEMS = {"nvrtc": "nvrtc", "nvjitlink": "nvJitLink", "runtime": "cudart", "cufile": "cufile"}
 PROJECTS = {
     "nvrtc": "cuda_nvrtc",
     "nvjitlink": "nvjitlink",
@@ -27,7 +24,7 @@ PROJECTS = {
 def place(standin, tmp_path):
     def place(library, version, folder):
         suffix = 0 if library == "cufile" else version // 1000
-        target = tmp_path / folder / f"{FILES[library]}.{suffix}"
+        target = tmp_path / folder / file_name(STEMS[library], suffix)
         target.parent.mkdir(parents=True, exist_ok=True)
         return shutil.copy(standin(library, version).path, target)
 
@@ -39,9 +36,8 @@ def wheel(place, tmp_path):
     def wheel(library, version, site="site"):
         major, project = version // 1000, PROJECTS[library]
         release = "1.14.1" if library == "cufile" else f"{major}.{version % 1000 // 10}.1"
-        path = place(
-            library, version, f"{site}/nvidia/{f'cu{major}' if major >= 13 else project}/lib"
-        )
+        folder = f"cu{major}" if major >= 13 else project
+        path = place(library, version, f"{site}/nvidia/{folder}/{LIBRARY_FOLDER}")
         (
             tmp_path
             / site
@@ -74,19 +70,19 @@ def chosen(standin, tmp_path):
 
 def test_the_order_of_the_search(place, wheel, chosen, tmp_path):
     place("nvrtc", 13000, "system")
-    environment = {"LD_LIBRARY_PATH": tmp_path / "system"}
+    environment = {SEARCH_VARIABLE: tmp_path / "system"}
     assert chosen("nvrtc", **environment) == ["13.0"]
-    place("nvrtc", 13010, "the tóolkit/lib64")
+    place("nvrtc", 13010, f"the tóolkit/{LIBRARY_FOLDER.replace('lib', 'lib64')}")
     environment["CUDA_HOME"] = tmp_path / "the tóolkit"
     assert chosen("nvrtc", **environment) == ["13.1"]
-    place("nvrtc", 13020, "conda/lib")
+    place("nvrtc", 13020, f"conda/{LIBRARY_FOLDER}")
     environment["CONDA_PREFIX"] = tmp_path / "conda"
     assert chosen("nvrtc", **environment) == ["13.2"]
     wheel("nvrtc", 13030)
     assert chosen("nvrtc", **environment) == ["13.3"]
     resident = place("nvrtc", 13040, "elsewhere")
-    environment["LD_LIBRARY_PATH"] = resident.parent
-    assert chosen("nvrtc", before="ctypes.CDLL('libnvrtc.so.13')", **environment) == ["13.4"]
+    environment[SEARCH_VARIABLE] = resident.parent
+    assert chosen("nvrtc", before=f"ctypes.CDLL({str(resident)!r})", **environment) == ["13.4"]
     assert chosen("nvrtc", CUDAFFI_NVRTC_PATH=place("nvrtc", 13050, "named"), **environment) == [
         "13.5"
     ]
@@ -101,6 +97,7 @@ def test_the_toolkit_is_of_a_major_that_the_driver_can_run(wheel, chosen, driver
     assert chosen("nvrtc", "cufile", driver=driver) == expected
 
 
+@pytest.mark.linux
 def test_a_deleted_working_folder_does_not_stop_the_search(wheel, chosen, tmp_path):
     wheel("nvrtc", 13000)
     gone = str(tmp_path / "gone")
@@ -116,6 +113,7 @@ def test_the_toolkit_keeps_to_one_major(wheel, chosen):
     assert chosen("runtime", "nvrtc", CUDAFFI_RUNTIME_PATH=runtime) == ["12.9", "12.9"]
 
 
+@pytest.mark.linux
 def test_nvjitlink_is_no_older_than_nvrtc_and_the_old_one_stays_unloaded(wheel, chosen):
     wheel("nvjitlink", 12040), wheel("nvrtc", 12090), wheel("nvjitlink", 12090, site="later")
     check = (
@@ -139,6 +137,7 @@ def test_layouts_follow_the_loaded_runtime_not_the_driver_or_cudaffi_cuda(standi
     assert sizes == {11080: 728, 12090: 1032, 13050: 1008}
 
 
+@pytest.mark.linux
 def test_the_11_8_runtime_is_known_without_calling_it(standin, tmp_path):
     fake = standin("runtime", 11080)
     (tmp_path / "libcudart.so").symlink_to(fake.path)
@@ -161,12 +160,14 @@ def test_cufile_13_3_beside_13_4(standin):
     assert len(new.cuFileGetStatsL3().detailed.read_size_kb_hist) == 32
 
 
+@pytest.mark.linux
 def test_a_cufile_newer_than_the_table_is_reported_as_such(c_library):
     source = "int cuFileGetVersion(int *version) { *version = 1230; return 0; }"
     info = cudaffi.load("cufile", path=c_library("libcufile.so.0", source)).info
     assert (info.snapshot, info.newer_than_snapshots) == (Version("13.5"), True)
 
 
+@pytest.mark.linux
 def test_nvml_is_known_by_its_driver_branch_without_a_call(standin, tmp_path):
     fake = standin("nvml", 12020)
     (tmp_path / "libnvidia-ml.so.1").symlink_to(fake.path)
@@ -178,6 +179,7 @@ def test_nvml_is_known_by_its_driver_branch_without_a_call(standin, tmp_path):
     assert len(binding.nvmlDeviceGetComputeRunningProcesses(None)) == DEFAULT_COUNT
 
 
+@pytest.mark.linux
 def test_nvml_of_an_unknown_branch_follows_the_driver(standin, chosen, tmp_path):
     path = shutil.copy(standin("nvml", 13050).path, tmp_path / "libnvidia-ml.so.999.1")
     assert chosen("nvml", driver=13040, CUDAFFI_NVML_PATH=path) == ["13.4"]
@@ -192,3 +194,30 @@ def test_nvvm_gets_the_newest_snapshot_and_its_symbols_are_probed(standin):
     )
     with pytest.raises(cudaffi.SymbolUnavailableError, match="came with CUDA 13.1"):
         old.nvvmLLVMVersion("compute_90")
+
+
+@pytest.mark.windows
+def test_the_current_folder_is_never_searched(place, standin, tmp_path):
+    shutil.copy(standin().path, place("nvrtc", 13000, "here").parent)
+    code = """
+        import os, sys, cudaffi.driver, packaging.version
+        sys.path[:] = [p for p in sys.path if not os.path.isdir(p + "/nvidia")]
+        print(cudaffi.load("driver").available("cuInit"))
+        print(cudaffi.load("nvrtc").available("nvrtcVersion"))
+    """
+    if cudaffi.driver.available("cuInit"):
+        pytest.skip("this machine's driver cannot be hidden")
+    found = [process.output(code, cwd=tmp_path / "here", PATH=p) for p in (".", tmp_path / "here")]
+    assert [each.split() for each in found] == [["False", "False"], ["False", "True"]]
+
+
+@pytest.mark.windows
+@pytest.mark.parametrize("library", ["cufile", "nccl"])
+def test_what_windows_lacks_imports_and_says_so(library):
+    with pytest.raises(cudaffi.LibraryNotFoundError, match="does not exist on Windows"):
+        _ = getattr(cudaffi, library).info
+
+
+def test_structs_follow_the_systems_long(standin):
+    size = len(bytes(standin("runtime").load().cudaPointerAttributes()))
+    assert size == 24 + 8 * ctypes.sizeof(ctypes.c_long)

@@ -82,6 +82,7 @@ def test_the_stub_declares_what_the_module_has(library, standin):
 def test_a_type_checker_finds_the_wrong_lines_only(tmp_path, mode):
     if mode != "api":
         pytest.skip("the same in both modes")
+    pytest.importorskip("mypy")
     assert (PACKAGE / "py.typed").exists()
     (tmp_path / "program.py").write_text(PROGRAM)
     report = process.run("-m", "mypy", "--strict", "program.py", cwd=tmp_path, check=False).stdout

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import shlex
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from pathlib import Path
 
+from .._system import cores, processes
+from .._system.targets import Target
 from . import snapshot
-from .compiler import ENGINE_FLAGS, MODULE_FLAGS, SUFFIX, Compiler
+from .compiler import ENGINE_FLAGS, MODULE_FLAGS, Compiler
 from .ffi_modules import ModuleSource
 from .fingerprint import fingerprint
 from .library import Library, library_names
@@ -33,10 +34,11 @@ def build(headers: Path, package: Path, choice: str, report: Callable[[str], Non
         library_names(headers),
         key=lambda name: -sum(f.stat().st_size for f in headers.glob(f"*/{name}.h")),
     )
-    with ProcessPoolExecutor(
-        len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
-    ) as pool:
-        described = [pool.submit(_describe, name, headers, package, versions) for name in names]
+    with processes.pool(cores.count()) as pool:
+        described = [
+            pool.submit(_describe, name, headers, package, versions, compiler.target)
+            for name in names
+        ]
         jobs = [pool.submit(build_engine, compiler, package)] if versions else []
         for library in as_completed(described):
             if library.exception():
@@ -63,7 +65,7 @@ def build_engine(compiler: Compiler, package: Path) -> None:
     # As one translation unit, so that the hot paths are inlined across files.
     first, *others = sorted(_ENGINE_SOURCES.glob("*.c"))
     flags += [argument for source in others for argument in ("-include", str(source))]
-    compiler.build([first], package / "_engine" / f"_native{SUFFIX}", flags)
+    compiler.build([first], package / "_engine" / "_native", flags)
 
 
 def _chosen_versions(headers: Path, choice: str) -> set[int]:
@@ -80,9 +82,11 @@ def _chosen_versions(headers: Path, choice: str) -> set[int]:
 
 
 def _describe(
-    name: str, headers: Path, package: Path, versions: set[int]
+    name: str, headers: Path, package: Path, versions: set[int], target: Target
 ) -> list[tuple[str, ModuleSource, bool]]:
-    library = Library.read(name, headers)
+    library = Library.read(name, headers, target=target)
+    if not library.rules["library"].get(target.system, {}).get("sonames", True):
+        versions = set()  # It does not exist there.
     (package / "_generated" / f"{name}.catalog").write_bytes(
         library.catalog(fingerprint(str(headers), name))
     )
@@ -102,5 +106,5 @@ def _emit(name: str, module: ModuleSource, folder: Path, compiler: Compiler | No
     if compiler:
         source = folder / f"{name}_api.c"
         source.write_text(module.api(f"{name}_api"))
-        compiler.build([source], folder / f"{name}_api{SUFFIX}", MODULE_FLAGS)
+        compiler.build([source], folder / f"{name}_api", MODULE_FLAGS)
         source.unlink()

@@ -1,4 +1,4 @@
-"""The C compiler, driven directly: an extension here is one command, and links to nothing."""
+"""The C compiler, driven directly: an extension here is one command, and needs no CUDA."""
 
 from __future__ import annotations
 
@@ -11,21 +11,20 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._system import processes, targets
 from .model import GeneratorError
-
-# Free-threaded Python has no limited API.
-LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")
-SUFFIX = ".abi3.so" if LIMITED_API else str(sysconfig.get_config_var("EXT_SUFFIX"))
 
 # Optimising the snapshots' modules doubles the build's time and gains nothing per call.
 MODULE_FLAGS = ["-O0", "-g0", "-s", "-w", "-DNDEBUG", "-fno-asynchronous-unwind-tables"]
-ENGINE_FLAGS = ["-O2", "-g0", "-std=c11", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-plt"]
+# The last two are for what MSVC refuses.
+ENGINE_FLAGS = ["-O2", "-g0", "-std=c11", "-Wall", "-Wextra", "-Wvla", "-Wpointer-arith"]
 
 
 class Compiler:
     def __init__(self) -> None:
-        configured = shlex.split(sysconfig.get_config_var("CC") or "cc")
-        self.command = shlex.split(os.environ.get("CC", "")) or (
+        self.target = targets.of_the_build()
+        configured = shlex.split(sysconfig.get_config_var("CC") or "gcc")
+        self.command = processes.split_command(os.environ.get("CC", "")) or (
             configured if shutil.which(configured[0]) else ["cc"]
         )
 
@@ -37,21 +36,22 @@ class Compiler:
                 "#include <Python.h>\nPyObject *probe(void) { return PyLong_FromLong(0); }\n"
             )
             try:
-                self.build([probe], probe.with_suffix(".so"), MODULE_FLAGS)
+                self.build([probe], probe.with_suffix(""), MODULE_FLAGS)
             except (OSError, GeneratorError) as error:
                 return str(error)
         return None
 
-    def build(self, sources: Sequence[Path], target: Path, flags: Sequence[str]) -> None:
-        includes = dict.fromkeys(sysconfig.get_path(name) for name in ("include", "platinclude"))
+    def build(self, sources: Sequence[Path], module: Path, flags: Sequence[str]) -> None:
+        """`module` is the extension's path without its suffix."""
         command = [
             *self.command,
-            *("-shared", "-fPIC", "-pipe"),
-            *(["-DPy_LIMITED_API=0x030B0000"] if LIMITED_API else []),
-            *(argument for folder in includes for argument in ("-isystem", folder)),
+            *("-shared", "-pipe", *self.target.flags),
+            *(["-DPy_LIMITED_API=0x030B0000"] if targets.LIMITED_API else []),
+            *(argument for folder in self.target.includes for argument in ("-isystem", folder)),
             *flags,
             *map(str, sources),
-            *("-o", str(target)),
+            *self.target.libraries,
+            *("-o", f"{module}{self.target.suffix}"),
         ]
         done = subprocess.run(
             command, capture_output=True, encoding="utf-8", errors="replace", check=False

@@ -86,7 +86,7 @@ class Parser:
                     return self._constant(node)
         except RecursionError:
             pass
-        raise GeneratorError("this is no integer constant")
+        raise GeneratorError("this is not an integer constant")
 
     def _read_declaration(self, node: c_ast.Node) -> None:
         match node:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from .model import Array, CType, Enum, Named, Pointer, Record, Signature
 
-# Gives the text before a record's tag and before its closing brace, for its alignment.
-AlignmentStyle = Callable[[int], tuple[str, str]]
+# Gives the text before a record's tag and before its closing brace, if it is aligned.
+AlignmentStyle = Callable[[Record], tuple[str, str]]
 
 
-def as_attribute(alignment: int) -> tuple[str, str]:
-    return f"__attribute__((aligned({alignment}))) ", ""
+def as_attribute(record: Record) -> tuple[str, str]:
+    return f"__attribute__((aligned({record.alignment}))) ", ""
 
 
 def declare(ctype: CType, name: str = "", style: AlignmentStyle = as_attribute) -> str:
@@ -29,7 +29,7 @@ def declare(ctype: CType, name: str = "", style: AlignmentStyle = as_attribute) 
         case Named(spelling, const):
             text = f"const {spelling}" if const else spelling
         case Record(keyword, tag, fields, alignment):
-            attribute, ending = style(alignment) if alignment else ("", "")
+            attribute, ending = style(ctype) if alignment else ("", "")
             lines = [f"{declare(field.type, field.name, style)};" for field in fields]
             text = _block(f"{keyword} {attribute}{tag or ''}", [*lines, ending])
         case Enum(tag, members):

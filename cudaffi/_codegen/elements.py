@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .cprint import declare
-from .layout import PRIMITIVES
+from .layout import fixed_name
 from .model import CType, GeneratorError, Header, Named, Pointer
 
 _NAMES = {
@@ -22,6 +22,6 @@ def element_of(header: Header, target: CType) -> str:
         return "address"
     last = [resolved.name] if isinstance(resolved, Named) else []
     for name in (*header.typedef_chain(target), *last):
-        if name in _NAMES or name in PRIMITIVES:
-            return _NAMES.get(name) or PRIMITIVES[name].removesuffix("_t")
+        if known := _NAMES.get(name) or fixed_name(header, name):
+            return known.removesuffix("_t")
     raise GeneratorError(f"an array cannot hold {declare(target)}; give its rule a type with `as`")

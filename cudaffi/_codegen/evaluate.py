@@ -54,7 +54,7 @@ class Evaluator:
     def _integer(self, node: c_ast.Node) -> Integer:
         match node:
             case c_ast.Constant() if "int" in node.type:
-                return _literal(node.value)
+                return _literal(node.value, 8 * self.header.long_bytes)
             case c_ast.ID() if node.name in self.enumerators:
                 value = self.enumerators[node.name]
                 return Integer(value, unsigned=value >= 1 << 31)
@@ -67,7 +67,7 @@ class Evaluator:
                 return _apply(node.op, self._integer(node.left), self._integer(node.right))
             case c_ast.Cast():
                 return self._cast(self.read_type(node.to_type.type), self._integer(node.expr))
-        raise GeneratorError(f"{where(node)}: this is no integer constant")
+        raise GeneratorError(f"{where(node)}: this is not an integer constant")
 
     def _cast(self, ctype: CType, operand: Integer) -> Integer:
         target = self.header.resolve(ctype)
@@ -77,7 +77,7 @@ class Evaluator:
         return Integer(operand.value, 8 * measure(self.header, ctype)[0], not signed).wrapped()
 
 
-def _literal(text: str) -> Integer:
+def _literal(text: str, long_bits: int) -> Integer:
     digits = text.lower().rstrip("ul")
     suffix = text.lower()[len(digits) :]
     try:
@@ -85,9 +85,10 @@ def _literal(text: str) -> Integer:
     except ValueError:
         value = None
     if value is None or value >> 64:
-        raise GeneratorError(f"{text[:40]} is no integer of up to 64 bits")
+        raise GeneratorError(f"{text[:40]} is not an integer of up to 64 bits")
     may_be_unsigned = "u" in suffix or digits[0] == "0"
-    bits = 64 if "l" in suffix or value >> (32 if may_be_unsigned else 31) else 32
+    least = {0: 32, 1: long_bits}.get(suffix.count("l"), 64)
+    bits = 64 if value >> (32 if may_be_unsigned else 31) else least
     return Integer(value, bits, "u" in suffix or value >> bits - 1 != 0)
 
 

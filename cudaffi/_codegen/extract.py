@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 import shlex
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from .._system import processes
 from .cparse import MAX_BYTES, SYSTEM_TYPES, Parser
 from .includes import SYSTEM_DECLARATIONS, SYSTEM_FILE, system_headers
 from .model import GeneratorError, Header, Named, mentioned_names
@@ -24,12 +24,6 @@ _GNU_KEYWORDS = (
 _PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 _MACRO_MARK = "cudaffi_macro"
 _MAX_SECONDS = 60
-_LIMITS = {
-    resource.RLIMIT_FSIZE: MAX_BYTES,
-    resource.RLIMIT_AS: 1 << 30,
-    resource.RLIMIT_CPU: _MAX_SECONDS,
-    resource.RLIMIT_CORE: 0,
-}
 
 
 def extract(
@@ -114,7 +108,8 @@ def _run_preprocessor(command: list[str], source: str, scratch: Path) -> str:
                 stdout=stdout,
                 stderr=stderr,
                 timeout=_MAX_SECONDS,
-                preexec_fn=_limit_resources,
+                # A few macros can expand without end.
+                preexec_fn=processes.limiter(MAX_BYTES, 1 << 30, _MAX_SECONDS),
                 check=False,
             )
     except subprocess.TimeoutExpired:
@@ -130,15 +125,6 @@ def _run_preprocessor(command: list[str], source: str, scratch: Path) -> str:
         first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
         raise GeneratorError(f"the headers do not preprocess: {first[:400]}")
     return output.read_text("utf-8", "replace")
-
-
-def _limit_resources() -> None:
-    """A few macros can expand without end."""
-    for kind, limit in _LIMITS.items():
-        soft, hard = resource.getrlimit(kind)
-        resource.setrlimit(
-            kind, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard)
-        )
 
 
 def _per_thread_twins(header: Header, text: str) -> dict[str, str]:
@@ -170,7 +156,7 @@ def _add_macro(parser: Parser, name: str, expansion: str) -> None:
         try:
             header.constants[name] = parser.constant(expansion)
         except GeneratorError:
-            return  # Strings, attributes and statements are no part of the interface.
+            return  # Strings, attributes and statements are not part of the interface.
 
 
 def _drop_foreign(header: Header, foreign: set[str]) -> None:

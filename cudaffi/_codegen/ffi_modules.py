@@ -14,11 +14,22 @@ import cffi
 from cffi.recompiler import make_c_source, make_py_source
 
 from . import snapshot
-from .cprint import declare, define_types, literal
-from .model import GeneratorError, Header, Member, Named, Pointer, Signature
+from .cprint import AlignmentStyle, declare, define_types, literal
+from .layout import measure
+from .model import GeneratorError, Header, Member, Named, Pointer, Record, Signature
 
 PACKAGE = "cudaffi._generated"
 
+# Each C library has its own FILE, which would clash with a snapshot's.
+_PRELUDE = """
+#include <stdio.h>
+#define FILE cudaffi_file
+#ifdef _MSC_VER
+#define CUDAFFI_ALIGNED(n) __declspec(align(n))
+#else
+#define CUDAFFI_ALIGNED(n) __attribute__((aligned(n)))
+#endif
+"""
 _THUNK_SUPPORT = """
 union cudaffi_word { uint64_t integer; float single; double wide; void *pointer; };
 #define cudaffi_run(thunk, f, a, r) \\
@@ -56,7 +67,7 @@ class ModuleSource:
         ]
         out = io.StringIO()
         try:
-            ffi.cdef("\n".join([*self._declarations(aligned_ending=""), *prototypes]))
+            ffi.cdef("\n".join([*self._declarations(self._padded), *prototypes]))
             make_py_source(ffi, f"{PACKAGE}.{name}", out)
         except (
             cffi.CDefError,
@@ -81,7 +92,7 @@ class ModuleSource:
             "#define CUDAFFI_STAMP ...",
         ]
         # With `...;` CFFI takes a struct's alignment from the compiler.
-        ffi.cdef("\n".join([*self._declarations(aligned_ending="...;"), *wrappers, *extras]))
+        ffi.cdef("\n".join([*self._declarations(lambda _: ("", "...;")), *wrappers, *extras]))
         out = io.StringIO()
         make_c_source(
             ffi,
@@ -91,10 +102,16 @@ class ModuleSource:
         )
         return out.getvalue()
 
-    def _declarations(self, aligned_ending: str) -> list[str]:
+    def _padded(self, record: Record) -> tuple[str, str]:
+        """CFFI cannot be told an alignment, but unnamed bit fields give the size that follows."""
+        natural = measure(self.header, replace(record, alignment=None))[0]
+        missing = measure(self.header, record)[0] - natural if record.keyword == "struct" else 0
+        return "", "char :8; " * missing
+
+    def _declarations(self, style: AlignmentStyle) -> list[str]:
         constants = self.header.constants.items()
         return [
-            *define_types(self.header.types, lambda _: ("", aligned_ending)),
+            *define_types(self.header.types, style),
             *(f"#define {name} {literal(constant.value)}" for name, constant in constants),
         ]
 
@@ -102,7 +119,11 @@ class ModuleSource:
         # CFFI's constants are integers, so a handle among them loses its type here.
         constants = {name: replace(c, type=None) for name, c in self.header.constants.items()}
         lines = [
-            *snapshot.write_interface(replace(self.header, constants=constants)),
+            _PRELUDE,
+            *snapshot.write_interface(
+                replace(self.header, constants=constants),
+                lambda record: (f"CUDAFFI_ALIGNED({record.alignment}) ", ""),
+            ),
             _THUNK_SUPPORT,
         ]
         for signature, wrapper in self._wrapper_names.items():

@@ -1,13 +1,25 @@
-"""Sizes, alignments and offsets on 64-bit Linux."""
+"""Sizes, alignments and offsets on 64-bit systems."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from .cprint import declare
-from .model import Array, CType, Enum, GeneratorError, Header, Member, Named, Pointer, Record
+from .model import (
+    Array,
+    CType,
+    Enum,
+    GeneratorError,
+    Header,
+    Member,
+    Named,
+    Pointer,
+    Record,
+    mentioned_names,
+)
 
-# Each built-in type by its fixed-width name.
+# Each built-in type by its fixed-width name. `fixed_name` knows where `long` is narrower.
 PRIMITIVES = {
     "char": "int8_t",
     "signed char": "int8_t",
@@ -30,16 +42,40 @@ PRIMITIVES = {
     **{f"{u}int{bits}_t": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
+_LONGS = {"long", "unsigned long"}
 _SIZES = {"float": 4, "double": 8, "bool": 1} | {
     f"{u}int{bits}_t": bits // 8 for u in ("", "u") for bits in (8, 16, 32, 64)
 }
 
 
+def fixed_name(header: Header, name: str) -> str | None:
+    if name in _LONGS:
+        return PRIMITIVES[name].replace("64", str(8 * header.long_bytes))
+    return PRIMITIVES.get(name)
+
+
+def for_system(header: Header, long_bytes: int, alignments: Mapping[str, int]) -> Header:
+    """A snapshot is taken on Linux. `alignments` has those structs that differ, by their tags."""
+    types = {
+        name: replace(ctype, alignment=alignments[ctype.tag])
+        if isinstance(ctype, Record) and ctype.tag and ctype.tag in alignments
+        else ctype
+        for name, ctype in header.types.items()
+    }
+    return replace(header, types=types, long_bytes=long_bytes)
+
+
+def assumed_long(header: Header) -> int | None:
+    declared = (*header.types.values(), *header.functions.values())
+    is_used = any(name in _LONGS for ctype in declared for name in mentioned_names(ctype))
+    return header.long_bytes if is_used else None
+
+
 def measure(header: Header, ctype: CType) -> tuple[int, int]:
     """A type's size and alignment."""
     match header.resolve(ctype):
-        case Named(name) if name in PRIMITIVES:
-            return _SIZES[PRIMITIVES[name]], _SIZES[PRIMITIVES[name]]
+        case Named(name) if fixed := fixed_name(header, name):
+            return _SIZES[fixed], _SIZES[fixed]
         case Pointer():
             return 8, 8
         case Enum():

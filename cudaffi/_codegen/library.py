@@ -7,9 +7,11 @@ import marshal
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from .._system import targets
 from . import snapshot
 from .constants import constant_entries, type_entries
 from .ffi_modules import ModuleSource
+from .layout import assumed_long, for_system
 from .model import GeneratorError, Header
 from .records import struct_entries
 from .routes import Router
@@ -72,18 +74,23 @@ class Library:
         folder: Path,
         added: Mapping[int, str] | None = None,
         spare_rules: bool = False,
+        target: targets.Target | None = None,
     ) -> Library:
         """`added` gives the files of a user's snapshots, for versions that `folder` lacks."""
-        added = added or {}
+        added, target = added or {}, target or targets.of_this_python()
+        rules = Rules.read(folder / "rules" / f"{name}.toml")
+        alignments = rules["library"].get(target.system, {}).get("alignments", {})
         files = snapshot.find_snapshots(folder, name) | {v: Path(f) for v, f in added.items()}
         headers: dict[int, Header] = {}
         for version, file in sorted(files.items()):
             earlier = (v for v in headers if not {v, version} & added.keys())
             twin = next((v for v in earlier if filecmp.cmp(files[v], file, False)), None)
-            headers[version] = snapshot.read(file) if twin is None else headers[twin]
-        return cls(
-            name, Rules.read(folder / "rules" / f"{name}.toml"), headers, added.keys(), spare_rules
-        )
+            headers[version] = (
+                for_system(snapshot.read(file), target.long_bytes, alignments)
+                if twin is None
+                else headers[twin]
+            )
+        return cls(name, rules, headers, added.keys(), spare_rules)
 
     def catalog(self, sources: int = 0) -> bytes:
         """`sources` identifies the files that it was made from."""
@@ -109,6 +116,7 @@ class Library:
             entries={name: _dump(entry) for name, entry in self.entries.items()},
             skipped=self.skipped,
             sources=sources,
+            long_bytes=assumed_long(self.headers[max(self.headers)]),
         )
         return _dump(catalog)
 

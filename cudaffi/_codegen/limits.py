@@ -96,7 +96,7 @@ class TypeChecker:
         if record.alignment is not None and (
             record.alignment < 1 or record.alignment.bit_count() > 1
         ):
-            raise GeneratorError("an alignment is no power of two")
+            raise GeneratorError("an alignment is not a power of two")
         self._check_size(record)
 
     def _check_size(self, ctype: CType) -> None:

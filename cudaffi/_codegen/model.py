@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from .._system import system
+
 
 class GeneratorError(Exception):
     """A header or a rule that the generator cannot accept."""
@@ -80,6 +82,7 @@ class Header:
     # Names that stand for another symbol, and each symbol's per-thread-stream twin.
     symbols: dict[str, str] = field(default_factory=dict)
     per_thread: dict[str, str] = field(default_factory=dict)
+    long_bytes: int = system.LONG_BYTES
 
     def callable_names(self) -> dict[str, str]:
         """Each name that a program can call, and its symbol."""

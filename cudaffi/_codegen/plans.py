@@ -40,7 +40,7 @@ def outputs_of(plan: Plan, vocabulary: Vocabulary) -> list[Slot]:
 def plan_callback(vocabulary: Vocabulary, header: Header, ctype: CType) -> CallbackPlan:
     pointer = header.resolve(ctype)
     if not (isinstance(pointer, Pointer) and isinstance(pointer.target, Signature)):
-        raise GeneratorError(f"{declare(ctype)} is no callback")
+        raise GeneratorError(f"{declare(ctype)} is not a callback")
     parameters: list[tuple[str, str]] = []
     for member in pointer.target.parameters:
         target = member.type.target if isinstance(member.type, Pointer) else None
@@ -232,7 +232,7 @@ class Planner:
                 slot.pop("type", None)
                 return slot
         elif role not in {"value", *_DROPPED, *_UNTYPED, *_TYPED_BY_ATTRIBUTE}:
-            raise GeneratorError(f"{self.names[0]}: `{role}` is no role; see docs/rules.md")
+            raise GeneratorError(f"{self.names[0]}: `{role}` is not a role; see docs/rules.md")
         if role not in {"callback", *_UNTYPED, *_TYPED_BY_ATTRIBUTE} and "type" not in slot:
             slot["type"] = self.vocabulary.pointee_name(self.header, ctype)
         if (nbytes := self.rules.member("device_bytes", self.names, member.name)) is not None:

@@ -131,3 +131,5 @@ class Catalog(TypedDict):
     # Functions that only `lib` offers, and why. Only a user's own snapshots can have any.
     skipped: dict[str, str]
     sources: int
+    # The size of `long` that it was made for, or None if that makes no difference.
+    long_bytes: int | None

@@ -9,13 +9,13 @@ from .rules import Rules, without_revision
 
 _KEYS = (
     "title manual headers own_headers foreign_headers ignored part_of sonames wheels "
-    "toolkit_folders extra no_older_than version numbering releases newest_release independent "
+    "subfolders extra no_older_than version numbering releases newest_release independent "
     "companion backward_compatible known_majors_only optional_symbols status "
     "status_struct describe out_of_memory compile_errors too_small driver_failure "
     "writes_driver_log capture_info const_structs_are_inputs lib_through_libffi keepers group "
-    "placed_by predates_snapshots"
+    "placed_by predates_snapshots Windows alignments absent_words"
 ).split()
-_WAYS = "call call_pair properties coded symbol name_contains means file_name same_as".split()
+_WAYS = "call call_pair properties coded symbol name_contains means file_version same_as".split()
 _NAMING = (
     "status status_struct describe out_of_memory compile_errors too_small driver_failure "
     "capture_info optional_symbols keepers group"
@@ -30,13 +30,15 @@ _ATTRIBUTE_TYPES = (
 def misspellings(rules: Rules, declared: Collection[str]) -> Iterator[str]:
     """`declared` has every name of the library."""
     library = rules["library"]
-    ways = library.get("version", ())
-    yield from (f"unknown key library.{key}" for key in library if key not in _KEYS)
+    windows = library.get("Windows", {})
+    ways = [*library.get("version", ()), *windows.get("version", ())]
+    yield from (f"unknown key library.{key}" for key in (*library, *windows) if key not in _KEYS)
     yield from (f"unknown key library.version.{k}" for w in ways for k in w if k not in _WAYS)
     values = [library[key] for key in _NAMING if key in library]
     names = [
         *(name for value in values for name in ([value] if isinstance(value, str) else value)),
         *(way[key] for way in ways for key in _FUNCTION_WAYS if key in way),
+        *windows.get("alignments", ()),
         *rules["picklable"],
         *rules["integer_handles"],
         *rules["elements"],

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from .cparse import SYSTEM_TYPES, Parser, refuse_large_file
-from .cprint import declare, define_types, literal
+from .cprint import AlignmentStyle, as_attribute, declare, define_types, literal
 from .model import Constant, GeneratorError, Header, mentioned_names
 
 FORMAT = 1
@@ -30,13 +30,13 @@ def find_snapshots(folder: Path, library: str) -> dict[int, Path]:
     return dict(sorted((version_number(file.parent.name), file) for file in files))
 
 
-def write_interface(header: Header) -> list[str]:
+def write_interface(header: Header, style: AlignmentStyle = as_attribute) -> list[str]:
     """The types and constants, as lines of C."""
     own_types = {name: ctype for name, ctype in header.types.items() if name not in SYSTEM_TYPES}
     return [
         *(f"#include <{name}>" for name in _INCLUDES),
         "",
-        *define_types(own_types),
+        *define_types(own_types, style),
         "",
         *(
             f"#define {name} "
@@ -75,7 +75,7 @@ def read(path: Path) -> Header:
 def parse(text: str, source: str) -> Header:
     if f"\n#pragma cudaffi format {FORMAT}\n" not in text:
         raise GeneratorError(
-            f"{source} is no snapshot of format {FORMAT}; a newer cudaffi may read it"
+            f"{source} is not a snapshot of format {FORMAT}; a newer cudaffi may read it"
         )
     parser = Parser()
     parser.read(re.sub(r"(?m)^(#|/\*).*$", "", text))

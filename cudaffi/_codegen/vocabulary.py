@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from .cprint import declare
 from .expressions import Expressions
-from .layout import PRIMITIVES
+from .layout import PRIMITIVES, fixed_name
 from .model import Array, CType, Enum, GeneratorError, Header, Named, Pointer, Record, Signature
 from .rules import Rules, without_revision
 from .schema import Slot
@@ -50,7 +50,7 @@ class Vocabulary:
             if self.kinds[name] in ("enum", "struct", "handle", "shared"):
                 return name
         resolved = header.resolve(ctype)
-        return PRIMITIVES.get(resolved.name) if isinstance(resolved, Named) else None
+        return fixed_name(header, resolved.name) if isinstance(resolved, Named) else None
 
     def pointee_name(self, header: Header, ctype: CType) -> str:
         """As `name_of`, for a value that may itself be a string or another pointer."""
@@ -77,7 +77,7 @@ class Vocabulary:
         """The type as the calling convention sees it."""
         match header.resolve(ctype):
             case Named(name):
-                return PRIMITIVES.get(name, name)
+                return fixed_name(header, name) or name
             case Enum():
                 return (
                     "int32_t" if self.is_signed(self.name_of(header, ctype) or "") else "uint32_t"

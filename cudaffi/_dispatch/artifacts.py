@@ -6,6 +6,7 @@ import marshal
 import os
 from io import FileIO  # The built-in `open` is gone by the time of the finalisers.
 
+from .._system import system
 from . import folders, user_snapshots
 from .late import LateModule
 
@@ -37,9 +38,12 @@ class Artifacts:
         self.ignored: list[str] = []
         built = _read(os.path.join(BUILT, f"{library}.catalog"))
         catalog: CatalogData | None = marshal.loads(built) if built else None
-        # In a checkout, rules and snapshots may have been edited since the build.
+        # In a checkout, rules and snapshots may have been edited since the build. And the pure
+        # wheel may have been built on another system.
         self._built_is_current = bool(
-            catalog and (not _IN_CHECKOUT or catalog["sources"] == self._sources())
+            catalog
+            and (not _IN_CHECKOUT or catalog["sources"] == self._sources())
+            and catalog["long_bytes"] in (None, system.LONG_BYTES)
         )
         if extended := self._with_user_snapshots():
             catalog = extended
@@ -98,7 +102,7 @@ class Artifacts:
 
             from .._codegen.library import Library
 
-            # An unused rule stops a build, but is no reason to fail an import.
+            # An unused rule stops a build, but should not fail an import.
             self._generator = Library.read(
                 self._library, Path(HEADERS), self.added, spare_rules=True
             )

@@ -6,7 +6,7 @@ a twin of words stands in for those. Floats may travel elsewhere, so they keep t
 
 from __future__ import annotations
 
-from .dl import backend, ffi
+from .._system.c import backend, ffi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 
+from .._system import system
 from . import numbering
 from .artifacts import Artifacts
 from .lock import lock
@@ -36,7 +37,7 @@ def catalog(name: str) -> Catalog:
         if name not in _catalogs:
             if name not in LIBRARIES:
                 raise ValueError(
-                    f"{name!r} is no library of cudaffi. Use one of {', '.join(LIBRARIES)}."
+                    f"{name!r} is not a library of cudaffi. Use one of {', '.join(LIBRARIES)}."
                 )
             _catalogs[name] = Catalog(name, Artifacts(name))
         return _catalogs[name]
@@ -47,7 +48,7 @@ class Catalog:
         self.name = name
         self.artifacts = artifacts
         self._data = data = self.artifacts.catalog
-        self.library = data["library"]
+        self.library = data["library"] | data["library"].get(system.NAME, {})
         self.title: str = self.library["title"]
         self.advice = data["advice"]
         self.attributes = data["attributes"]
@@ -74,6 +75,11 @@ class Catalog:
         if name in self.skipped:
             return f"{self.skipped[name]}, so only plain CFFI offers it: call lib.{name}"
         return f"no CUDA version has {name!r} in its {self.title}"
+
+    def is_optional(self, symbol: str) -> bool:
+        """Whether a sound library may lack it on this system."""
+        is_absent = any(word in symbol for word in self.library.get("absent_words", ()))
+        return is_absent or symbol in self.library.get("optional_symbols", ())
 
     def interface(self, snapshot: int) -> Interface:
         interface: Interface = marshal.loads(self._data["interfaces"][snapshot])

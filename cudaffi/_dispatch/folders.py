@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-import stat
+
+from .._system import system
+
+is_private = system.is_private
 
 
 def cache_folder(*parts: str) -> str | None:
     """A private folder for things that can be rebuilt, or None if there can be none."""
-    root = os.environ.get("CUDAFFI_CACHE_DIR") or _under_home("XDG_CACHE_HOME", ".cache")
+    root = os.environ.get("CUDAFFI_CACHE_DIR") or _users_own("cache")
     return None if root is None else make_private(root, *parts)
 
 
 def data_root() -> str | None:
     """Where the things go that cannot be rebuilt. It may not exist."""
-    root = os.environ.get("CUDAFFI_DATA_DIR") or _under_home("XDG_DATA_HOME", ".local/share")
+    root = os.environ.get("CUDAFFI_DATA_DIR") or _users_own("data")
     return root and os.path.abspath(root)
 
 
@@ -39,15 +42,6 @@ def make_private(root: str, *parts: str) -> str | None:
     return folders[-1] if all(map(is_private, folders)) else None
 
 
-def is_private(path: str) -> bool:
-    """Whether it exists and only this user can change it."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return False
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def write_atomically(path: str, content: bytes) -> None:
     """Other processes see the old file or the new one, even if this one is killed."""
     import tempfile
@@ -62,6 +56,6 @@ def write_atomically(path: str, content: bytes) -> None:
         raise
 
 
-def _under_home(variable: str, default: str) -> str | None:
-    base = os.environ.get(variable) or os.path.join(os.path.expanduser("~"), default)
-    return os.path.join(base, "cudaffi") if os.path.isabs(base) else None
+def _users_own(kind: str) -> str | None:
+    folder = system.user_folder(kind)
+    return folder if os.path.isabs(folder) else None

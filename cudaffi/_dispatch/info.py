@@ -29,9 +29,7 @@ class LibraryInfo:
 
 
 def describe(loaded: Loaded) -> LibraryInfo:
-    expected = {*loaded.exported_names().values()}.difference(
-        loaded.catalog.library.get("optional_symbols", ())
-    )
+    expected = {s for s in loaded.exported_names().values() if not loaded.catalog.is_optional(s)}
     return LibraryInfo(
         version=None if loaded.version is None else numbering.public(loaded.version),
         snapshot=numbering.public(loaded.snapshot),

@@ -12,8 +12,8 @@ from .modules import SnapshotModule
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._codegen.schema import Plan
+    from .._system import system
     from .catalog import Catalog
-    from .dl import SharedObject
     from .settings import Settings
 
 
@@ -28,7 +28,7 @@ class Loaded:
         self,
         catalog: Catalog,
         settings: Settings,
-        file: SharedObject,
+        file: system.SharedObject,
         source: str,
         version: int | None,
         release: tuple[int, ...] | None = None,
@@ -103,7 +103,7 @@ class Loaded:
                 f"{what} needs {first}, but the {self.describe()}.",
                 self.upgrade_advice(since),
             )
-        elif symbol in self.catalog.library.get("optional_symbols", ()):
+        elif self.catalog.is_optional(symbol):
             problem = f"{what} exists only on some platforms, and not here: the {self.describe()}."
             cure = "Do without it"
         else:

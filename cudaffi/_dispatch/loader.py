@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .._system import system
 from ..errors import LibraryNotFoundError
-from . import dl, numbering
+from . import numbering
 from .catalog import catalog
 from .late import LateModule
 from .loaded import Loaded
@@ -81,13 +82,18 @@ class Loader:
     def _find(self) -> Loaded:
         # A wrong setting is reported as such, even where there is no library.
         self.settings.mode(), self.settings.cuda(), self.settings.per_thread_stream()
+        if not self.catalog.library["sonames"]:
+            raise self._not_found(
+                f"{self.catalog.title} does not exist on {system.NAME}. Use it on Linux or in WSL.",
+                [],
+            )
         source, path = self.settings.path()
         if path:
             try:
                 return self._open(Candidate(os.path.abspath(os.path.expanduser(path)), source))
             except OSError as error:
                 raise self._not_found(
-                    f"{source} names {path}, which is no usable {self.catalog.title} library: "
+                    f"{source} names {path}, which is not a usable {self.catalog.title} library: "
                     f"{error}. Point it at a file such as {self.catalog.library['sonames'][0]}, "
                     "or leave it out to search.",
                     [path],
@@ -96,11 +102,10 @@ class Loader:
         for candidate in self.candidates(search):
             try:
                 return self._open(candidate)
+            except FileNotFoundError:
+                continue
             except OSError as error:
-                if str(error) != (
-                    f"{candidate.path}: cannot open shared object file: No such file or directory"
-                ):
-                    refusals.append(f"\n  {error}")
+                refusals.append(f"\n  {error}")
         places = "".join(f"\n  {place}" for place in search.places)
         unusable = "\nFound, but unusable:" + "".join(refusals) if refusals else ""
         raise self._not_found(
@@ -110,7 +115,7 @@ class Loader:
         )
 
     def _open(self, candidate: Candidate) -> Loaded:
-        file = dl.open_library(candidate.path)
+        file = system.open_library(candidate.path)
         oldest, newest = (self.catalog.interface(self.catalog.versions[i]) for i in (0, -1))
         if not any(map(file.address, [*newest["wrappers"], *oldest["wrappers"]])):
             raise OSError(f"{file.path} exports none of its functions")
@@ -132,20 +137,18 @@ class Loader:
         self._open_companion(file, version)
         return Loaded(self.catalog, self.settings, file, candidate.source, version, release)
 
-    def _open_companion(self, file: dl.SharedObject, version: int | None) -> None:
+    def _open_companion(self, file: system.SharedObject, version: int | None) -> None:
         """The library asks for it by name alone, and some wheels give the loader no path to it."""
-        if version and (stem := self.catalog.library.get("companion")):
-            path = os.path.join(os.path.dirname(file.path), f"{stem}.{numbering.text(version)}")
+        if version and (pattern := self.catalog.library.get("companion")):
+            name = pattern.format(*numbering.text(version).split("."))
+            path = os.path.join(os.path.dirname(file.path), name)
             if os.path.exists(path):
-                dl.open_library(path)
+                system.open_library(path)
 
     def _cure(self) -> str:
         elsewhere = f"If it is elsewhere, set {self.settings.path_variable} to the file."
         if self.catalog.library["part_of"] == "driver":
-            return (
-                "Install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus "
-                f"all). {elsewhere}"
-            )
+            return f"{system.INSTALL_DRIVER} {elsewhere}"
         majors = sorted({numbering.major(version) for version in self.catalog.versions})
         driver = _true_version("driver")
         major = max(

@@ -4,9 +4,12 @@ Loading one library consults others, so separate locks could deadlock.
 """
 
 import _thread
-import os
+
+from .._system import system
 
 lock = _thread.RLock()
 
 # A child must not inherit it locked by a thread that does not exist there.
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+system.register_at_fork(
+    before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+)

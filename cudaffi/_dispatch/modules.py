@@ -8,10 +8,10 @@ import os
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import EXTENSION_SUFFIXES, ExtensionFileLoader
 
+from .._system.c import backend
 from ..errors import ConfigurationError
 from . import numbering
 from .artifacts import BUILT
-from .dl import backend
 from .lock import lock
 
 TYPE_CHECKING = False

@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any
 
+from .._system.c import backend
 from . import by_value
-from .dl import backend
 from .loaded import Loaded
 
 

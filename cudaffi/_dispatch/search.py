@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from . import dl, late, numbering
+from .._system import system
+from . import late, numbering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ else:
     releases = late.LateModule(f"{__package__}.releases")
 
 IN_PROCESS = "already in the process"
-_WSL = "/usr/lib/wsl/lib"
-_DEFAULT_TOOLKIT = "/usr/local/cuda"
 _OLDEST_MAJOR = 11
 
 
@@ -34,8 +33,7 @@ class Candidate:
 
 
 def _number_in(path: str) -> str:
-    name = os.path.basename(os.path.realpath(path) if os.sep in path else path)
-    return name.partition(".so.")[2]
+    return system.number_in(os.path.basename(os.path.realpath(path) if os.sep in path else path))
 
 
 def _as_cudas(number: str) -> tuple[int | None, int | None]:
@@ -53,7 +51,6 @@ class Search:
     def __init__(self, catalog: Catalog) -> None:
         self._library = catalog.library
         self._sonames: list[str] = self._library["sonames"]
-        self._stem = self._sonames[0].partition(".so")[0] + ".so"
         self.places = ["libraries already in the process"]
         found = [*self._in_process(), *self._in_wheels(), *self._in_toolkits(), *self._in_system()]
         unique: dict[str, Candidate] = {}
@@ -76,11 +73,11 @@ class Search:
 
     def _in_process(self) -> Iterator[Candidate]:
         for soname in self._sonames:
-            if library := dl.already_open(soname):
+            if library := system.already_open(soname):
                 yield self._candidate(library.path, IN_PROCESS)
 
     def _in_wheels(self) -> Iterator[Candidate]:
-        wheels: dict[str, str] = self._library.get("wheels", {})
+        wheels: list[str] = self._library.get("wheels", [])
         if not wheels:
             return
         self.places.append("NVIDIA's wheels on sys.path")
@@ -91,12 +88,9 @@ class Search:
             root = os.path.join(os.path.abspath(site), "nvidia")
             # From CUDA 13 on, all wheels of a major share one folder.
             shared = sorted((name for name in _entries(root) if name[2:].isdecimal()), reverse=True)
-            for folder in [
-                *(f"{name}/lib" for name in shared),
-                *(f"{k}/{v}" for k, v in wheels.items()),
-            ]:
-                for path in self._files(os.path.join(root, folder)):
-                    yield self._from_wheel(site, folder.partition("/")[0], path)
+            for folder in (*shared, *wheels):
+                for path in self._files_under(os.path.join(root, folder)):
+                    yield self._from_wheel(site, folder, path)
 
     def _from_wheel(self, site: str, folder: str, path: str) -> Candidate:
         in_shared_folder = folder not in self._library["wheels"]
@@ -132,48 +126,46 @@ class Search:
 
     def _in_toolkit(self, root: str, source: str) -> Iterator[Candidate]:
         self.places.append(f"{root} ({source})")
-        targets = f"targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux/lib"
-        folders = [os.path.join(root, folder) for folder in ("lib64", "lib", targets)]
         # The runtime's file name tells the major of those beside it whose own names do not.
         runtimes = (
             name
-            for folder in folders
+            for each in system.roots_in(root)
+            for folder in system.library_folders(each)
             for name in _entries(folder)
-            if name.startswith("libcudart.so.")
+            if system.library_name(name) == "cudart"
         )
-        major = next((_as_cudas(_number_in(name))[0] for name in runtimes), None)
-        folders += [
-            os.path.join(root, folder) for folder in self._library.get("toolkit_folders", ())
-        ]
-        for path in (path for folder in folders for path in self._files(folder)):
+        major = next(filter(None, (_as_cudas(system.number_in(n))[0] for n in runtimes)), None)
+        for path in (path for each in system.roots_in(root) for path in self._files_under(each)):
             candidate = self._candidate(path, source)
             candidate.major = candidate.major or major
             yield candidate
 
     def _in_system(self) -> Iterator[Candidate]:
         self.places.append(f"the system loader ({', '.join(self._sonames)})")
-        for soname in self._sonames:
-            candidate = self._candidate(soname, "the system loader")
-            if self._library.get("releases") == {}:  # Of an unknown library, nothing else tells.
-                candidate.major = _as_cudas(_number_in(soname))[0]
-            yield candidate
+        yield from (self._by_itself(soname, "the system loader") for soname in self._sonames)
+        folders = system.folders_beyond_loader(self._library["part_of"])
+        for folder, source in folders.items():
+            self.places.append(f"{folder} ({source})")
+            yield from (self._by_itself(path, source) for path in self._files(folder))
         if self._library["part_of"] == "toolkit":
-            yield from self._in_toolkit(_DEFAULT_TOOLKIT, "the default toolkit folder")
-        else:
-            self.places.append(_WSL)
-            yield from (self._candidate(path, "WSL") for path in self._files(_WSL))
+            for root in system.default_toolkits():
+                yield from self._in_toolkit(root, "the default toolkit folder")
+
+    def _by_itself(self, path: str, source: str) -> Candidate:
+        """Outside a wheel or toolkit, only its name tells the CUDA of an unknown library."""
+        candidate = self._candidate(path, source)
+        if self._library.get("releases") == {}:
+            candidate.major = _as_cudas(_number_in(path))[0]
+        return candidate
+
+    def _files_under(self, root: str) -> list[str]:
+        roots = [root, *(os.path.join(root, name) for name in self._library.get("subfolders", ()))]
+        folders = (folder for each in roots for folder in system.library_folders(each))
+        return [path for folder in folders for path in self._files(folder)]
 
     def _files(self, folder: str) -> list[str]:
-        """The library's files in a folder, newest major first, and sonames before full names."""
-        suffixes = [
-            name.removeprefix(self._stem)
-            for name in _entries(folder)
-            if name.startswith(self._stem)
-        ]
-        numbered = [suffix for suffix in suffixes if suffix.replace(".", "").isdecimal()]
-        numbered.sort(key=lambda suffix: (-int(suffix.split(".")[1] or 0), len(suffix)))
-        chosen = numbered or [suffix for suffix in suffixes if not suffix]
-        return [os.path.join(folder, self._stem + suffix) for suffix in chosen]
+        names = system.versions_among(_entries(folder), self._sonames[0]) if self._sonames else []
+        return [os.path.join(folder, name) for name in names]
 
 
 def _entries(folder: str) -> list[str]:

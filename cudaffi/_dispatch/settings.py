@@ -42,8 +42,8 @@ class Settings:
         if number is None or not same_major or not same_major[0] <= number <= same_major[-1]:
             choices = ", ".join(map(numbering.text, known))
             raise ConfigurationError(
-                f"{source}{value!r} is no CUDA version that cudaffi knows. Use one of {choices}, "
-                "or leave it out."
+                f"{source}{value!r} is not a CUDA version that cudaffi knows. Use one of "
+                f"{choices}, or leave it out."
             )
         return number
 
@@ -51,8 +51,8 @@ class Settings:
         source, value = _choose("mode=", self._mode, "CUDAFFI_MODE")
         if value not in ("", "auto", "api", "abi"):
             raise ConfigurationError(
-                f"{source}{value!r} is no mode. Use 'api' (compiled), 'abi' (no compiler needed) "
-                "or 'auto'."
+                f"{source}{value!r} is not a mode. Use 'api' (compiled), 'abi' (no compiler "
+                "needed) or 'auto'."
             )
         return value or "auto"
 

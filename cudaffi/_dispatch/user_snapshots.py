@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .._system import system
 from ..errors import ConfigurationError
 from . import folders, numbering
 
@@ -43,7 +44,8 @@ def make_folder(version: int) -> str:
     folder = root and folders.make_private(root, _FOLDER, numbering.text(version))
     if not folder:
         raise ConfigurationError(
-            f"Snapshots need a folder that only you can change, and {root or 'your home'} is none. "
-            "Take others' write permission away (chmod -R go-w), or set CUDAFFI_DATA_DIR."
+            f"Snapshots need a folder that only you can change, and {root or 'your home'} is not "
+            f"one. Take others' write permission away ({system.MAKE_PRIVATE}), or set "
+            "CUDAFFI_DATA_DIR."
         )
     return folder

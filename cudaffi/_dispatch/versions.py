@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 
-from . import dl, numbering
+from .._system import system
+from .._system.c import ffi
+from . import numbering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def read_version(
-    catalog: Catalog, file: dl.SharedObject, version_of: Callable[[str], int | None]
+    catalog: Catalog, file: system.SharedObject, version_of: Callable[[str], int | None]
 ) -> int | None:
     for way in catalog.library["version"]:
         version = version_of(way["same_as"]) if "same_as" in way else _try(way, catalog, file)
@@ -24,7 +26,7 @@ def read_version(
     return None
 
 
-def read_release(catalog: Catalog, file: dl.SharedObject) -> tuple[int, ...] | None:
+def read_release(catalog: Catalog, file: system.SharedObject) -> tuple[int, ...] | None:
     """The library's own number, where that is not CUDA's."""
     for way in catalog.library["version"]:
         if "properties" in way:
@@ -39,7 +41,7 @@ def read_release(catalog: Catalog, file: dl.SharedObject) -> tuple[int, ...] | N
     return None
 
 
-def _try(way: dict[str, Any], catalog: Catalog, file: dl.SharedObject) -> int | None:
+def _try(way: dict[str, Any], catalog: Catalog, file: system.SharedObject) -> int | None:
     name = os.path.basename(os.path.realpath(file.path))
     if "call" in way:
         answer = _call(file, way["call"], 1)
@@ -56,20 +58,19 @@ def _try(way: dict[str, Any], catalog: Catalog, file: dl.SharedObject) -> int | 
         return max(
             (version for version, symbol in names.items() if file.address(symbol)), default=None
         )
-    numbers = name.partition(".so.")[2].split(".")
-    if len(numbers) > 1 and numbers[0].isdecimal():
-        return _from_own_numbering(catalog, int(numbers[0]), extrapolate=False)
+    if len(numbers := file.file_version()) > 1:
+        return _from_own_numbering(catalog, numbers[way["file_version"]], extrapolate=False)
     return None
 
 
-def _call(file: dl.SharedObject, symbol: str, outputs: int, *inputs: int) -> list[int] | None:
+def _call(file: system.SharedObject, symbol: str, outputs: int, *inputs: int) -> list[int] | None:
     """The integers that a version function gives. A stub library gives none."""
     address = file.address(symbol)
     if not address:
         return None
-    answers = [dl.ffi.new("int *") for _ in range(outputs)]
+    answers = [ffi.new("int *") for _ in range(outputs)]
     parameters = ",".join(["int"] * len(inputs) + ["int *"] * outputs)
-    status = dl.ffi.cast(f"int(*)({parameters})", address)(*inputs, *answers)
+    status = ffi.cast(f"int(*)({parameters})", address)(*inputs, *answers)
     return None if status else [answer[0] for answer in answers]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from .call import Call
 from .function import find_plan
 from .scope import default_scope

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from . import convert, late, memory, roles
 from .raw import make_raw_call
 from .roles.base import OUTPUTS, SIZES, Frame

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import atexit
 import itertools
-import os
 import time
 from _thread import start_new_thread
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from .._dispatch import dl
 from .._dispatch.lock import lock
+from .._system import flag, system
+from .._system.c import ffi
 from . import memory
 from .codecs import Codec
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .scope import Scope
 
 _EXIT_PATIENCE_SECONDS = 5.0
-_SEMAPHORE_BYTES = 64
 _SWEEP_SECONDS = 0.1
 
 _tokens = itertools.count(1)
@@ -36,12 +35,6 @@ _queued: set[int] = set()
 _trampolines: dict[tuple[Scope, str], Any] = {}
 leases: WeakValueDictionary[int, Lease] = WeakValueDictionary()
 _kept_by_graphs: dict[GraphLifetime, object] = {}
-
-_calloc = dl.libc("calloc", "void *(*)(size_t, size_t)")
-_free = dl.libc("free", "void (*)(void *)")
-_sem_init = dl.libc("sem_init", "int (*)(void *, int, unsigned)")
-_sem_post = dl.libc("sem_post", "int (*)(void *)")
-_sem_trywait = dl.libc("sem_trywait", "int (*)(void *)")
 
 
 def register(
@@ -112,7 +105,7 @@ def c_function(scope: Scope, plan: CallbackPlan, function: Callable[..., Any] | 
 
     types = ", ".join(codec.ctype if role == "value" else "uint64_t" for role, codec in parameters)
     # CFFI reports an exception through sys.unraisablehook, and returns zero to C.
-    return dl.ffi.callback(f"{result.ctype if result else 'void'}({types})", call)
+    return ffi.callback(f"{result.ctype if result else 'void'}({types})", call)
 
 
 def _argument(codec: Codec, word: Any) -> Any:
@@ -124,16 +117,15 @@ def _argument(codec: Codec, word: Any) -> Any:
 class GraphLifetime:
     """Knows when a graph, its clones, its executables and their launches are all gone.
 
-    CUDA announces that from a thread of its own, perhaps after Python has ended. So it only posts a
-    semaphore, which is freed by the question that finds it posted.
+    CUDA announces that from a thread of its own, perhaps after Python has ended. So it only raises
+    a flag, which is freed by the question that finds it raised.
     """
 
     def __init__(self, driver: Scope, graph: Any) -> None:
-        self._semaphore = _calloc(1, _SEMAPHORE_BYTES)
-        _sem_init(self._semaphore, 0, 0)
+        self._flag = flag.create()
         flags = driver["CU_USER_OBJECT_NO_DESTRUCTOR_SYNC"]
         user_object = driver["cuUserObjectCreate"](
-            memory.address_of(self._semaphore), memory.address_of(_sem_post), 1, flags
+            memory.address_of(self._flag), memory.address_of(flag.RAISE), 1, flags
         )
         try:
             driver["cuGraphRetainUserObject"](graph, user_object, 1, 0)
@@ -141,10 +133,9 @@ class GraphLifetime:
             driver["cuUserObjectRelease"](user_object, 1)
 
     def is_over(self) -> bool:
-        if self._semaphore and _sem_trywait(self._semaphore) == 0:
-            semaphore, self._semaphore = self._semaphore, None
-            _free(semaphore)
-        return self._semaphore is None
+        if self._flag and flag.take(self._flag):
+            self._flag = None
+        return self._flag is None
 
 
 def tie_to_graph(thing: object, driver: Scope, graph: Any) -> None:
@@ -177,5 +168,5 @@ def _let_queued_callbacks_run() -> None:
         time.sleep(0.001)
 
 
-os.register_at_fork(after_in_child=_queued.clear)
-os.register_at_fork(after_in_child=_kept_by_graphs.clear)
+system.register_at_fork(after_in_child=_queued.clear)
+system.register_at_fork(after_in_child=_kept_by_graphs.clear)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from . import convert, memory
 from .backend import Handle
 

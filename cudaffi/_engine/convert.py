@@ -6,7 +6,7 @@ import os
 from _operator import index, length_hint
 from itertools import islice
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from . import memory
 from .backend import Block, Handle
 

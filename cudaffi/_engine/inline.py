@@ -5,7 +5,7 @@ Like the C engine, it takes only arguments that it is sure about, and leaves the
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from . import convert, memory, steps
 from .backend import Handle, foreign_types
 from .codecs import FLOAT_MAX, EnumCodec, FloatCodec, HandleCodec, IntegerCodec

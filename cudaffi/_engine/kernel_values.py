@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from . import convert, memory
 from .backend import Block, Handle
 from .scope import default_scope

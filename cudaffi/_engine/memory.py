@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from .backend import Block, Handle, foreign_types
 
 TYPE_CHECKING = False

@@ -6,7 +6,7 @@ call them through the module.
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
+from .._system.c import ffi
 from .bare import fail, functions
 
 __all__ = ["Current", "current_context", "order", "state_of"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._dispatch import by_value
-from .._dispatch.dl import backend, ffi
+from .._system.c import backend, ffi
 from .codecs import built_in
 
 TYPE_CHECKING = False

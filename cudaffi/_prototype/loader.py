@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import Any
 
-from .._dispatch import dl, numbering
+from .._dispatch import numbering
 from .._dispatch.catalog import LIBRARIES, Catalog, catalog
 from .._dispatch.loaded import Loaded
 from .._dispatch.loader import Loader
 from .._dispatch.search import Candidate, Search
 from .._dispatch.settings import Settings
+from .._system import system
 from ..errors import SymbolUnavailableError
 
 
 def describe_library(wanted: str) -> dict[str, Any]:
     """The `[library]` table for a name, a soname or a path."""
     file = os.path.basename(wanted)
-    is_file = file != wanted or re.search(r"\.so(\.|$)", file)
-    name = file.partition(".so")[0].removeprefix("lib") if is_file else file
+    own_name = system.library_name(file)
+    is_file = file != wanted or own_name is not None
+    name = file if own_name is None else own_name
     if not name or "\0" in wanted:
         raise ValueError(
             "prototype() argument 'library' must be a name such as 'cublas' or a file, not "
@@ -35,8 +36,8 @@ def describe_library(wanted: str) -> dict[str, Any]:
     return numbers | {
         "title": name,
         "part_of": "toolkit",
-        "sonames": [file] if is_file else [*(f"lib{name}.so.{n}" for n in majors), f"lib{name}.so"],
-        "wheels": known.get("wheels", {name.lower(): "lib"}),
+        "sonames": [file] if is_file else system.file_names(name, majors),
+        "wheels": known.get("wheels", [name.lower()]),
         "version": [],
         "manual": "its own manual",
     }
@@ -44,7 +45,7 @@ def describe_library(wanted: str) -> dict[str, Any]:
 
 class PrototypeLoader(Loader):
     def __init__(self, known: Catalog, wanted: str) -> None:
-        path = wanted if os.sep in wanted else None
+        path = wanted if os.path.dirname(wanted) else None
         super().__init__(known, Settings(known, mode="abi", path=path))
         self._soname = wanted if [wanted] == known.library["sonames"] else ""
 
@@ -53,7 +54,7 @@ class PrototypeLoader(Loader):
         return [c for c in found if os.path.basename(c.path).startswith(self._soname)]
 
     def _open(self, candidate: Candidate) -> Loaded:
-        file = dl.open_library(candidate.path)
+        file = system.open_library(candidate.path)
         return _Unversioned(self.catalog, self.settings, file, candidate.source, None)
 
     def _cure(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._binding import load
 from .._codegen.cprint import declare
-from .._codegen.layout import PRIMITIVES, measure
+from .._codegen.layout import fixed_name, measure
 from .._codegen.model import CType, GeneratorError, Header, Named, Pointer
 from .._engine.structs import Struct
 
@@ -29,7 +29,7 @@ class TypedPointer:
             self._size = measure(header, target)[0]
         except GeneratorError:
             self._size = 0  # void, or a type that only the library knows
-        name = PRIMITIVES.get(target.name) if isinstance(target, Named) else None
+        name = fixed_name(header, target.name) if isinstance(target, Named) else None
         # C uses pointers to bytes for any memory.
         self._dtype = (
             np.dtype(_NUMPY_NAMES.get(name, name.removesuffix("_t")))

@@ -42,7 +42,7 @@ def _cuda_members(name: str) -> dict[str, int]:
 def pointer_rules(
     header: Header, vocabulary: Vocabulary, function: str, outputs: set[str]
 ) -> dict[str, str]:
-    """A pointer that is no output is plain memory: what it points to is never guessed."""
+    """A pointer that is not an output is plain memory: what it points to is never guessed."""
     signature = header.functions[function]
     rules = {}
     for position, member in enumerate(signature.parameters):
@@ -65,7 +65,9 @@ def pointer_rules(
         else:
             rules[name] = "read" if is_const else "write"
     if wrong := outputs - rules.keys():
-        raise GeneratorError(f"`outputs` names `{min(wrong)}`, which is no pointer of {function}")
+        raise GeneratorError(
+            f"`outputs` names `{min(wrong)}`, which is not a pointer of {function}"
+        )
     return rules
 
 

@@ -33,7 +33,7 @@ def known_version(text: str) -> int:
     version, known = numbering.parse(text), catalog("driver").versions
     if version is None or version not in known:
         raise argparse.ArgumentTypeError(
-            f"{text!r} is no CUDA version that cudaffi knows; use one of "
+            f"{text!r} is not a CUDA version that cudaffi knows; use one of "
             f"{', '.join(map(numbering.text, known))}"
         )
     return version

@@ -5,17 +5,16 @@ from __future__ import annotations
 import argparse
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
+from .._system.processes import INTERRUPTED, READER_LEFT, is_closed_pipe
 from ..errors import ConfigurationError, Error
 from . import check, demo, diff, doctor, run, show, snapshot
 from .command import FINDINGS, WRONG_USE, UsageError
 
 _COMMANDS = (doctor, demo, run, check, diff, show, snapshot)
-_KILLED_BY = 128
 
 
 def run_command(arguments: Sequence[str]) -> int:
@@ -33,11 +32,13 @@ def run_command(arguments: Sequence[str]) -> int:
     try:
         return _run(parser.parse_args(arguments))
     except KeyboardInterrupt:
-        return _KILLED_BY + signal.SIGINT
-    except BrokenPipeError:
+        return INTERRUPTED
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
         # The reader has left, as `head` does. Python would complain again on flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _KILLED_BY + signal.SIGPIPE
+        return READER_LEFT
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -87,6 +87,8 @@ def _prepare(option: str, target: str, main: dict[str, Any]) -> CodeType | None:
         _search_first("" if option == "-c" else os.getcwd())
         return compile(target, "<string>", "exec", dont_inherit=True) if option == "-c" else None
     path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
+    if os.altsep:  # Where a path has two separators, Python normalises it.
+        path = os.path.abspath(path)
     if _holds_modules(path):
         sys.path.insert(0, path)
         return None

@@ -13,6 +13,7 @@ from .._codegen.model import GeneratorError
 from .._dispatch import folders, numbering, user_snapshots
 from .._dispatch.artifacts import HEADERS, Artifacts
 from .._dispatch.catalog import LIBRARIES, Catalog
+from .._system.processes import READS_HEADERS
 from .command import FINDINGS, FINE, UsageError, add_command, count, print_report
 
 
@@ -29,6 +30,11 @@ def add_parser(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if not READS_HEADERS:
+        raise UsageError(
+            "snapshots are taken on Linux or in WSL; copy the `snapshots` folder from there into "
+            f"{folders.data_root()}"
+        )
     includes = _include_folders(options.includes)
     _progress("reading cuda.h")
     driver, version = _read_driver(includes)
@@ -55,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
 def _include_folders(given: list[Path]) -> list[Path]:
     for folder in given:
         if not os.path.isdir(folder):
-            raise UsageError(f"{folder} is no folder")
+            raise UsageError(f"{folder} is not a folder")
     if not any(os.path.isfile(folder / "cuda.h") for folder in given):
         raise UsageError(
             f"there is no cuda.h in {', '.join(map(str, given))}; name a toolkit's include folder"

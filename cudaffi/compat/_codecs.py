@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._dispatch.dl import ffi
 from .._engine import codecs, convert, memory
 from .._engine.backend import Handle
+from .._system.c import ffi
 from ._handles import as_integer, handle_class
 
 TYPE_CHECKING = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from .._dispatch.dl import ffi
 from .._engine import codecs, convert, fields, memory
 from .._engine.structs import Struct
+from .._system.c import ffi
 from . import _late
 from ._codecs import c_string, host_memory
 from ._handles import as_integer

@@ -7,12 +7,12 @@ assigned and not inherited, because a base written in Python would come last in 
 from __future__ import annotations
 
 from .._dispatch.catalog import catalog
-from .._dispatch.dl import ffi
 from .._dispatch.lock import lock
 from .._engine import convert, memory
 from .._engine.backend import HAS_C_ENGINE, Handle, foreign_types, make_handle_type
 from .._engine.codecs import IntegerCodec
 from .._engine.handles import make_handle_class
+from .._system.c import ffi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

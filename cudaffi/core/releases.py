@@ -11,7 +11,6 @@ finaliser wait for that thread, and briefly.
 from __future__ import annotations
 
 import atexit
-import os
 import threading
 import time
 import weakref
@@ -22,6 +21,7 @@ from typing import Any, Protocol
 
 from .. import driver as cu
 from .._engine.bases import dropped, waiting, watchers
+from .._system import system
 from ..errors import CudaError, Error
 from .context import Context, contexts
 
@@ -367,4 +367,4 @@ def _start_afresh() -> None:
     watchers.clear()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.register_at_fork(after_in_child=_start_afresh)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 from support import packages
-from support.standin import compile_library
+from support.compiler import compile_library
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi import driver as cu
@@ -32,7 +33,7 @@ class Simulator:
 
     def _variable(self, name):
         is_wide = name in ("allocated", "capacity", "free_stream", "launch_stream", "moved")
-        return (ctypes.c_long if is_wide else ctypes.c_int).in_dll(self.library, name)
+        return (ctypes.c_int64 if is_wide else ctypes.c_int).in_dll(self.library, name)
 
     def take_trace(self):
         text = (ctypes.c_char * (1 << 16)).in_dll(self.library, "trace")
@@ -102,7 +103,8 @@ class ReleaseThread:
 def simulator(tmp_path_factory):
     target = tmp_path_factory.mktemp("simulator") / "libcuda.so"
     sources = sorted(Path(__file__).with_name("driver").glob("*.c"))
-    compile_library(target, sources, "-O1", "-Wl,-Bsymbolic", f"-I{HEADERS}/13.4")
+    linking = "-pthread" if IS_WINDOWS else "-Wl,-Bsymbolic"
+    compile_library(target, sources, "-O1", linking, "-I", Path(HEADERS, "13.4"))
     os.environ["CUDAFFI_DRIVER_PATH"] = str(target)
     assert cudaffi.driver.info.path == str(target), "run tests/simulated on its own"
     return Simulator(target)
@@ -172,6 +174,7 @@ def sim(request, simulator, gate, other_packages):
     for package in other_packages:
         package.reset()
     for ordinal in (0, 1):
+        cudaffi.Device(ordinal)._context.peers.clear()
         default = cudaffi.Device(ordinal)._context.default_queue
         default.borrowed.clear()
         default.aside = 0

@@ -135,7 +135,7 @@ def test_the_variable_bounds_it(megabytes, kept):
         library, dev = ctypes.CDLL(os.environ["CUDAFFI_DRIVER_PATH"]), cudaffi.Device(0)
         [dev.empty(1 << 20, "u1") for _ in range(5)]
         dev.synchronize()
-        print(ctypes.c_long.in_dll(library, "allocated").value >> 20)
+        print(ctypes.c_int64.in_dll(library, "allocated").value >> 20)
     """
     assert process.output(code, CUDAFFI_MEMORY_CACHE_MB=megabytes) == str(kept)
 

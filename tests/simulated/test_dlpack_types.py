@@ -70,7 +70,10 @@ def test_a_type_goes_both_ways(dev, name):
         assert (back.dtype, back.tobytes()) == (host.dtype, host.tobytes())
 
 
-@pytest.mark.parametrize("dtype", [np.longdouble, "M8[s]", "i1,i1", ml_dtypes.int4])
+@pytest.mark.parametrize(
+    "dtype",
+    [pytest.param(np.longdouble, marks=pytest.mark.linux), "M8[s]", "i1,i1", ml_dtypes.int4],
+)
 def test_what_a_consumer_would_misread_is_not_exported(dev, dtype):
     with pytest.raises(BufferError, match="view the array as"):
         dev.empty(2, dtype).__dlpack__(max_version=(1, 0))

@@ -199,6 +199,7 @@ def test_what_dies_in_a_callback_is_freed_later(sim, dev):
     assert sim.settle() == before
 
 
+@pytest.mark.linux
 def test_exit_and_fork_with_live_objects_are_silent(sim):
     code = """if True:
         import os, cudaffi

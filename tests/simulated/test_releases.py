@@ -35,11 +35,11 @@ def test_a_finaliser_runs_no_python_and_calls_no_cuda(sim, dev, torch):
 
 def test_ctrl_c_ends_a_loop_that_drops_arrays():
     code = """
-        import os, signal, threading, cudaffi
+        import signal, threading, cudaffi
         dev = cudaffi.Device(0)
         for turn in range(30):
             try:
-                threading.Timer(0.002 + turn / 7000, os.kill, (os.getpid(), signal.SIGINT)).start()
+                threading.Timer(0.002 + turn / 7000, signal.raise_signal, [signal.SIGINT]).start()
                 for _ in range(1_000_000):
                     dev.empty(8)
                 print("swallowed")
@@ -108,7 +108,7 @@ def test_all_is_freed_at_exit():
     code = """
         import atexit, ctypes, os
         library = ctypes.CDLL(os.environ["CUDAFFI_DRIVER_PATH"])
-        atexit.register(lambda: print(ctypes.c_long.in_dll(library, "allocated").value))
+        atexit.register(lambda: print(ctypes.c_int64.in_dll(library, "allocated").value))
         import cudaffi
         x = cudaffi.Device(0).zeros(8)
         x.__dlpack__(), x.to_host()

@@ -6,7 +6,7 @@ import pickle
 import pytest
 from support import process
 
-from cudaffi.core.memory import handover
+from cudaffi._system import handover
 
 RECEIVE = """
     import pickle, cudaffi
@@ -22,6 +22,13 @@ RECEIVE = """
 """
 
 
+@pytest.mark.windows
+def test_windows_says_that_it_cannot(dev):
+    with pytest.raises(ValueError, match="only on Linux"):
+        dev.create_pool(ipc=True)
+
+
+@pytest.mark.linux
 def test_a_pickle_opens_for_as_long_as_its_pool_is_there(sim, dev):
     with dev.create_pool(ipc=True) as pool, pool.empty(8, "u1") as array:
         stored = pickle.dumps(array[2:5].buffer)
@@ -36,6 +43,7 @@ def test_any_other_pool_says_what_to_do(dev):
         pickle.dumps(dev.create_pool().allocate(8))
 
 
+@pytest.mark.linux
 def test_a_descriptor_needs_its_secret():
     address, secret = ticket = handover.offer(os.open(os.devnull, os.O_RDONLY))
     with pytest.raises(pickle.UnpicklingError):

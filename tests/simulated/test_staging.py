@@ -9,6 +9,7 @@ from support import process
 from support.threads import run_together
 
 import cudaffi
+from cudaffi._system import cores
 from cudaffi.core.memory import lanes, staging
 
 
@@ -77,10 +78,12 @@ def test_whichever_step_fails_the_next_copy_works(sim, dev, smallest, is_upload)
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_interrupts_at_any_moment_leave_copies_right():
     assert process.run("-m", "support.interrupts", 40, PYTHONPATH=process.PATH).stdout == "right\n"
 
 
+@pytest.mark.linux
 def test_the_threads_sleep_follow_the_affinity_and_survive_a_fork(mode):
     if mode != "api" or len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs the C engine and two cores")
@@ -124,13 +127,14 @@ def test_the_threads_sleep_follow_the_affinity_and_survive_a_fork(mode):
         ({"cpu.cfs_quota_us": "-1\n", "cpu.cfs_period_us": "100000\n"}, staging.MAX_THREADS),
     ],
 )
+@pytest.mark.linux
 def test_a_control_groups_quota_limits_the_threads(tmp_path, monkeypatch, files, expected):
     monkeypatch.undo()
     for folder in (tmp_path, tmp_path / "cpu", tmp_path / "cpu,cpuacct"):
         folder.mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text)
-    monkeypatch.setattr(staging, "CGROUPS", tmp_path)
-    monkeypatch.setattr(staging, "_quota", staging._quota.__wrapped__)
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_quota", cores._quota.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert staging.cores() == expected

@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.leaks import FEWER, drift
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi import UsageWarning, unchecked
@@ -25,7 +26,8 @@ TYPES = {
     "bool": ("b", 1),
     "int": ("i", 4),
     "unsigned": ("j", 4),
-    "size_t": ("m", 8),
+    "size_t": ("y" if IS_WINDOWS else "m", 8),
+    "long": ("l", ctypes.sizeof(ctypes.c_long)),
     "float": ("f", 4),
     "double": ("d", 8),
     "half": ("6__half", 2),
@@ -73,6 +75,7 @@ def in_c(mode):
         ("int", np.True_, struct.pack("i", 1)),
         ("int", unchecked(3_000_000_000), struct.pack("I", 3_000_000_000)),
         ("size_t", np.prod((3, 4)), struct.pack("Q", 12)),
+        ("long", -5, struct.pack("l", -5)),
         ("size_t", 2**64 - 1, b"\xff" * 8),
         ("bool", True, b"\1"),
         ("bool", np.True_, b"\1"),
@@ -176,7 +179,7 @@ MISTAKES = {
     ),
     "too high": ("int", lambda *_: 3_000_000_000, "above 2147483647.*`int`"),
     "too high, sized": ("int", lambda *_: np.uint32(3_000_000_000), "above 2147483647"),
-    "negative": ("size_t", lambda *_: -1, "negative.*`unsigned long`"),
+    "negative": ("size_t", lambda *_: -1, "negative.*`unsigned long.*`"),
     "not a truth": ("bool", lambda *_: 2, "above 1,"),
     "same size": ("half", lambda *_: np.int16(1), "an int16"),
     "other half": ("bfloat16", lambda *_: np.float16(1), "float16.*`__nv_bfloat16`"),

@@ -5,9 +5,13 @@ import gc
 import itertools
 import sys
 
+from support.system import IS_WINDOWS
+
 MILLION = 1_000_000
 # Calls through Python cost up to a hundred times as much.
 FEWER = 2_000
+# Only glibc has it, from 2.33 on. Elsewhere Python's own blocks and references are counted alone.
+MALLINFO = None if IS_WINDOWS else getattr(ctypes.CDLL(None), "mallinfo2", None)
 _BATCH = 250
 # Caches and free lists move the figures by less than this.
 _NOISE = 300
@@ -21,9 +25,10 @@ class _MallocInfo(ctypes.Structure):
 
 def _bytes_from_malloc():
     """glibc's count of the bytes in use: those that it mapped, and those in its arenas."""
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = _MallocInfo
-    info = mallinfo()
+    if not MALLINFO:
+        return 0
+    MALLINFO.restype = _MallocInfo
+    info = MALLINFO()
     return info._4 + info._7
 
 

@@ -105,7 +105,8 @@ class Spoiler:
             yield [*good[:position], item, *good[position + 1 :]]
 
     def role_value(self, slot):
-        return self.of_type(slot["type"])
+        """An address that is never followed is a mere integer."""
+        return self.of_type("uint64_t" if slot["type"] == "address" else slot["type"])
 
     def role_in(self, slot):
         return [v for v in self.of_type(slot["type"]) if v is not None or not slot.get("optional")]

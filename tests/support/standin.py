@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
-import subprocess
 from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 import cudaffi
 from cudaffi._codegen import snapshot
@@ -14,6 +15,8 @@ from cudaffi._codegen.model import Member, Named, Pointer
 from cudaffi._dispatch import numbering, releases
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi._dispatch.catalog import catalog
+from support.compiler import compile_library
+from support.system import IS_WINDOWS
 
 HERE = Path(__file__).parent
 PARAMETERS, MEMORY_BYTES = 24, 1 << 16
@@ -97,20 +100,16 @@ def header(library, version):
     return snapshot.read(snapshot.find_snapshots(Path(HEADERS), library)[version])
 
 
-def compile_library(target, sources, *flags):
-    target.parent.mkdir(parents=True, exist_ok=True)
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-w", f"-I{HERE}", *flags, *sources, "-o", target], check=True
-    )
-    return target
-
-
 def build(folder, library, version, exports=None, working=()):
     """A stand-in that claims `version`, with that snapshot's functions or else just `exports`.
 
     The functions of the `working` sources take the place of those that only record.
     """
     known = catalog(library)
+    if not known.library["sonames"]:
+        pytest.skip(f"{library} does not exist on this system")
+    if IS_WINDOWS and library == "nvml" and version != known.versions[-1]:
+        pytest.skip("on Windows, NVML has the version of the process's driver")
     own = known.snapshot_for(version)
     versions = [own] if exports is None else [own, *(v for v in (11080, 12090, 13050) if v != own)]
     sources, defined = [*working, HERE / "recorder.c"], set()
@@ -134,10 +133,12 @@ def build(folder, library, version, exports=None, working=()):
 
 
 def _file_name(known, version):
+    if IS_WINDOWS:
+        return f"standin_{known.name}.dll"  # By its real name, every later search would find it.
     stem = known.library["sonames"][0].partition(".so")[0]
     if "releases" in known.library:
         return f"{stem}.so.{'.'.join(map(str, release(known, version)))}"
-    if {"file_name": True} in known.library["version"]:
+    if {"file_version": 0} in known.library["version"]:
         if not _own_number(known, version):
             # Without a branch it would follow whichever driver this machine has.
             known.library["numbering"][str(version)] = version

@@ -30,7 +30,7 @@ def test_the_log_and_its_warnings_come_from_the_cache_too():
         assert pickle.loads(pickle.dumps(code)).log == code.log
 
 
-def test_mere_information_is_no_warning():
+def test_mere_information_is_not_a_warning():
     source = 'extern "C" __global__ void warning(int *warning) { *warning = 0; }'
     assert "warning" in cudaffi.Program(source).compile(arch=ARCH, options=["-Xptxas", "-v"]).log
 

@@ -28,7 +28,7 @@ define void @fill(i32* %out) {{
 
 
 def require(library, toolkit):
-    if toolkit not in catalog(library).versions:
+    if toolkit not in catalog(library).versions or not catalog(library).library["sonames"]:
         pytest.skip(f"this minor has no wheel of {library}")
 
 
@@ -45,6 +45,7 @@ def test_every_per_thread_symbol_of_the_runtime_is_exported(toolkit):
     assert cudaffi.load("runtime", per_thread_stream=True).info.missing == ()
 
 
+@pytest.mark.linux
 def test_the_runtime_answers_without_a_driver(toolkit):
     assert runtime.cudaGetErrorName(2) == "cudaErrorMemoryAllocation"
     description = runtime.cudaCreateChannelDesc(8, 16, 0, 0, runtime.cudaChannelFormatKindFloat)

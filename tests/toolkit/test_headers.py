@@ -57,7 +57,7 @@ def cure(source):
 @pytest.fixture
 def alone(monkeypatch):
     """No toolkit of this machine's is found."""
-    monkeypatch.setattr(toolkits, "_SYSTEM_TOOLKITS", ())
+    monkeypatch.setattr(toolkits.toolkits, "usual_prefixes", lambda *_: [])
     for variable in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
         monkeypatch.delenv(variable, raising=False)
     toolkits._folders.cache_clear()
@@ -218,7 +218,7 @@ def lay_out(root, *paths, release=None):
 
 def found(root, compiler, major):
     folders = Toolkit(str(root / compiler), major, 1).folders()
-    return [str(folder.relative_to(root)) for folder in folders]
+    return [folder.relative_to(root).as_posix() for folder in folders]
 
 
 @pytest.mark.usefixtures("alone")

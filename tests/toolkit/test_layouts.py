@@ -1,10 +1,13 @@
 """Each snapshot against NVIDIA's original header, as a C compiler sees that."""
 
-import subprocess
+import ctypes
+import re
 from pathlib import Path
 
 import pytest
+from support.compiler import compile_library
 from support.standin import header
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi._codegen import refresh, snapshot, wheels
@@ -30,7 +33,10 @@ def includes(toolkit):
 def library(request, toolkit, has_large_wheels):
     if "extra" in catalog(request.param).library and not has_large_wheels:
         pytest.skip("needs large wheels; run `nox -s libraries`")
-    if toolkit not in catalog(request.param).versions:
+    if (
+        toolkit not in catalog(request.param).versions
+        or not catalog(request.param).library["sonames"]
+    ):
         pytest.skip("this minor has no wheel of the library")
     return request.param
 
@@ -80,32 +86,37 @@ def test_layouts_and_values_equal_the_compilers(library, toolkit, includes, mode
     for name in GRAPHICS_HEADERS:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    headers = catalog(library).library["headers"]
+    if absent := [n for n in headers if not any((folder / n).exists() for folder in includes)]:
+        assert IS_WINDOWS, "only there does CUDA lack EGL and VDPAU"
+        headers = [name for name in headers if name not in absent]
+        facts = [
+            fact for fact in facts if not re.search("egl|vdp|^max_planes$", fact[0], re.IGNORECASE)
+        ]
     lines = [f"#include <{name}>" for name in ("stdio.h", "stddef.h", "stdint.h")]
     lines += [
+        "#define FILE cudaffi_file",
         SYSTEM_DECLARATIONS,
-        *(f"#include <{n}>" for n in catalog(library).library["headers"]),
+        *(f"#include <{n}>" for n in headers),
     ]
-    lines.append('#define SHOW(x) printf("%d %llu\\n", (x) < 0, (unsigned long long)(x));')
-    lines += ["int main(void) {", *(f"SHOW({expression})" for expression, _ in facts), "}"]
+    lines += [
+        "#define BOTH(x) {(x) < 0, (unsigned long long)(x)},",
+        "const unsigned long long facts[][2] = {",
+        *(f"BOTH({expression})" for expression, _ in facts),
+        "};",
+    ]
     (tmp_path / "facts.c").write_text("\n".join(lines))
-    subprocess.run(
-        ["cc", "-w", "-I.", *(f"-I{folder}" for folder in includes), "facts.c", "-o", "facts"],
-        cwd=tmp_path,
-        check=True,
-    )
-    printed = subprocess.run(
-        [tmp_path / "facts"], capture_output=True, text=True, check=True
-    ).stdout
-    values = [
-        int(value) - (int(negative) << 64)
-        for negative, value in map(str.split, printed.splitlines())
-    ]
+    folders = (word for folder in (tmp_path, *includes) for word in ("-I", folder))
+    compiled = compile_library(tmp_path / "facts.so", [tmp_path / "facts.c"], *folders)
+    table = (ctypes.c_uint64 * 2 * len(facts)).in_dll(ctypes.CDLL(str(compiled)), "facts")
+    values = [value - (is_negative << 64) for is_negative, value in table]
     assert facts
     assert [
         (fact, value) for fact, value in zip(facts, values, strict=True) if fact[1] != value
     ] == []
 
 
+@pytest.mark.linux
 def test_the_snapshot_is_what_the_real_header_gives(library, toolkit, includes):
     committed = Path(HEADERS, numbering.text(toolkit), f"{library}.h")
     assert refresh.take_snapshot(Path(HEADERS), library, includes) == committed.read_text()

@@ -101,7 +101,7 @@ def test_what_cannot_work_is_explained(monkeypatch):
     with pytest.raises(cudaffi.CompileError, match=r'nvcc failed.\nnames\(1\).*"absent"'):
         compile_it(names=["absent"])
     monkeypatch.setattr(sys, "path", [])
-    monkeypatch.setattr(with_nvcc, "_DEFAULT_FOLDER", os.devnull)
+    monkeypatch.setattr(with_nvcc.system, "default_toolkits", list)
     for variable in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "PATH"):
         monkeypatch.setenv(variable, os.devnull)
     with pytest.raises(cudaffi.LibraryNotFoundError, match="pip install .nvidia-cuda-nvcc"):

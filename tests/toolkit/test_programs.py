@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import kernels
+from support.system import IS_WINDOWS, open_to_everyone
 
 import cudaffi
 from cudaffi._engine.kernel_values import BYTES, INTEGER, REAL
@@ -123,7 +123,7 @@ def test_wrong_programs_are_explained():
         (lambda: program.compile("sass", arch=ARCH), ValueError, "target must be one of"),
         (lambda: program.compile(arch="sm_1"), ValueError, "arch must name"),
         (lambda: program.compile(arch=ARCH, options=["-arch=sm_90"]), ValueError, "as arch="),
-        (lambda: cudaffi.ObjectCode(b"junk"), ValueError, "no cubin"),
+        (lambda: cudaffi.ObjectCode(b"junk"), ValueError, "not a cubin"),
         (lambda: cudaffi.Linker(program), TypeError, "ObjectCode"),
     ]:
         with pytest.raises(error, match=message):
@@ -202,17 +202,18 @@ def test_a_header_saved_during_a_compile_does_not_spoil_the_cache(tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    "damage", ["corrupt", "empty", "writable by others", "folder writable by others"]
+    "damage",
+    ["corrupt", "empty", "writable by others", "folder writable by others"],
 )
 def test_a_damaged_or_unsafe_entry_is_not_loaded(cache, compilations, damage):
     good = cudaffi.Program(kernels.SAXPY).compile(arch=ARCH).code
     (entry,) = cache.iterdir()
-    assert not (entry.stat().st_mode | cache.stat().st_mode) & 0o077
+    assert IS_WINDOWS or not (entry.stat().st_mode | cache.stat().st_mode) & 0o077
     {
         "corrupt": lambda: entry.write_bytes(entry.read_bytes()[:-9] + b"corrupted"),
         "empty": lambda: entry.write_bytes(b""),
-        "writable by others": lambda: entry.chmod(0o666),
-        "folder writable by others": lambda: cache.chmod(0o777),
+        "writable by others": lambda: open_to_everyone(entry),
+        "folder writable by others": lambda: open_to_everyone(cache),
     }[damage]()
     assert cudaffi.Program(kernels.SAXPY).compile(arch=ARCH).code == good
     assert len(compilations) == 2
@@ -298,7 +299,7 @@ def test_naming_the_toolkits_own_folders_does_not_make_them_be_read():
     options = [f"-I{folder}/." for folder in nvrtc.toolkit.folders()]
     included = nvrtc.included(Job("#include <cuda/atomic>", "k.cu", {}, "", "", options, {}, ()))
     assert included.texts == []
-    assert any(path.endswith("cuda/atomic") for path, _ in included.fingerprint())
+    assert any(Path(path).match("cuda/atomic") for path, _ in included.fingerprint())
 
 
 def test_a_missing_home_only_loses_the_cache(monkeypatch):
@@ -314,10 +315,9 @@ def test_a_missing_home_only_loses_the_cache(monkeypatch):
 def test_processes_share_the_cache_and_one_killed_while_writing_does_no_harm(cache, compilations):
     compile_it = f"import cudaffi; cudaffi.Program({kernels.SAXPY!r}).compile(arch={ARCH!r})"
     die = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9); "
-    assert (
-        subprocess.run([sys.executable, "-P", "-c", die + compile_it], check=False).returncode
-        == -signal.SIGKILL
-    )
+    assert subprocess.run(
+        [sys.executable, "-P", "-c", die + compile_it], check=False
+    ).returncode in (9, -9)
     workers = [subprocess.Popen([sys.executable, "-P", "-c", compile_it]) for _ in range(3)]
     assert [worker.wait() for worker in workers] == [0] * 3
     assert cudaffi.Program(kernels.SAXPY).compile(arch=ARCH).kernel("saxpy")
@@ -440,3 +440,10 @@ def test_the_ptx_of_strided_copies_assembles(toolkit):
         pytest.skip("CUDA 11.8 has no nvJitLink")
     code = cudaffi.Program(strided.ptx()).compile(arch=ARCH)
     assert b"cudaffi_fill_16" in code.code
+
+
+def test_an_include_folder_may_have_accents(tmp_path):
+    (tmp_path / "José").mkdir()
+    (tmp_path / "José" / "value.h").write_text("#define VALUE 12345")
+    options = [f"-I{tmp_path / 'José'}"]
+    assert b"12345" in cudaffi.Program(VALUE).compile("ptx", arch=ARCH, options=options).code

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 from support import kernels
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi.core.compiling import with_nvrtc
@@ -38,10 +39,11 @@ template <class T> __global__ void widen(typename Wider<T>::type *) {}
 template <class T, int N, class... A> __global__ void many(T (*)[N], const A *...) {}
 template __global__ void many<char, 2, int, Pair>(char (*)[2], const int *, const Pair *);
 """
+SIZE_T = "unsigned long long" if IS_WINDOWS else "unsigned long"
 KERNELS = {
     "inner": ["short *"],
     "square": ["const float *", "float4", "volatile int *const *", "float (*)[3]", "__half"],
-    "in_block": ["unsigned int", "unsigned long", "bool", "char", "Pair", "void (*)(int)"],
+    "in_block": ["unsigned int", SIZE_T, "bool", "char", "Pair", "void (*)(int)"],
     "exported": [],
     "twice(int *)": ["int *"],
     "twice(float *, float *)": ["float *", "float *"],
@@ -185,3 +187,8 @@ def test_cxx_kernels_are_found_by_plain_names_unless_that_is_ambiguous():
     }.items():
         with pytest.raises(ValueError, match=message):
             code.kernel(name)
+
+
+def test_a_kernels_repr_is_its_declaration():
+    code = cudaffi.Program("__global__ void scale(const float *x, int n) {}").compile(arch=ARCH)
+    assert repr(code.kernel("scale")) == "<Kernel scale(const float *, int)>"

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,10 @@ import pytest
 import cudaffi
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi.cli import main
+
+
+# Wine 8 lacks the function behind the default, copy2.
+copy_tree = functools.partial(shutil.copytree, copy_function=shutil.copy)
 
 
 class Outcome(NamedTuple):
@@ -41,9 +46,9 @@ def trimmed_package(tmp_path_factory):
     def trimmed_package(*minors):
         root = tmp_path_factory.mktemp("copy")
         built = shutil.ignore_patterns("_generated", "_headers", "*.pyi")
-        shutil.copytree(Path(cudaffi.__file__).parent, root / "cudaffi", ignore=built)
+        copy_tree(Path(cudaffi.__file__).parent, root / "cudaffi", ignore=built)
         for name in ("rules", *minors):
-            shutil.copytree(Path(HEADERS, name), root / "cudaffi" / "_headers" / name)
+            copy_tree(Path(HEADERS, name), root / "cudaffi" / "_headers" / name)
         return {
             "PYTHONPATH": root,
             "CUDAFFI_CACHE_DIR": root / "cache",

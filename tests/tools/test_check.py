@@ -35,10 +35,10 @@ def test_the_report(cli, project):
     project("src/app.py", CU + "cu.cuInit(0)\nx = cu.cuLogsCurrent(0)\ncu.cuGreenCtxDestroy(g)\n")
     project("src/build.py", "from cudaffi import nvrtc\nnvrtc.nvrtcGetLTOIR(p)\n")
     summary = "Checked 2 files. The oldest CUDA that serves is 12.9 (driver 12.9, nvrtc 12.0).\n"
-    assert cli("check", "src") == (0, f"src/app.py:3:5: {NEW}\n{summary}", "")
+    assert cli("check", "src") == (0, f"src{os.sep}app.py:3:5: {NEW}\n{summary}", "")
     assert cli("check", "src", "src/app.py", "--cuda", "12.2") == (
         1,
-        f"src/app.py:3:5: {NEW}\nsrc/app.py:4:1: cuGreenCtxDestroy needs CUDA 12.4\n"
+        f"src{os.sep}app.py:3:5: {NEW}\nsrc{os.sep}app.py:4:1: cuGreenCtxDestroy needs CUDA 12.4\n"
         f"{summary}2 uses cannot run on CUDA 12.2.\n",
         "",
     )
@@ -90,7 +90,7 @@ def test_every_form_of_import_and_alias(findings, code):
         "from cudaffi import cufile\ncufile.cuFileDriverOpen()",
     ],
 )
-def test_what_is_no_use_of_anything_new(findings, code):
+def test_what_is_not_a_use_of_anything_new(findings, code):
     assert findings(code) == []
 
 
@@ -224,7 +224,9 @@ SOURCE = CU + "print('é\\d', cu.cuLogsCurrent(0))\n\fcu.cuLogsCurrent(0)  # cud
 )
 def test_files_as_people_save_them(cli, project, content):
     project("mes données/a b.py", content)
-    assert cli("check", "mes données").out.splitlines()[:-1] == [f"mes données/a b.py:3:14: {NEW}"]
+    assert cli("check", "mes données").out.splitlines()[:-1] == [
+        f"mes données{os.sep}a b.py:3:14: {NEW}"
+    ]
 
 
 def test_the_work_grows_linearly(cli, project):

@@ -21,11 +21,15 @@ def test_help_has_an_example(cli, command):
     [
         ("", "required"),
         ("diff 12.9", "required"),
-        ("diff 12.7 13.0", "'12.7' is no CUDA version that cudaffi knows; use one of 11.8, 12.0"),
+        (
+            "diff 12.7 13.0",
+            "'12.7' is not a CUDA version that cudaffi knows; use one of 11.8, 12.0",
+        ),
         ("diff 12.9 13.0 --library cudnn", "invalid choice"),
-        ("check . --cuda twelve", "'twelve' is no CUDA version"),
+        ("check . --cuda twelve", "'twelve' is not a CUDA version"),
         ("check no-such-file.py", "no-such-file.py does not exist"),
-        ("snapshot no-such-folder", "no-such-folder is no folder"),
+        pytest.param("snapshot absent", "absent is not a folder", marks=pytest.mark.linux),
+        pytest.param("snapshot .", "snapshots are taken on Linux", marks=pytest.mark.windows),
     ],
 )
 def test_wrong_use(cli, arguments, message):

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from support import process
 from support.standin import release
+from support.system import IS_WINDOWS
 
 import cudaffi
 from cudaffi._dispatch import numbering
@@ -120,12 +121,17 @@ def test_a_sound_machine(doctor, driver, mode):
     lines = done.stdout.splitlines()
     at = lines.index(f"driver     CUDA 12.9 acting as 12.4, snapshot 12.4, {mode} mode")
     assert lines[at + 1].strip() == f"{driver()} (CUDAFFI_DRIVER_PATH)"
-    assert lines[at + 2].strip().startswith("lacks 452 symbols: cuArray3DCreate_v2, ")
+    assert (
+        lines[at + 2]
+        .strip()
+        .startswith(f"lacks {437 if IS_WINDOWS else 452} symbols: cuArray3DCreate_v2, ")
+    )
     assert f"cufft      version 11.4.0 for CUDA 12.9, snapshot 12.9, {mode} mode" in lines
     assert "variable   CUDAFFI_CUDA=12.4" in lines
     assert lines[-3:] == ["gpu 1      GPU\\xff, sm_90, 80.0 GiB", "", "0 problems found."]
 
 
+@pytest.mark.linux
 def test_copies_that_were_passed_over(report, sound_machine, paired, tmp_path):
     for home, major in (("conda", 13), ("home", 12)):
         (tmp_path / home / "lib").mkdir(parents=True)
@@ -144,7 +150,7 @@ def test_no_driver(report):
         pytest.skip("this machine's driver cannot be hidden")
     kind, text = only(report(CUDAFFI_DRIVER_PATH=None)["problems"])
     assert kind == "no-driver"
-    assert "the system loader (libcuda.so.1)" in text
+    assert f"the system loader ({'nvcuda.dll' if IS_WINDOWS else 'libcuda.so.1'})" in text
     assert "Install NVIDIA's driver" in text
 
 
@@ -205,8 +211,8 @@ def test_abi_fallback(report, trimmed_package):
 @pytest.mark.parametrize(
     ("changes", "expected", "fragment"),
     [
-        ({"CUDAFFI_MODE": "fast"}, "bad-setting", "CUDAFFI_MODE='fast' is no mode"),
-        ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", "invalid ELF header"),
+        ({"CUDAFFI_MODE": "fast"}, "bad-setting", "CUDAFFI_MODE='fast' is not a mode"),
+        ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", "is not a usable NVVM library"),
     ],
 )
 def test_wrong_settings(report, changes, expected, fragment):
@@ -215,6 +221,7 @@ def test_wrong_settings(report, changes, expected, fragment):
     assert fragment in text
 
 
+@pytest.mark.linux
 def test_a_damaged_file_on_the_search_path(report, tmp_path):
     (tmp_path / "libnvidia-ml.so.1").write_bytes(b"cut short")
     kind, text = only(report(CUDAFFI_NVML_PATH=None, LD_LIBRARY_PATH=tmp_path)["problems"])
@@ -225,7 +232,11 @@ def test_a_damaged_file_on_the_search_path(report, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "fragment"),
     [
-        ({"on_load": "*(volatile int *)0 = 0"}, "CUDA driver library ended the process (Segm"),
+        pytest.param(
+            {"on_load": "*(volatile int *)0 = 0"},
+            "CUDA driver library ended the process (Segm",
+            marks=pytest.mark.linux,
+        ),
         ({"on_init": 'fputs("fatal", stderr); exit(3)'}, "(exit status 3: fatal)"),
     ],
 )
@@ -234,11 +245,13 @@ def test_a_driver_that_ends_the_process(report, driver, fault, fragment):
     kind, text = only(found["problems"])
     assert kind == "crash"
     assert fragment in text
-    assert found["libraries"]["cufile"]["version"] == "12.9"
+    assert found["libraries"]["cublas"]["version"] == "12.9"
 
 
 def test_a_driver_that_hangs(sound_machine, driver, monkeypatch):
-    for name, path in (sound_machine | {"CUDAFFI_DRIVER_PATH": driver(on_load="pause()")}).items():
+    for name, path in (
+        sound_machine | {"CUDAFFI_DRIVER_PATH": driver(on_load="sleep(600)")}
+    ).items():
         monkeypatch.setenv(name, os.fspath(path))
     libraries, _ = examine(timeout=2)
     assert libraries["driver"] == {"failure": "crash", "message": "gave no answer within 2 s"}

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import process
+from support.system import LIBRARY_FOLDER, file_name
 
 import cudaffi
 from cudaffi import driver as cu
@@ -61,7 +62,7 @@ OUTPUTS = {"toyCreate": "handle", "toyGetStream": ["arg1"]}
 
 @pytest.fixture(scope="module")
 def path(c_library):
-    return c_library("libtoy.so.13", SOURCE)
+    return c_library(file_name("toy", 13), SOURCE)
 
 
 @pytest.fixture(scope="module")
@@ -195,9 +196,9 @@ def test_text_from_windows_and_from_a_web_page(toy, path):
     assert (dir(saved), saved.toyCreate(), saved.TOY_VERSION) == (dir(toy), 0x1234, 300)
 
 
-@pytest.mark.parametrize("library", ["toy", "libtoy.so.13"])
+@pytest.mark.parametrize("library", ["toy", file_name("toy", 13)])
 def test_a_library_is_found_in_nvidias_wheels_and_needs_no_compiler(path, tmp_path, library):
-    folder = tmp_path / "nvidia" / "cu13" / "lib"
+    folder = tmp_path / "nvidia" / "cu13" / LIBRARY_FOLDER
     folder.mkdir(parents=True)
     shutil.copy(path, folder)
     code = f"""
@@ -228,7 +229,7 @@ def test_a_library_that_is_not_found():
         ("int lambda(int);", {}, "lambda cannot be the name"),
         ("union c { float x; int y; }; int f(union c);", {}, "by value only if"),
         ("int f(int *a);", {"g": "a"}, "`outputs` names g, which they do not declare"),
-        ("int f(int a);", {"f": "a"}, "`a`, which is no pointer of f"),
+        ("int f(int a);", {"f": "a"}, "`a`, which is not a pointer of f"),
         ("int f(void *a);", {"f": "a"}, "`a` of f points to no value"),
         ("CUresult f(void); cudaError_t g(void);", {}, "several statuses"),
     ],

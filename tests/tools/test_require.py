@@ -74,7 +74,7 @@ def test_no_library(tmp_path):
         ({"version": 12.4}, TypeError, "not float"),
         ({"symbols": "cuInit"}, TypeError, "a list of names"),
         ({"symbols": [cudaffi.driver.cuInit]}, TypeError, "a list of names"),
-        ({"library": "cuda"}, ValueError, "'cuda' is no library"),
+        ({"library": "cuda"}, ValueError, "'cuda' is not a library"),
     ],
 )
 def test_wrong_arguments(arguments, error, message):
@@ -142,7 +142,7 @@ def test_a_mistyped_symbol_is_an_error_and_no_skip(run_suite):
 
 
 def test_a_wrong_or_late_option_is_refused(run_suite):
-    assert "--cudaffi-cuda='9.0' is no CUDA version" in run_suite("--cudaffi-cuda=9.0")
+    assert "--cudaffi-cuda='9.0' is not a CUDA version" in run_suite("--cudaffi-cuda=9.0")
     early = "import cudaffi; cudaffi.driver.cuInit(0); pytest_plugins = ['pytest_cudaffi']"
     assert "came too late" in run_suite("--cudaffi-cuda=12.4", conftest=early, plugin=())
 

@@ -2,13 +2,13 @@
 
 import os
 import py_compile
-import signal
 import subprocess
 import sys
 import zipapp
 from pathlib import Path
 
 import pytest
+from support.system import IS_WINDOWS
 
 import cudaffi
 
@@ -40,7 +40,7 @@ def binding():
 
 if __name__ == "__main__":
     print(*binding())
-    for method in "spawn", "forkserver":
+    for method in "spawn", multiprocessing.get_all_start_methods()[-1]:
         with multiprocessing.get_context(method).Pool(1) as pool:
             print(*pool.apply(binding))
     child = "import app; print(*app.binding())"
@@ -68,8 +68,6 @@ def python(folder):
             capture_output=True,
             text=True,
             check=False,
-            # A job in the background inherits this signal as ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         return done.returncode, done.stdout, done.stderr
 
@@ -98,7 +96,10 @@ def test_a_program_sees_what_it_sees_in_python(python, run, folder, program):
     (folder / "sub").mkdir()
     for name in "app.py", "sub/__main__.py":
         (folder / name).write_bytes(b"\xef\xbb\xbf" + SHOW.replace("\n", "\r\n").encode())
-    (folder / "link.py").symlink_to("sub/__main__.py")
+    if "link.py" in program:
+        if IS_WINDOWS:
+            pytest.skip("links need a privilege there")
+        (folder / "link.py").symlink_to("sub/__main__.py")
     zipapp.create_archive(folder / "sub", folder / "a.pyz")
     py_compile.compile(folder / "app.py", folder / "a.pyc")
     arguments = *program, "--help", "--", "-m", "é b", "--json"

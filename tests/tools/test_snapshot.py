@@ -14,7 +14,7 @@ from cudaffi._dispatch import numbering
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi._dispatch.catalog import LIBRARIES, catalog
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.linux]
 
 NEWEST = catalog("driver").versions[-1]
 NEXT = numbering.text(NEWEST + 10)
@@ -192,7 +192,7 @@ BOMB = "#define A0 x x\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in ran
         (None, "there is no cuda.h in"),
         (b"", "it defines no CUDA_VERSION"),
         (bytes(range(256)), "cuda.h cannot be used"),
-        (b"#include <absent.h>", "absent.h"),
+        (b'#include "absent.h"', "absent.h"),
         (b'#include "cuda.h"', "nested"),
         (b"struct s { int bits : 3; };", "cuda.h:1: CFFI cannot lay out this field"),
         (b" " * (MAX_BYTES + 1), "larger than the limit of 8 MiB"),
@@ -200,7 +200,7 @@ BOMB = "#define A0 x x\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in ran
     ],
     ids=["none", "empty", "binary", "incomplete", "circular", "bitfield", "large", "exploding"],
 )
-def test_what_is_no_toolkit_gets_one_clear_error(cli, tmp_path, content, message):
+def test_what_is_not_a_toolkit_gets_one_clear_error(cli, tmp_path, content, message):
     if content is not None:
         (tmp_path / "cuda.h").write_bytes(content)
     status, out, err = cli("snapshot", tmp_path)

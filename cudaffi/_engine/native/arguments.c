@@ -193,7 +193,7 @@ static bool pack_typed_params(Frame *frame, const Step *step, PyObject *value, W
     return true;
 }
 
-/* NULL for an attribute whose value is no scalar. */
+/* NULL for an attribute whose value is not a scalar. */
 HOT const Scalar *output_scalar(const Step *step, const Word *words)
 {
     if (step->operation == STEP_OUT)

@@ -106,7 +106,7 @@ static PyObject *report_failure(const Plan *plan, int status, PyObject *const *a
     return arguments == NULL ? NULL : PyObject_CallFunction(plan->fail, "iN", status, arguments);
 }
 
-__attribute__((noinline)) static PyObject *call_with_frame(const Plan *plan, PyObject *const *args)
+NEVER_INLINED static PyObject *call_with_frame(const Plan *plan, PyObject *const *args)
 {
     Frame frame;
     int status = 0;

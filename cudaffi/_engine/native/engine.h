@@ -11,11 +11,8 @@
 
 #include <Python.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
-/* The files are compiled as one unit, so a function can be inlined into another file. */
-#define HOT __attribute__((always_inline)) inline
+#include "system.h"
 
 /* One argument or result, as the compiled modules' thunks take it. */
 typedef union {

@@ -1,6 +1,8 @@
 /* A rule's expression over a call's integer arguments. formulas.py makes the trees. */
 #include "objects.h"
 
+#include <math.h>
+
 /* A converter for PyArg_ParseTuple. The caller keeps `description` alive, and frees the formula. */
 int formula_parse(PyObject *description, Formula *formula)
 {
@@ -50,16 +52,19 @@ static bool ask_function(const Formula *formula, Frame *frame, int64_t first, in
     return true;
 }
 
-/* False where Python's integers would give another result. */
+/* False where Python's integers might give another result. */
 static bool combine(Arithmetic operation, int64_t left, int64_t right, int64_t *result)
 {
     switch (operation) {
     case FORMULA_ADD:
-        return !__builtin_add_overflow(left, right, result);
+        *result = (int64_t)((uint64_t)left + (uint64_t)right);
+        return (*result < left) == (right < 0);
     case FORMULA_SUBTRACT:
-        return !__builtin_sub_overflow(left, right, result);
+        *result = (int64_t)((uint64_t)left - (uint64_t)right);
+        return (*result > left) == (right < 0);
     case FORMULA_MULTIPLY:
-        return !__builtin_mul_overflow(left, right, result);
+        *result = (int64_t)((uint64_t)left * (uint64_t)right);
+        return fabs((double)left * (double)right) < 0x1p62;
     case FORMULA_DIVIDE:
         *result = right > 0 ? left / right : 0;
         return left >= 0 && right > 0;

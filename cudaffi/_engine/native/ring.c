@@ -11,7 +11,7 @@ static atomic_flag is_busy = ATOMIC_FLAG_INIT;
 /* A new reference. Python is asked only for a larger copy than before, or for other cores. */
 static PyObject *equipment_for(Queue *home, Py_ssize_t nbytes)
 {
-    int cores = staging_follow_affinity();
+    int cores = workers_follow_affinity();
     PyObject *last = read_field((PyObject *)home, &home->staging);
     if (last != Py_None && number_at(last, FOR_CORES) == (uint64_t)cores && (uint64_t)nbytes <= number_at(last, LARGEST))
         return last;

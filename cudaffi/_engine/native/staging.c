@@ -1,20 +1,8 @@
 /* See staging.h. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 #include "staging.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
 
 enum { MAX_SLOTS = STAGING_SEGMENTS * (STAGING_SEGMENT / STAGING_MIN_PIECE), STILL_RUNNING = 600 };
 enum { FEW_THREADS = 4, SPINS_BEFORE_YIELD = 200, HUGE_PAGE = 2 << 20 };
@@ -33,23 +21,19 @@ typedef struct {
 } Job;
 
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t call;
-    pthread_t threads[STAGING_MAX_THREADS];
-    int count;
-    cpu_set_t cores;
-    Job *job;
+    Job *job; /* this and the next are under the workers' lock */
     unsigned long jobs;
-} crew = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .count = 0};
+    int count;
+} crew;
 
 static size_t smaller(size_t a, size_t b)
 {
     return a < b ? a : b;
 }
 
-#ifdef __SSE2__
+#ifdef WITH_AVX2
 /* One core reads faster from several pages at once, and writes faster past the cache. */
-__attribute__((target("avx2"))) static void copy_past_cache(char *to, const char *from, size_t nbytes)
+WITH_AVX2 static void copy_past_cache(char *to, const char *from, size_t nbytes)
 {
     enum { LINE = 64, PAGE = 4096, STRIPE = 4 * PAGE };
     size_t done = smaller(-(uintptr_t)to % LINE, nbytes);
@@ -70,8 +54,8 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
 
 static void copy_bytes(char *to, const char *from, size_t nbytes)
 {
-#ifdef __SSE2__
-    if (__builtin_cpu_supports("avx2")) {
+#ifdef WITH_AVX2
+    if (system_has_avx2()) {
         copy_past_cache(to, from, nbytes);
         return;
     }
@@ -82,10 +66,8 @@ static void copy_bytes(char *to, const char *from, size_t nbytes)
 static void be_patient(unsigned *spins)
 {
     if (++*spins % SPINS_BEFORE_YIELD == 0)
-        sched_yield();
-#ifdef __SSE2__
-    _mm_pause();
-#endif
+        system_yield();
+    system_pause();
 }
 
 /* Where a piece starts within the copy. */
@@ -119,75 +101,41 @@ static bool copy_a_piece(Job *job)
 
 static Job *wait_for_job(int rank, unsigned long *seen)
 {
-    pthread_mutex_lock(&crew.lock);
+    workers_lock();
     while (crew.job == NULL || crew.jobs == *seen || rank + 1 >= crew.job->copy->threads)
-        pthread_cond_wait(&crew.call, &crew.lock);
+        workers_sleep();
     Job *job = crew.job;
     *seen = crew.jobs;
     job->workers++;
-    pthread_mutex_unlock(&crew.lock);
+    workers_unlock();
     return job;
 }
 
-static void *serve(void *rank)
+static void serve(int rank)
 {
     for (unsigned long seen = 0;;) {
-        Job *job = wait_for_job((int)(intptr_t)rank, &seen);
+        Job *job = wait_for_job(rank, &seen);
         for (unsigned spins = 0; job->claimed < job->count;) {
             if (!copy_a_piece(job))
                 be_patient(&spins);
         }
         job->workers--;
     }
-    return NULL;
 }
 
-/* A forked child has none of the threads, and its copy of the lock may be held. */
-static void forget_crew(void)
+static void forget_job(void)
 {
-    crew.count = 0;
     crew.job = NULL;
-    pthread_mutex_init(&crew.lock, NULL);
-    pthread_cond_init(&crew.call, NULL);
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_crew);
-}
-
-/* If no more can be started, the copy is only slower. */
-static void hire(int wanted)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for Python's threads. */
-    while (crew.count < wanted && pthread_create(&crew.threads[crew.count], NULL, serve, (void *)(intptr_t)crew.count) == 0)
-        pthread_detach(crew.threads[crew.count++]);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
-int staging_follow_affinity(void)
-{
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0 && !CPU_EQUAL(&cores, &crew.cores)) {
-        crew.cores = cores;
-        for (int i = 0; i < crew.count; i++)
-            pthread_setaffinity_np(crew.threads[i], sizeof cores, &cores);
-    }
-    return CPU_COUNT(&crew.cores);
 }
 
 static void post(Job *job)
 {
-    pthread_mutex_lock(&crew.lock);
+    workers_lock();
     crew.job = job;
     crew.jobs++;
-    pthread_mutex_unlock(&crew.lock);
+    workers_unlock();
     if (job != NULL)
-        pthread_cond_broadcast(&crew.call);
+        workers_wake();
 }
 
 /* Enough to amortise a call, and few enough that both sides are at work from the start. A transfer
@@ -253,18 +201,10 @@ static int conduct(Job *job)
     return status;
 }
 
-/* A new array's pages are made when they are first written. */
-static bool is_untouched(const char *address)
-{
-    unsigned char is_resident = 1;
-    mincore((void *)((uintptr_t)address & -(uintptr_t)getpagesize()), 1, &is_resident);
-    return !(is_resident & 1);
-}
-
 /* Small, so that the bus starts early. But two threads would both clear a new huge page. */
 size_t staging_piece(const StagedCopy *copy)
 {
-    if (!copy->is_upload && copy->nbytes >= 8 * HUGE_PAGE && is_untouched(copy->host + copy->nbytes / 2))
+    if (!copy->is_upload && copy->nbytes >= 8 * HUGE_PAGE && system_is_untouched(copy->host + copy->nbytes / 2))
         return HUGE_PAGE;
     if (copy->nbytes > STAGING_SEGMENTS * STAGING_SEGMENT)
         return 512 << 10;
@@ -276,8 +216,8 @@ int staging_run(const StagedCopy *copy)
     Job job = {copy, .slots = copy->segment_count * (STAGING_SEGMENT / copy->piece), .skew = (uintptr_t)copy->host % copy->piece};
     job.count = (job.skew + copy->nbytes + copy->piece - 1) / copy->piece;
     job.allowed = copy->is_upload ? job.slots : 0;
-    if (crew.count < copy->threads - 1)
-        hire(copy->threads - 1);
+    /* If no more can be started, the copy is only slower. */
+    crew.count = workers_hire(copy->threads - 1, serve, forget_job);
     post(&job);
     int status = conduct(&job);
     job.claimed = job.count; /* After a failure, it sends the workers home. */

@@ -6,11 +6,9 @@
 #ifndef CUDAFFI_STAGING_H
 #define CUDAFFI_STAGING_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "system.h"
 
-enum { STAGING_SEGMENT = 4 << 20, STAGING_SEGMENTS = 8, STAGING_EVENTS = 32, STAGING_MIN_PIECE = 64 << 10, STAGING_MAX_THREADS = 14 };
+enum { STAGING_SEGMENT = 4 << 20, STAGING_SEGMENTS = 8, STAGING_EVENTS = 32, STAGING_MIN_PIECE = 64 << 10, STAGING_MAX_THREADS = MAX_WORKERS };
 
 typedef struct {
     int (*upload)(uint64_t device, const void *host, size_t nbytes, uint64_t stream);
@@ -35,8 +33,6 @@ typedef struct {
 
 /* One thread at a time may be in these. */
 
-/* Moves the workers to the caller's cores, which may have changed, and counts those. */
-int staging_follow_affinity(void);
 /* The best piece for a copy that is otherwise filled in. */
 size_t staging_piece(const StagedCopy *copy);
 /* It returns once no thread and no transfer touches either side, with the driver's

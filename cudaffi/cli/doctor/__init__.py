@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from ... import __version__
-from ..._dispatch.dl import backend
 from ..._engine.backend import HAS_C_ENGINE
+from ..._system import system
+from ..._system.c import backend
+from ..._system.toolkits import driver_facts
 from ..command import FINDINGS, FINE, add_command, count, print_report
 from .probe import Facts, examine
 from .problems import notes, problems
 
 _TIMEOUT = 120.0  # Without persistence mode, a driver takes seconds to start each GPU.
-_VARIABLES = (
-    "CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES CONDA_PREFIX LD_LIBRARY_PATH LD_PRELOAD".split()
-)
-_KERNEL_MODULE = Path("/proc/driver/nvidia/version")
+_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CONDA_PREFIX")
+_STATES = {"absent": "not found", "other system": f"does not exist on {system.NAME}"}
 _MISSING_SHOWN = 8
 _INDENT = " " * 11
 
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
         "environment": {
             name: value
             for name, value in sorted(os.environ.items())
-            if name in _VARIABLES or name.startswith("CUDAFFI_")
+            if name in (*_VARIABLES, *system.LOADER_VARIABLES) or name.startswith("CUDAFFI_")
         },
         "libraries": libraries,
         "gpus": gpus.get("devices", []),
@@ -59,11 +59,7 @@ def _system() -> dict[str, str]:
         "python": f"{platform.python_version()}, {sys.executable}",
         "platform": platform.platform(),
     }
-    try:
-        facts["kernel"] = " ".join(_KERNEL_MODULE.read_text().partition("\n")[0].split())
-    except OSError:
-        facts["kernel"] = "NVIDIA's module is not loaded, or not visible here"
-    return facts
+    return facts | driver_facts()
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -90,7 +86,7 @@ def _row(label: str, text: str) -> str:
 
 def _library_lines(facts: Facts) -> Iterator[str]:
     if "failure" in facts:
-        yield "not found" if facts["failure"] == "absent" else "not loaded; see the problems"
+        yield _STATES.get(facts["failure"], "not loaded; see the problems")
         return
     version = f"CUDA {facts['version']}" if facts["version"] else "version unknown"
     if facts["library_version"] not in (None, facts["version"]):

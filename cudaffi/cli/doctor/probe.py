@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from ..._dispatch import numbering
 from ..._dispatch.catalog import LIBRARIES
 from ..._dispatch.loader import default_loader
 from ..._dispatch.search import Search
+from ..._system.processes import describe_exit
 from ...errors import CudaError, Error, LibraryNotFoundError
 
 Facts = dict[str, Any]
@@ -45,8 +45,10 @@ def _ask_child(
     steps: list[str], environment: dict[str, str], timeout: float
 ) -> tuple[list[Facts], str]:
     """The answers that it gave, and how it ended."""
-    with tempfile.NamedTemporaryFile() as answers:
-        command = [sys.executable, "-P", "-c", _CHILD, answers.name, *steps]
+    with tempfile.TemporaryDirectory() as folder:
+        answers = Path(folder, "answers")
+        answers.touch()
+        command = [sys.executable, "-P", "-c", _CHILD, str(answers), *steps]
         try:
             done = subprocess.run(
                 command, env=environment, capture_output=True, timeout=timeout, check=False
@@ -54,11 +56,10 @@ def _ask_child(
         except subprocess.TimeoutExpired:
             ending = f"gave no answer within {timeout:g} s"
         else:
-            status = done.returncode
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            cause = describe_exit(done.returncode)
             last_words = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
-            ending = f"ended the process ({': '.join([str(cause), *last_words])})"
-        return list(map(json.loads, Path(answers.name).read_text().splitlines())), ending
+            ending = f"ended the process ({': '.join([cause, *last_words])})"
+        return list(map(json.loads, answers.read_text().splitlines())), ending
 
 
 def answer(file: str, steps: list[str]) -> None:
@@ -77,6 +78,8 @@ def _classify(error: Error) -> str:
         return error.name
     if not isinstance(error, LibraryNotFoundError):
         return "setting"
+    if not default_loader(error.library).catalog.library["sonames"]:
+        return "other system"
     is_named = default_loader(error.library).settings.path()[1]
     return "unusable" if is_named or "Found, but unusable" in str(error) else "absent"
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._dispatch.dl import ffi
 from ..._engine.bases import dlpack_types
+from ..._system.c import ffi
 from ..streams.packages import capsule_pointer
 
 CUDA, CUDA_MANAGED = 2, 13

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ... import driver as cu
-from ..._dispatch.dl import ffi
 from ..._engine import memory
 from ..._engine.bare import fail, functions
 from ..._engine.bases import array_types
+from ..._system.c import ffi
 from .. import checks
 from ..context import Context, context_of
 from ..memory.allocation import OTHER_PACKAGE, Allocation

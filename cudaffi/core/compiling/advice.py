@@ -19,7 +19,8 @@ _IN_STD = re.compile(r"\bstd::(\w+)")
 _HOST_CODE = re.compile(r"not allowed in JIT mode")
 _MAIN = re.compile(r"\bint\s+main\s*\(")
 _LIBRARY_NEEDS_THE_HOST = re.compile(
-    r'^.*/(thrust|cub)/.*error: (?:namespace "std"|.*open source file "\w+(?:\.h)?"|.*JIT mode)',
+    r"^.*[/\\](thrust|cub)/.*error: "
+    r'(?:namespace "std"|.*open source file "\w+(?:\.h)?"|.*JIT mode)',
     re.M,
 )
 _COMPONENTS = {

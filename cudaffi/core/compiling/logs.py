@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections.abc import Iterable
@@ -29,7 +30,7 @@ def without_our_own(log: str) -> str:
 
 def warn(log: str, nvidias_folders: Iterable[Path] = ()) -> None:
     """It points at the caller of the caller. What NVIDIA's own headers cause stays in the log."""
-    theirs = tuple(f"{folder}/" for folder in nvidias_folders)
+    theirs = tuple(f"{folder}{os.sep}" for folder in nvidias_folders)
     found = filter(_WARNING.match, _MESSAGE.findall(log))
     if shown := "".join(message for message in found if not message.startswith(theirs)):
         warnings.warn(shown.strip(), CompileWarning, stacklevel=3)

@@ -43,7 +43,7 @@ class ObjectCode:
         if kind is None:
             kind, content = "ptx", content.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
             if not ptx.is_ptx(content):
-                raise ValueError("the code is no cubin, fatbin, PTX or LTO-IR")
+                raise ValueError("the code is not a cubin, fatbin, PTX or LTO-IR")
         self._image: Image | None = (
             _image(content, kind, {}, ptx.signatures(content), {}, ptx.variables(content))
             if kind == "ptx"

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ... import nvrtc
+from ..._system.toolkits import KeptFile
 from . import cache
 from .includes import Included
 from .job import Job
@@ -31,8 +32,7 @@ _CLOSING = re.compile(r"\s*#\s*endif")
 _NOT_CODE = re.compile(r"\s*(?:#(?!\s*line\b)|$)")
 
 _lock = threading.Lock()
-# The files are open and deleted, so that nothing stays behind however the process ends.
-_kept: dict[str, int] = {}
+_kept: dict[str, KeptFile] = {}
 _seen: set[int] = set()
 _last_was_used = True
 
@@ -70,7 +70,7 @@ def _options(key: str) -> Iterator[tuple[str, ...]]:
     global _last_was_used
     if key in _kept:
         _kept[key], _last_was_used = _kept.pop(key), True
-        yield f"--use-pch=/proc/self/fd/{_kept[key]}", *_QUIETLY
+        yield f"--use-pch={_kept[key].path}", *_QUIETLY
         return
     # A search over defines never comes back to the same headers.
     is_promising = _last_was_used or hash(key) in _seen
@@ -88,9 +88,9 @@ def _options(key: str) -> Iterator[tuple[str, ...]]:
         finally:
             # It is there even if the code behind the headers has an error.
             with suppress(OSError):
-                _kept[key] = os.open(path, os.O_RDONLY)
+                _kept[key] = KeptFile(path)
             if len(_kept) > _MOST_KEPT:
-                os.close(_kept.pop(next(iter(_kept))))
+                _kept.pop(next(iter(_kept))).close()
 
 
 def _leading_lines(lines: list[str]) -> int:

@@ -11,9 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from ..._system import system, toolkits
+
 # Before CUDA 13 each wheel has a folder of its own.
 _WHEELS = ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand")
-_SYSTEM_TOOLKITS = ("/usr/local/cuda-{major}.{minor}", "/usr/local/cuda", "/usr")
 _RELEASE = re.compile(rb"#define\s+CUDART_VERSION\s+(\d+)")
 
 
@@ -41,9 +42,10 @@ class Toolkit(NamedTuple):
 
     def device_runtime(self) -> Path | None:
         """The library that kernels launch kernels with."""
-        folders = (root / name for root in _roots(self) for name in ("lib", "lib64"))
-        files = (folder / "libcudadevrt.a" for folder in (Path(self.path).parent, *folders))
-        return next(filter(os.path.isfile, files), None)
+        names = toolkits.DEVICE_RUNTIMES
+        beside = Path(self.path).with_name(os.path.basename(names[0]))
+        files = (root / name for root in _roots(self) for name in names)
+        return next(filter(os.path.isfile, (beside, *files)), None)
 
     def pip_command(self, component: str) -> str:
         """For "runtime", "crt", "cccl" or "curand". It changes no wheel that PyTorch pins."""
@@ -72,9 +74,7 @@ def _folders(toolkit: Toolkit) -> tuple[Path, ...]:
 
 
 def _roots(toolkit: Toolkit) -> Iterator[Path]:
-    folder = Path(toolkit.path).resolve().parent
-    # Debian has its libraries in /usr/lib/<triplet>.
-    own = folder.parent.parent if "-linux-gnu" in folder.name else folder.parent
+    own = toolkits.root_of(Path(toolkit.path).resolve())
     if own.parent.name == "nvidia":
         yield from _in_wheels(own.parent.parent, toolkit.major)
     elif _major_at(own) in (None, toolkit.major):
@@ -83,10 +83,9 @@ def _roots(toolkit: Toolkit) -> Iterator[Path]:
         if os.path.isdir(os.path.join(str(site), "nvidia")):
             yield from _in_wheels(Path(site).absolute(), toolkit.major)
     variables = map(os.environ.get, ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"))
-    system = (place.format_map(toolkit._asdict()) for place in _SYSTEM_TOOLKITS)
-    target = f"targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux"
-    for prefix in filter(None, (sys.prefix, *variables, *system)):
-        roots = Path(prefix, target), Path(prefix)
+    usual = toolkits.usual_prefixes(toolkit.major, toolkit.minor)
+    for prefix in filter(None, (sys.prefix, *variables, *usual)):
+        roots = map(Path, reversed(system.roots_in(prefix)))
         yield from [root for root in roots if _major_at(root) == toolkit.major][:1]
 
 

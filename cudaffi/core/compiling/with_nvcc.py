@@ -11,6 +11,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ..._system import system
+from ..._system.processes import RUNS_NVCC
 from ...errors import CompileError, LibraryNotFoundError
 from . import nvcc_files, probes
 from .includes import Included
@@ -26,7 +28,6 @@ _TARGETS = {
 }
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _FOLDER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
-_DEFAULT_FOLDER = "/usr/local/cuda/bin"
 _HOST_FOLDERS = (Path("/usr/local/include"), Path("/usr/include"))
 # These can bring in files that `Included` does not hear of.
 _HIDES_FILES = re.compile(
@@ -153,11 +154,18 @@ def _failure(status: int, log: str, toolkit: Toolkit) -> CompileError:
 
 def _find() -> str:
     """In the order in which libraries are searched."""
+    if not RUNS_NVCC:
+        raise LibraryNotFoundError(
+            'compiler="nvcc" works only on Linux. Move the host code out, or compile with '
+            "nvcc -cubin yourself and give that file to ObjectCode.",
+            library="nvcc",
+            searched=(),
+        )
     sites = (Path(site, "nvidia").absolute() for site in sys.path)
     wheels = (folder for site in sites for folder in sorted(site.glob("cu[0-9]*"), reverse=True))
     variables = map(os.environ.get, ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"))
     folders = [os.path.join(root, "bin") for root in (*wheels, sys.prefix, *variables) if root]
-    folders += [*os.get_exec_path(), _DEFAULT_FOLDER]
+    folders += [*os.get_exec_path(), *(f"{root}/bin" for root in system.default_toolkits())]
     for folder in folders:
         if path := shutil.which(os.path.join(os.path.abspath(folder), "nvcc")):
             return os.path.realpath(path)

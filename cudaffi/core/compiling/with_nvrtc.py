@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ... import nvrtc
+from ..._system.toolkits import paths_for_nvrtc
 from ...errors import CompileError
 from . import advice, defines, flags, logs, precompiled, standard, text, toolkit
 from .includes import Included
@@ -19,7 +20,7 @@ _LAUNCHES = re.compile(
     r"device-side kernel launch|separate compilation mode"
     r"|extern function '(?:__cudaCDP|cudaGetParameterBuffer|cudaLaunchDevice)"
 )
-_DRIVER_HEADER = re.compile(r"/cuda\.h\(\d+\): error: A function without execution space")
+_DRIVER_HEADER = re.compile(r"[/\\]cuda\.h\(\d+\): error: A function without execution space")
 # Device code wants cuda.h for types such as CUtensorMap, but it declares the host's functions too.
 _FOR_DRIVER_HEADER, _ITS_LONG_FORM = "-default-device", "--device-as-default-execution-space"
 _OWN_TYPEDEF = re.compile(r'invalid redeclaration of type name "(u?int(?:8|64|ptr|max)_t)"')
@@ -153,13 +154,14 @@ def _run(job: Job, probe: Probe) -> nvrtc.nvrtcProgram:
         *(("-dlto", "-rdc=true") if job.target == "ltoir" else ()),
         *options,
     )
+    file, spelt = paths_for_nvrtc(job.name, options)
     program = nvrtc.nvrtcCreateProgram(
-        job.source + probe.text, job.name, headers.values(), headers.keys()
+        job.source + probe.text, file, headers.values(), headers.keys()
     )
     try:
         for name in (*job.names, *probe.expressions):
             nvrtc.nvrtcAddNameExpression(program, name)
-        nvrtc.nvrtcCompileProgram(program, options)
+        nvrtc.nvrtcCompileProgram(program, spelt)
     except BaseException:
         nvrtc.nvrtcDestroyProgram(program)
         raise

@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ... import driver as cu
-from ..._dispatch.dl import ffi
 from ..._engine.bare import fail, functions
+from ..._system.c import ffi
 from ...errors import CudaError
 from .. import releases
 from ..kernels.launch import HAS_PRIORITY

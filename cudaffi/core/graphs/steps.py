@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple, SupportsIndex
 
 from ... import driver as cu
-from ..._dispatch.dl import ffi
 from ..._engine.bare import fail, functions
 from ..._engine.convert import ARGUMENT_ERRORS
 from ..._engine.memory import address_of
+from ..._system.c import ffi
 from ..arrays import borrowing
 from ..arrays.array import DeviceArray
 from ..context import Context

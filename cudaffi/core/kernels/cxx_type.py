@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ..._system import system
+
 Category = Literal["bool", "signed", "unsigned", "char", "float", "void"]
 
 
@@ -112,12 +114,13 @@ class Array(CxxType):
         return self.element.declare(f"{declarator}[{'' if self.length is None else self.length}]")
 
 
+_INTEGER_SIZES = {"char": 1, "short": 2, "int": 4, "long": system.LONG_BYTES, "longlong": 8}
 _VECTOR_ELEMENTS = {
     "float": Numbers("float32", 4),
     "double": Numbers("float64", 8),
     **{
         sign + name: Numbers(f"{sign}int{8 * size}", size)
-        for name, size in {"char": 1, "short": 2, "int": 4, "long": 8, "longlong": 8}.items()
+        for name, size in _INTEGER_SIZES.items()
         for sign in ("", "u")
     },
 }

@@ -7,9 +7,9 @@ import sys
 from itertools import accumulate
 from typing import Any
 
-from ..._dispatch.dl import ffi
 from ..._engine.bare import fail, functions
 from ..._engine.convert import ARGUMENT_ERRORS
+from ..._system.c import ffi
 from .. import checks
 from ..context import Context, context_of, current_ordinal
 from ..streams.work import StreamLike, StreamOwner, Work

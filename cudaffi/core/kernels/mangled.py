@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from ..._system import system
 from .cxx_type import Array, Category, CxxType, Fundamental, Named, Opaque, Pointer, Reference
 
 T = TypeVar("T")
@@ -33,13 +34,14 @@ _FUNDAMENTALS: dict[str, tuple[str, int, Category]] = {
     "t": ("unsigned short", 2, "unsigned"),
     "i": ("int", 4, "signed"),
     "j": ("unsigned int", 4, "unsigned"),
-    "l": ("long", 8, "signed"),
-    "m": ("unsigned long", 8, "unsigned"),
+    # Device code follows its host in the sizes of these.
+    "l": ("long", system.LONG_BYTES, "signed"),
+    "m": ("unsigned long", system.LONG_BYTES, "unsigned"),
     "x": ("long long", 8, "signed"),
     "y": ("unsigned long long", 8, "unsigned"),
     "n": ("__int128", 16, "signed"),
     "o": ("unsigned __int128", 16, "unsigned"),
-    "w": ("wchar_t", 4, "signed"),
+    "w": ("wchar_t", system.WCHAR_BYTES, "signed"),
     "Du": ("char8_t", 1, "unsigned"),
     "Ds": ("char16_t", 2, "unsigned"),
     "Di": ("char32_t", 4, "unsigned"),

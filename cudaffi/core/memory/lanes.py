@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 
 from ... import driver as cu
+from ..._system import system
 from ...errors import Error, OutOfMemoryError
 from .. import releases
 from ..context import Context
@@ -168,4 +168,4 @@ def dismiss() -> None:
 
 
 releases.before_exit.append(dismiss)
-os.register_at_fork(after_in_child=_lanes.clear)
+system.register_at_fork(after_in_child=_lanes.clear)

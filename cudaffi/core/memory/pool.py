@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ... import driver as cu
+from ..._system.processes import PASSES_DESCRIPTORS
 from .. import checks, releases
 from ..context import Context
 from ..resource import Owner, Resource
@@ -29,6 +30,8 @@ class BufferPool(Owner[cu.CUmemoryPool]):
             allocType=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
         )
         sender, self._origin = Sender(), POOL
+        if ipc and not PASSES_DESCRIPTORS:
+            raise ValueError("a pool can be shared with other processes only on Linux")
         if ipc:
             properties.handleTypes = DESCRIPTOR
         with context.current():

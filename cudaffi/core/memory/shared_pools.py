@@ -33,7 +33,7 @@ class Sender:
     def reduce(
         self, pool: cu.CUmemoryPool, allocation: Allocation, offset: int, nbytes: int
     ) -> tuple[Any, ...]:
-        from . import handover  # Late: few programs want sockets.
+        from ..._system import handover  # Late: few programs want sockets.
 
         context = allocation.context
         with _lock, context.current():
@@ -48,7 +48,7 @@ class Sender:
 
     def withdraw(self) -> None:
         if self._ticket is not None:
-            from . import handover
+            from ..._system import handover
 
             handover.withdraw(self._ticket)
 
@@ -80,7 +80,7 @@ def _close(key: bytes, pointer: cu.CUdeviceptr) -> None:
 
 
 def _pool_of(context: Context, ticket: tuple[bytes, bytes]) -> Resource[cu.CUmemoryPool]:
-    from . import handover
+    from ..._system import handover
 
     pool = _imported_pools.get(ticket)
     if pool is None:

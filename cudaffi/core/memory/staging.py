@@ -6,10 +6,6 @@ is done by native/staging.c, or in ABI mode by `lanes`.
 
 from __future__ import annotations
 
-import functools
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +13,7 @@ import numpy as np
 from ... import driver as cu
 from ..._engine.backend import HAS_C_ENGINE
 from ..._engine.bases import has_quick_paths
+from ..._system.cores import count as usable_cores
 from ...errors import OutOfMemoryError
 from .. import releases
 from ..context import Context, contexts
@@ -34,7 +31,6 @@ WORTHWHILE = 2 << 20
 _WORTHWHILE_FOR_ONE_THREAD = 16 << 20
 # These match native/staging.h. The ring is pinned a segment at a time, as copies need it.
 SEGMENT, MAX_SEGMENTS, MAX_THREADS, _EVENTS = 4 << 20, 8, 14, 32
-CGROUPS = Path("/sys/fs/cgroup")
 _NEVER = (1 << 63) - 1
 # A stream, its events, and what owns them.
 _Channel = tuple[int, tuple[int, ...], object]
@@ -138,31 +134,7 @@ def is_pinned(address: int, nbytes: int) -> bool:
 
 
 def cores() -> int:
-    return min(len(os.sched_getaffinity(0)), _quota(), MAX_THREADS)
-
-
-@functools.cache
-def _quota() -> int:
-    """The cores' worth of time that the process's control group and those above it allow."""
-    limits = [MAX_THREADS]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                limits += (_quota_of(CGROUPS / controllers / each) for each in (own, *own.parents))
-    return min(limits)
-
-
-def _quota_of(folder: Path) -> int:
-    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(
-                int, " ".join((folder / name).read_text() for name in files).split()
-            )
-            if quota > 0:
-                return max(quota // period, 1)
-    return MAX_THREADS
+    return min(usable_cores(), MAX_THREADS)
 
 
 if HAS_C_ENGINE:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from ... import driver as cu
 from ..._engine.backend import HAS_C_ENGINE
 from ..._engine.bare import fail
+from ..._system.processes import pipe_for_c
 from .. import releases
 from ..context import Context
 from .work import Work
@@ -77,7 +78,7 @@ def _announce_in_python(_stream: object, status: int, ticket: int) -> None:
 
 @functools.cache
 def _pipe() -> int:
-    reading, writing = os.pipe()
+    reading, writing = pipe_for_c()
     threading.Thread(target=_listen, args=(reading,), name="cudaffi-await", daemon=True).start()
     return writing
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ... import driver as cu
-from ..._dispatch.dl import ffi
 from ..._engine import primitives
 from ..._engine.bare import fail, functions
 from ..._engine.bases import capturing_threads, recordings
 from ..._engine.callbacks import GraphLifetime
 from ..._engine.scope import default_scope
+from ..._system.c import ffi
 from ...errors import CudaError
 from .. import releases
 from ..context import Context

@@ -15,7 +15,7 @@ void *launch_stream, *launch_context;
 
 static struct { const void *handle; int device; size_t size; CUmemorytype type; } objects[MAX_OBJECTS];
 static int object_count;
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static pthread_mutex_t lock = RECURSIVE_MUTEX;
 static __thread CUcontext stack[16];
 static __thread int depth;
 __thread int in_callback;

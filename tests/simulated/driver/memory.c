@@ -1,9 +1,6 @@
 /* Memory, and the check that each use of it comes after the one before. Every use counts as a write. */
 #include "simulator.h"
 
-#include <fcntl.h>
-#include <malloc.h>
-
 enum { GRANULE = 1 << 16, MAX_RANGES = 4096, IPC_MARK = 0x5a, IPC_BYTES = 64 };
 
 /* While `checks_races`, memory is never given back, so that a use after its free is seen. */
@@ -11,9 +8,9 @@ static struct Range { uintptr_t start; size_t size; int lane; unsigned tick; boo
 static int range_count;
 void *free_stream;
 /* The bytes of all copies but the strided kernels'. */
-long moved;
+int64_t moved;
 /* The bytes that are allocated, and how many can be. */
-long allocated, capacity = 1L << 40;
+int64_t allocated, capacity = 1LL << 40;
 
 static struct Range *range_of(uintptr_t address)
 {
@@ -56,7 +53,7 @@ void touch(uintptr_t address, CUstream stream)
 static CUresult release(CUdeviceptr pointer)
 {
     struct Range *range = range_of(pointer);
-    allocated -= is_alive((void *)pointer) ? malloc_usable_size((void *)pointer) : 0;
+    allocated -= is_alive((void *)pointer) ? allocated_size((void *)pointer) : 0;
     if (range)
         range->is_freed = true;
     return range ? (drop((void *)pointer), CUDA_SUCCESS) : destroy((void *)pointer);
@@ -76,7 +73,7 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t size)
     if (allocated + size > capacity)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = (CUdeviceptr)add(malloc(size));
-    allocated += malloc_usable_size((void *)*out);
+    allocated += allocated_size((void *)*out);
     track(*out, size);
     describe((void *)*out, size, CU_MEMORYTYPE_DEVICE);
     return CUDA_SUCCESS;
@@ -190,9 +187,9 @@ CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *p
 CUresult cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags)
 {
     FALLIBLE;
-    GIVE((void **)out, add(mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)));
+    GIVE((void **)out, add(reserve_pages(size)));
 }
-CUresult cuMemAddressFree(CUdeviceptr pointer, size_t size) { ALLOWED; drop((void *)pointer); return munmap((void *)pointer, size); }
+CUresult cuMemAddressFree(CUdeviceptr pointer, size_t size) { ALLOWED; drop((void *)pointer); return free_pages((void *)pointer, size); }
 CREATE(cuMemCreate, CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *p, unsigned long long flags)
 DESTROY(cuMemRelease, CUmemGenericAllocationHandle)
 CUresult cuMemMap(CUdeviceptr pointer, size_t size, size_t offset, CUmemGenericAllocationHandle h, unsigned long long flags)
@@ -205,7 +202,7 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t size, size_t offset, CUmemGenericA
 CUresult cuMemSetAccess(CUdeviceptr pointer, size_t size, const CUmemAccessDesc *access, size_t count)
 {
     FALLIBLE;
-    return mprotect((void *)pointer, size, PROT_READ | PROT_WRITE);
+    return open_pages((void *)pointer, size);
 }
 /* Unlike a free, it waits for nothing. */
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t size)
@@ -215,7 +212,7 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t size)
     if (range_of(pointer))
         range_of(pointer)->size = 0;
     drop((char *)pointer + 1);
-    return mprotect((void *)pointer, size, PROT_NONE);
+    return close_pages((void *)pointer, size);
 }
 
 /* A handle holds only a mark, and opens as new memory full of that mark. */
@@ -233,11 +230,11 @@ DESTROY(cuIpcCloseMemHandle, CUdeviceptr)
 CUresult cuMemPoolExportToShareableHandle(void *out, CUmemoryPool pool, CUmemAllocationHandleType type, unsigned long long flags)
 {
     FALLIBLE;
-    GIVE((int *)out, memfd_create("pool", MFD_CLOEXEC));
+    GIVE((int *)out, new_descriptor());
 }
 CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *descriptor, CUmemAllocationHandleType type, unsigned long long flags)
 {
-    return fcntl((intptr_t)descriptor, F_GETFD) < 0 ? CUDA_ERROR_INVALID_VALUE : cuMemPoolCreate(out, NULL);
+    return !is_descriptor((intptr_t)descriptor) ? CUDA_ERROR_INVALID_VALUE : cuMemPoolCreate(out, NULL);
 }
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count) { FALLIBLE; return use(pool); }
 CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *out, CUdeviceptr pointer) { FALLIBLE; GIVE(out, (CUmemPoolPtrExportData){{IPC_MARK}}); }

@@ -11,9 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "driver.h"
+#include "system.h"
 
 enum { MAX_OBJECTS = 16384, MAX_LANES = 256, MAX_TOUCHED = 64 };
 

@@ -5,7 +5,7 @@ typedef struct {
     uintptr_t target, source;
     size_t count, axis_count;
     char value[64];
-    struct { size_t length; long target, source; } axes[];
+    struct { size_t length; int64_t target, source; } axes[];
 } Plan;
 
 /* A kernel is the address of its entry: whether it fills, and its unit. */

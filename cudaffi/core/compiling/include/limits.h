@@ -20,8 +20,13 @@
 #define INT_MAX 0x7fffffff
 #define UINT_MAX 0xffffffff
 #define LONG_MIN (-LONG_MAX - 1)
+#ifdef _WIN64
+#define LONG_MAX 0x7fffffffL
+#define ULONG_MAX 0xffffffffUL
+#else
 #define LONG_MAX 0x7fffffffffffffffL
 #define ULONG_MAX 0xffffffffffffffffUL
+#endif
 #define LLONG_MIN (-LLONG_MAX - 1)
 #define LLONG_MAX 0x7fffffffffffffffLL
 #define ULLONG_MAX 0xffffffffffffffffULL

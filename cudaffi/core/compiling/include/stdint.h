@@ -46,13 +46,20 @@ typedef unsigned long long uintmax_t;
 #endif
 
 typedef int8_t int_least8_t, int_fast8_t;
-typedef int16_t int_least16_t, int_fast16_t;
+typedef int16_t int_least16_t;
 typedef int32_t int_least32_t, int_fast32_t;
 typedef int64_t int_least64_t, int_fast64_t;
 typedef uint8_t uint_least8_t, uint_fast8_t;
-typedef uint16_t uint_least16_t, uint_fast16_t;
+typedef uint16_t uint_least16_t;
 typedef uint32_t uint_least32_t, uint_fast32_t;
 typedef uint64_t uint_least64_t, uint_fast64_t;
+#ifdef _WIN64
+typedef int32_t int_fast16_t;
+typedef uint32_t uint_fast16_t;
+#else
+typedef int16_t int_fast16_t;
+typedef uint16_t uint_fast16_t;
+#endif
 
 // libcu++ defines these too.
 #ifndef INT_FAST8_MIN
@@ -71,9 +78,15 @@ typedef uint64_t uint_least64_t, uint_fast64_t;
 #define INT_FAST8_MIN SCHAR_MIN
 #define INT_FAST8_MAX SCHAR_MAX
 #define UINT_FAST8_MAX UCHAR_MAX
+#ifdef _WIN64
+#define INT_FAST16_MIN INT_MIN
+#define INT_FAST16_MAX INT_MAX
+#define UINT_FAST16_MAX UINT_MAX
+#else
 #define INT_FAST16_MIN SHRT_MIN
 #define INT_FAST16_MAX SHRT_MAX
 #define UINT_FAST16_MAX USHRT_MAX
+#endif
 #define INT_FAST32_MIN INT_MIN
 #define INT_FAST32_MAX INT_MAX
 #define UINT_FAST32_MAX UINT_MAX

@@ -13,9 +13,10 @@ import threading
 from contextlib import suppress
 from pickle import UnpicklingError
 
+from . import system
+
 _SECRET_BYTES = 32
 _PATIENCE_SECONDS = 30.0
-_RIGHTS = socket.SOL_SOCKET, socket.SCM_RIGHTS
 
 Ticket = tuple[bytes, bytes]
 
@@ -78,7 +79,8 @@ def _serve(counter: _Counter) -> None:
             secret, asker = counter.socket.recvfrom(_SECRET_BYTES)
             with counter.lock:
                 found = counter.offered.get(secret)
-                rights = [] if found is None else [(*_RIGHTS, struct.pack("i", found))]
+                kind = socket.SOL_SOCKET, socket.SCM_RIGHTS
+                rights = [] if found is None else [(*kind, struct.pack("i", found))]
                 counter.socket.sendmsg([b"."], rights, socket.MSG_DONTWAIT, asker or b"")
 
 
@@ -92,4 +94,4 @@ def _start_afresh() -> None:
     _counter = _Counter()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.register_at_fork(after_in_child=_start_afresh)

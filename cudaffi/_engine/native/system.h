@@ -1,0 +1,48 @@
+/* All that differs between compilers and between systems. The other files are plain C11. */
+#ifndef CUDAFFI_SYSTEM_H
+#define CUDAFFI_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The files are compiled as one unit, so a HOT function can be inlined into another file. */
+#ifdef _MSC_VER
+#define HOT __forceinline
+#define NEVER_INLINED __declspec(noinline)
+#else
+#define HOT __attribute__((always_inline)) inline
+#define NEVER_INLINED __attribute__((noinline))
+#endif
+
+/* Only these compilers can have one function use more of a processor than the others. */
+#if defined __GNUC__ && defined __SSE2__
+#include <immintrin.h>
+#define WITH_AVX2 __attribute__((target("avx2")))
+#define system_has_avx2() __builtin_cpu_supports("avx2")
+#define system_pause() _mm_pause()
+#else
+#define system_pause() (void)0
+#endif
+
+/* The process has one team of workers, with one lock. They never end. */
+enum { MAX_WORKERS = 14 };
+
+void workers_lock(void);
+void workers_unlock(void);
+/* With the lock held, until `workers_wake` or for no reason. */
+void workers_sleep(void);
+void workers_wake(void);
+/* Starts more if there are fewer than `wanted`, and tells how many there are. A forked child has
+ * none, and calls `forget` first. */
+int workers_hire(int wanted, void (*serve)(int rank), void (*forget)(void));
+/* Moves them to the caller's cores, which may have changed, and counts those. */
+int workers_follow_affinity(void);
+
+void system_yield(void);
+/* Whether its page is yet to be made, and would be a huge one. */
+bool system_is_untouched(const char *address);
+/* To an end that `pipe_for_c` of _system/processes.py gave. */
+void system_write(uint32_t pipe, const void *message, uint32_t nbytes);
+
+#endif

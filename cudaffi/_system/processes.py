@@ -1,0 +1,78 @@
+"""Children, pipes and exit statuses."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import IS_WINDOWS
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+# What a shell reports for a program that Ctrl-C or a closed pipe ended.
+INTERRUPTED, READER_LEFT = 128 + 2, 128 + 13
+# NVIDIA's headers for Windows declare other functions, and nvcc there works only with MSVC.
+READS_HEADERS = RUNS_NVCC = PASSES_DESCRIPTORS = not IS_WINDOWS
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    as_on_windows = IS_WINDOWS and error.errno == errno.EINVAL and not error.filename
+    return as_on_windows or error.errno == errno.EPIPE
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return str(signal.strsignal(-status))
+    # Windows reports a crash as a status such as 0xc0000005.
+    return f"exit status {status if status < 256 else hex(status)}"
+
+
+def split_command(line: str) -> list[str]:
+    return shlex.split(line.replace("\\", "\\\\") if IS_WINDOWS else line)
+
+
+def pool(workers: int) -> Executor:
+    """Only a forked process knows the modules that a build has loaded from its sources."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+    if IS_WINDOWS:
+        return ThreadPoolExecutor(workers)
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+
+
+def limiter(file_bytes: int, memory_bytes: int, seconds: int) -> Callable[[], None]:
+    """A `preexec_fn`, where headers are read."""
+    import resource
+
+    limits = {
+        resource.RLIMIT_FSIZE: file_bytes,
+        resource.RLIMIT_AS: memory_bytes,
+        resource.RLIMIT_CPU: seconds,
+        resource.RLIMIT_CORE: 0,
+    }
+
+    def apply() -> None:
+        for kind, limit in limits.items():
+            soft, hard = resource.getrlimit(kind)
+            lowest = limit if soft == resource.RLIM_INFINITY else min(soft, limit)
+            resource.setrlimit(kind, (lowest, hard))
+
+    return apply
+
+
+def pipe_for_c() -> tuple[int, int]:
+    """A descriptor to read, and the other end as `system_write` of native/system.h takes it."""
+    reading, writing = os.pipe()
+    if sys.platform == "win32":
+        import msvcrt
+
+        # The engine may have another C library than Python, with descriptors of its own.
+        writing = msvcrt.get_osfhandle(writing)
+    return reading, writing
