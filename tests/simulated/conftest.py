@@ -174,7 +174,7 @@ def sim(request, simulator, gate, other_packages):
     for package in other_packages:
         package.reset()
     for ordinal in (0, 1):
-        cudaffi.Device(ordinal)._context.peers.clear()
+        cudaffi.Device(ordinal)._context.peers.intersection_update({ordinal})
         default = cudaffi.Device(ordinal)._context.default_queue
         default.borrowed.clear()
         default.aside = 0

@@ -10,7 +10,6 @@ import cudaffi
 from cudaffi._dispatch.artifacts import HEADERS
 from cudaffi.cli import main
 
-
 # Wine 8 lacks the function behind the default, copy2.
 copy_tree = functools.partial(shutil.copytree, copy_function=shutil.copy)
 
