@@ -16,12 +16,13 @@ _C_LIBRARY = (
 ).split()
 GRAPHICS_HEADERS = ["EGL/egl.h", "EGL/eglext.h", "GL/gl.h", "vdpau/vdpau.h"]
 # All that CUDA takes from them, so that neither OpenGL, EGL nor VDPAU has to be installed.
-# The macros of <nv/target> stand only in the bodies of functions.
+# The macros of <nv/target> stand only in the bodies of functions. Only Arm asks for GL_VERSION.
 SYSTEM_FILE = "system_declarations.h"
 SYSTEM_DECLARATIONS = f"""
 #line 1 "{SYSTEM_FILE}"
 #define INT_MAX __INT_MAX__
 #define INT_MIN (-INT_MAX - 1)
+#define GL_VERSION 0x1F02
 #define NV_IF_TARGET(...)
 #define NV_IF_ELSE_TARGET(...)
 typedef struct _IO_FILE FILE;
