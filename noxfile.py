@@ -43,6 +43,8 @@ ENGINE_TESTS = [
     *(f"tests/test_{name}.py" for name in ("calls", "callbacks", "structs", "values")),
     *(f"tests/compat/test_{name}.py" for name in ("convention", "handles")),
 ]
+# Each of their tests starts a Python.
+NOT_QUICK = ["tests/tools/test_doctor.py", "tests/tools/test_run.py", "tests/test_search.py"]
 THREAD_TESTS = [
     "tests/test_free_threading.py",
     "tests/test_callbacks.py",
@@ -94,8 +96,8 @@ def quick(session: nox.Session) -> None:
     if not (stamp.exists() and stamp.stat().st_mtime > newest):
         session.run("python", "build_ffi.py")
         stamp.touch()
-    for folder in ("tests", "tests/simulated"):
-        pytest(session, folder, "-m", "not slow and not toolkit and not gpu", PYTHONPATH=str(ROOT))
+    for tests in (["tests", *(f"--ignore={name}" for name in NOT_QUICK)], ["tests/simulated"]):
+        pytest(session, *tests, "-m", "not slow and not toolkit and not gpu", PYTHONPATH=str(ROOT))
 
 
 @nox.session

@@ -23,15 +23,21 @@ CACHE = ROOT / ".cache" / "cross"
 PYTHON, GLIBC = "3.12", "2.28"
 # The fuzzers only test Python code that is the same everywhere, and so does much else that would
 # take hours under qemu.
-UNDER_WINE = ["-m", "not gpu", "--ignore=tests/tools/test_fuzz.py"]
+UNDER_WINE = [["-m", "not gpu", "--ignore=tests/tools/test_fuzz.py"], ["tests/simulated"]]
 UNDER_QEMU = [
-    *(f"tests/test_{name}.py" for name in ("calls", "callbacks", "structs", "values", "search")),
-    *(f"tests/toolkit/test_{name}.py" for name in ("code", "compilers", "layouts", "types")),
-    "tests/test_every_function.py",
-    "tests/toolkit/test_headers.py::test_cub_compiles_from_cuda_12_on",
-    "tests/tools/test_doctor.py::test_no_driver",
+    [
+        *(f"tests/test_{n}.py" for n in ("calls", "callbacks", "structs", "values", "search")),
+        *(f"tests/toolkit/test_{n}.py" for n in ("code", "compilers", "layouts", "types")),
+        "tests/test_every_function.py",
+        "tests/toolkit/test_headers.py::test_cub_compiles_from_cuda_12_on",
+        "tests/tools/test_doctor.py::test_no_driver",
+    ],
+    [
+        *(f"tests/simulated/test_{n}.py" for n in ("launches", "streams", "staging", "libraries")),
+        # qemu cannot fork a process that has threads.
+        *("-k", "not fork"),
+    ],
 ]
-SIMULATED = ["tests/simulated", "-m", "not slow"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "colorama", "hypothesis", "ml_dtypes"]
 
 
@@ -145,7 +151,7 @@ def windows(words: list[str]) -> None:
     }
     run(wine, "winecfg", "-v", "win10", **environment)
     compiler = shutil.which(compiler_for(WINDOWS))
-    suites = [words] if words else [UNDER_WINE, SIMULATED]
+    suites = [words] if words else UNDER_WINE
     test([wine, prefix / "python.exe"], minor, suites, HOST_CC=compiler, **environment)
 
 
@@ -159,7 +165,7 @@ def arm(words: list[str]) -> None:
     command = [qemu, "-L", sysroot, "-0", launcher, prefix / "bin" / f"python{PYTHON}"]
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     launcher.chmod(0o755)
-    suites = [words] if words else [UNDER_QEMU, SIMULATED]
+    suites = [words] if words else UNDER_QEMU
     test([launcher], minor, suites, CC=shlex.quote(str(compiler)))
 
 
