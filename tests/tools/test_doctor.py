@@ -124,7 +124,7 @@ def test_a_sound_machine(doctor, driver, mode):
     assert (
         lines[at + 2]
         .strip()
-        .startswith(f"lacks {437 if IS_WINDOWS else 452} symbols: cuArray3DCreate_v2, ")
+        .startswith(f"lacks {436 if IS_WINDOWS else 452} symbols: cuArray3DCreate_v2, ")
     )
     assert f"cufft      version 11.4.0 for CUDA 12.9, snapshot 12.9, {mode} mode" in lines
     assert "variable   CUDAFFI_CUDA=12.4" in lines
