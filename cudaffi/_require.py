@@ -26,11 +26,10 @@ def require(
     """
     binding = library if isinstance(library, Binding) else load(library)
     catalog, specifier, names = binding._scope.catalog, _specifier(version), _names(symbols)
-    numbered = catalog.title if catalog.is_independent else "CUDA"
     try:
         loaded = binding._scope.loader.load()
     except LibraryNotFoundError as error:
-        needs = ([f"{numbered} {specifier}"] if specifier else []) + names
+        needs = ([f"{catalog.numbered_as} {specifier}"] if specifier else []) + names
         details = f" ({', '.join(needs)})" if needs else ""
         raise LibraryNotFoundError(
             f"This program needs the {catalog.title} library{details}. {error}", **vars(error)
@@ -40,7 +39,7 @@ def require(
     lacking = [_explain(catalog, name) for name in absent]
     if specifier and (found is None or found not in specifier):
         unknowable = "" if found else ", and this library does not tell its version"
-        lacking.insert(0, f"{numbered} {specifier}{unknowable}")
+        lacking.insert(0, f"{catalog.numbered_as} {specifier}{unknowable}")
     if not lacking:
         return
     oldest = _oldest_that_serves(catalog, specifier, names)

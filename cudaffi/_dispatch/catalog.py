@@ -55,6 +55,8 @@ class Catalog:
         self.elements = data["elements"]
         # Whether its releases are its own, and not tied to CUDA's.
         self.is_independent: bool = self.library.get("independent", False)
+        # The word before one of its version numbers.
+        self.numbered_as = self.title if self.is_independent else "CUDA"
         self.modules = data["modules"]
         self.skipped = data["skipped"]
         self.versions = sorted(self.modules)
@@ -95,7 +97,7 @@ class Catalog:
 
     def label(self, snapshot: int) -> str:
         """Such as "CUDA 12.4" or "NCCL 2.21"."""
-        return f"{self.title if self.is_independent else 'CUDA'} {self.number(snapshot)}"
+        return f"{self.numbered_as} {self.number(snapshot)}"
 
     def extra(self, major: int) -> str:
         """The extra of cudaffi that brings the library for a major version of CUDA."""

@@ -98,3 +98,14 @@ def _judge(value: object) -> int:
 def _is_numpy(value: object, kind: str) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, getattr(numpy, kind))
+
+
+def is_dense(shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int) -> bool:
+    """Whether it is contiguous in some order of its axes."""
+    if strides is None or 0 in shape:
+        return True
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length > 1 and stride != itemsize:
+            return False
+        itemsize *= length
+    return True

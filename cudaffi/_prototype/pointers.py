@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from .._binding import load
 from .._codegen.cprint import declare
 from .._codegen.layout import fixed_name, measure
 from .._codegen.model import CType, GeneratorError, Header, Named, Pointer
+from .._engine.memory import is_dense
 from .._engine.structs import Struct
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -64,7 +64,7 @@ class TypedPointer:
         self._check_elements(dtype)
         if is_read_only and not self._is_const:
             raise ValueError("must be writable, and this device array is read-only")
-        if not _is_contiguous(interface["shape"], interface.get("strides"), dtype.itemsize):
+        if not is_dense(interface["shape"], interface.get("strides"), dtype.itemsize):
             raise ValueError("must be contiguous; pass a strided array's address instead")
         if stream := interface.get("stream"):
             # The protocol asks us to wait, and only the library knows which stream it will use.
@@ -75,14 +75,3 @@ class TypedPointer:
         fits = self._size <= 1 or dtype.itemsize == self._size
         if dtype.hasobject or not fits or (self._dtype is not None and dtype != self._dtype):
             raise TypeError(f"must point to {self._declared}, not to {dtype}")
-
-
-def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int) -> bool:
-    """In any order of the axes."""
-    if strides is None or not math.prod(shape):
-        return True
-    for stride, length in sorted(zip(strides, shape, strict=True)):
-        if length > 1 and stride != itemsize:
-            return False
-        itemsize *= length
-    return True

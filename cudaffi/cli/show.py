@@ -37,12 +37,11 @@ def run(options: argparse.Namespace) -> int:
         )
         return FINDINGS
     report: dict[str, Any] = {"name": name, "library": owner.name}
-    numbered = owner.title if owner.is_independent else "CUDA"
     if name in owner:
         report |= _describe(owner, name, owner[name]) | _on_this_machine(owner, name)
     else:
         report |= {"kind": "function", "note": owner.explain_absence(name)}
-    print_report(options, report, _lines(report, numbered))
+    print_report(options, report, _lines(report, owner.numbered_as))
     return FINE
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from .. import driver as cu
+from .._engine.memory import is_dense
 from .._engine.ordered import homes
 from .arrays import foreign
 from .arrays.base import Array
-from .arrays.layout import is_dense
 from .context import Context, context_of, current_ordinal
 from .kernels.arguments import check_device, check_usable, first_device
 from .kernels.slots import Unchecked

@@ -9,13 +9,14 @@ import numpy as np
 
 from ... import driver as cu
 from ..._engine import primitives
+from ..._engine.memory import is_dense
 from ..context import current_ordinal
 from ..streams.ordering import CAPTURING, LEGACY, PER_THREAD
 from ..streams.packages import Package, packages
 from ..streams.work import Work
 from . import dlpack
 from .dlpack import NO_ORDERING, View
-from .layout import c_strides, is_dense, is_packed
+from .layout import c_strides, is_packed
 
 # Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
 _JAX = ("jax", "jaxlib")

@@ -65,17 +65,6 @@ def is_packed(shape: tuple[int, ...], strides: tuple[int, ...], packed: tuple[in
     )
 
 
-def is_dense(shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int) -> bool:
-    """Whether it is contiguous in some order of its axes."""
-    if strides is None or 0 in shape:
-        return True
-    for stride, length in sorted(zip(strides, shape, strict=True)):
-        if length > 1 and stride != itemsize:
-            return False
-        itemsize *= length
-    return True
-
-
 def check_strides(strides: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     if strides is None:
         return None
