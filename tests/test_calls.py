@@ -10,8 +10,11 @@ import time
 
 import numpy as np
 import pytest
+from support.system import IS_WINDOWS
 
 import cudaffi
+
+DRIVER_FILE = "standin_driver.dll" if IS_WINDOWS else "libcuda.so"
 
 
 def twice(call):
@@ -223,8 +226,8 @@ def test_errors_carry_their_facts_and_pickle(cu, fake):
         (3, "Call cuInit"),
         (201, "per thread"),
         (700, "context is lost"),
-        (803, "[.](so|dll).* does not fit"),
-        (804, "[.](so|dll).* forward-compat"),
+        (803, f"{DRIVER_FILE}.* does not fit"),
+        (804, f"{DRIVER_FILE}.* forward-compat"),
         (31337, r"UNKNOWN_31337 \(31337\)"),
     ],
 )

@@ -82,7 +82,9 @@ def test_the_order_of_the_search(place, wheel, chosen, tmp_path):
     assert chosen("nvrtc", **environment) == ["13.3"]
     resident = place("nvrtc", 13040, "elsewhere")
     environment[SEARCH_VARIABLE] = resident.parent
-    assert chosen("nvrtc", before=f"ctypes.CDLL({str(resident)!r})", **environment) == ["13.4"]
+    assert chosen("nvrtc", before=f"ctypes.CDLL({resident.name!r}, winmode=0)", **environment) == [
+        "13.4"
+    ]
     assert chosen("nvrtc", CUDAFFI_NVRTC_PATH=place("nvrtc", 13050, "named"), **environment) == [
         "13.5"
     ]

@@ -179,7 +179,7 @@ MISTAKES = {
     ),
     "too high": ("int", lambda *_: 3_000_000_000, "above 2147483647.*`int`"),
     "too high, sized": ("int", lambda *_: np.uint32(3_000_000_000), "above 2147483647"),
-    "negative": ("size_t", lambda *_: -1, "negative.*`unsigned long.*`"),
+    "negative": ("size_t", lambda *_: -1, f"negative.*`unsigned long{' long' * IS_WINDOWS}`"),
     "not a truth": ("bool", lambda *_: 2, "above 1,"),
     "same size": ("half", lambda *_: np.int16(1), "an int16"),
     "other half": ("bfloat16", lambda *_: np.float16(1), "float16.*`__nv_bfloat16`"),

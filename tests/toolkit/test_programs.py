@@ -317,7 +317,7 @@ def test_processes_share_the_cache_and_one_killed_while_writing_does_no_harm(cac
     die = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9); "
     assert subprocess.run(
         [sys.executable, "-P", "-c", die + compile_it], check=False
-    ).returncode in (9, -9)
+    ).returncode == (9 if IS_WINDOWS else -9)
     workers = [subprocess.Popen([sys.executable, "-P", "-c", compile_it]) for _ in range(3)]
     assert [worker.wait() for worker in workers] == [0] * 3
     assert cudaffi.Program(kernels.SAXPY).compile(arch=ARCH).kernel("saxpy")

@@ -32,6 +32,7 @@ DRIVER = """
         return 0;
     }}
 """
+NOT_A_LIBRARY = "EXE format" if IS_WINDOWS else "invalid ELF header"
 PAIR = "int {function}(int *major, int *minor) {{ *major = {0}; *minor = {1}; return 0; }}"
 SINGLE = "int {function}(int *version) {{ *version = {0}; return 0; }}"
 PROPERTY = "int {function}(int part, int *n) {{ *n = (int[]){{{0}, {1}, {2}}}[part]; return 0; }}"
@@ -212,7 +213,7 @@ def test_abi_fallback(report, trimmed_package):
     ("changes", "expected", "fragment"),
     [
         ({"CUDAFFI_MODE": "fast"}, "bad-setting", "CUDAFFI_MODE='fast' is not a mode"),
-        ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", "is not a usable NVVM library"),
+        ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", NOT_A_LIBRARY),
     ],
 )
 def test_wrong_settings(report, changes, expected, fragment):
@@ -246,6 +247,7 @@ def test_a_driver_that_ends_the_process(report, driver, fault, fragment):
     assert kind == "crash"
     assert fragment in text
     assert found["libraries"]["cublas"]["version"] == "12.9"
+    assert IS_WINDOWS or found["libraries"]["cufile"]["version"] == "12.9"
 
 
 def test_a_driver_that_hangs(sound_machine, driver, monkeypatch):
