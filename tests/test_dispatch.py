@@ -44,6 +44,23 @@ def test_a_real_driver_gets_its_own_snapshot_with_nothing_missing(
     assert answer == (version, version, mode, (), "CUDA_ERROR_OUT_OF_MEMORY")
 
 
+@pytest.mark.parametrize(
+    ("version", "acting_as"),
+    [*((each, None) for each in ("11.4", "12.0", "12.4", "12.9", "13.2")), ("13.2", "11.8")],
+)
+@pytest.mark.parametrize("per_thread", ["0", "1"])
+def test_a_real_driver_has_all_that_the_quick_paths_call(
+    real_driver, mode, version, acting_as, per_thread
+):
+    answer = process.output(
+        "from cudaffi._engine.bases import has_quick_paths; print(has_quick_paths())",
+        CUDAFFI_DRIVER_PATH=real_driver(version),
+        CUDAFFI_CUDA=acting_as,
+        CUDAFFI_PER_THREAD_STREAM=per_thread,
+    )
+    assert answer == str(mode == "api")
+
+
 def test_the_11_4_driver_gets_11_8_and_a_list_of_what_it_lacks(real_driver):
     *versions, missing = ask_real_driver(
         real_driver("11.4"), "str(info.version), str(info.snapshot), info.missing"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -16,6 +17,9 @@ else:
     from . import _native as _bases
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Old drivers lack these, and the C engine does without them.
+_CHECKED_IN_C = {"cuLaunchKernelEx", "cuStreamGetId"}
 
 CacheBase = _bases.CacheBase
 LeaseBase = _bases.LeaseBase
@@ -52,8 +56,14 @@ def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
     return parameter.replace(annotation=parameter.empty, default=default)
 
 
+@functools.cache
 def has_quick_paths() -> bool:
-    return default_scope("driver").loader.load().module.mode == "api"
+    """They call the driver unchecked, so Python takes over if it lacks one of their functions."""
+    if default_scope("driver").loader.load().module.mode != "api":
+        return False
+    from ._native import DRIVER_FUNCTIONS
+
+    return all(map(bare.address, set(DRIVER_FUNCTIONS) - _CHECKED_IN_C))
 
 
 def enable_quick_paths() -> None:

@@ -100,11 +100,19 @@ class ReleaseThread:
 
 
 @pytest.fixture(scope="session")
-def simulator(tmp_path_factory):
-    target = tmp_path_factory.mktemp("simulator") / "libcuda.so"
-    sources = sorted(Path(__file__).with_name("driver").glob("*.c"))
-    linking = "-pthread" if IS_WINDOWS else "-Wl,-Bsymbolic"
-    compile_library(target, sources, "-O1", linking, "-I", Path(HEADERS, "13.4"))
+def build_simulator(tmp_path_factory):
+    def build_simulator(*flags):
+        target = tmp_path_factory.mktemp("simulator") / "libcuda.so"
+        sources = sorted(Path(__file__).with_name("driver").glob("*.c"))
+        linking = "-pthread" if IS_WINDOWS else "-Wl,-Bsymbolic"
+        return compile_library(target, sources, "-O1", linking, "-I", Path(HEADERS, "13.4"), *flags)
+
+    return build_simulator
+
+
+@pytest.fixture(scope="session")
+def simulator(build_simulator):
+    target = build_simulator()
     os.environ["CUDAFFI_DRIVER_PATH"] = str(target)
     assert cudaffi.driver.info.path == str(target), "run tests/simulated on its own"
     return Simulator(target)

@@ -350,3 +350,19 @@ def test_ordinary_forms_stay_in_c(sim, dev, mode, kernel, torch, cupy, their_str
     sim.settle()
     with torch.stream(their_stream()), cupy.stream(their_stream()):
         assert not enters_python(FORMS[form](Fixtures))
+
+
+def test_a_function_that_the_driver_lacks_fails_only_the_calls_that_need_it(build_simulator):
+    code = """
+        import cudaffi, numpy
+        device = cudaffi.Device()
+        stream = device.create_stream()
+        for _ in range(3):
+            print(device.to_device(numpy.arange(3)).to_host().sum())
+            try:
+                stream.is_done()
+            except cudaffi.SymbolUnavailableError as error:
+                print("cuStreamQuery" in str(error))
+    """
+    driver = build_simulator("-DcuStreamQuery=renamed")
+    assert process.output(code, CUDAFFI_DRIVER_PATH=driver).split() == ["3", "True"] * 3
