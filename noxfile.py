@@ -206,10 +206,9 @@ def free_threaded(session: nox.Session) -> None:
         "ml_dtypes",
         *DEPENDENCIES,
     )
-    build = {"CUDAFFI_BUILD": "13.5,13.4,13.0", "CFLAGS": "-Werror"}
+    build = {"CUDAFFI_BUILD": "13.5,13.4,13.0,12.0,11.8", "CFLAGS": "-Werror"}
     session.run(*pip, "--force-reinstall", "--no-deps", ROOT, env=build)
-    # That one test acts as CUDA 12.0, which is not compiled here.
-    simulated = ["tests/simulated", "-m", "not slow", "-k", "not where_nothing_is_known"]
+    simulated = ["tests/simulated", "-m", "not slow"]
     for mode in ("api", "abi"):
         for tests in (THREAD_TESTS, simulated):
             pytest(session, *tests, python=python, CUDAFFI_MODE=mode)

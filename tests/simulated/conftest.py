@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import sysconfig
 import threading
 import time
 from pathlib import Path
@@ -19,6 +20,9 @@ from cudaffi.core import releases
 from cudaffi.core.arrays import strided
 from cudaffi.core.graphs import conditions
 from cudaffi.core.streams import queue
+
+# Without the GIL, what the parked release thread made ends only in a collection, a link at a time.
+ROUNDS_TO_SETTLE = 5 if sysconfig.get_config_var("Py_GIL_DISABLED") else 1
 
 
 class Simulator:
@@ -186,7 +190,9 @@ def sim(request, simulator, gate, other_packages):
         default = cudaffi.Device(ordinal)._context.default_queue
         default.borrowed.clear()
         default.aside = 0
-    after = simulator.settle(), simulator.untimed_events
+    for _ in range(ROUNDS_TO_SETTLE):
+        if (after := (simulator.settle(), simulator.untimed_events)) == before:
+            break
     simulator.checks_races = 0
     simulator.library.forget_ranges()
     assert (simulator.take_faults(), after) == ([], before)

@@ -317,7 +317,7 @@ def test_parents_outlive_their_children_in_a_garbage_cycle(sim, dev):
 
 def test_a_new_thread_is_not_taken_for_a_callback_thread_that_ended(sim, dev):
     dev.create_stream().add_callback(int)
-    before, holder = sim.settle(), [dev.create_event()]
+    before, holder = sim.settle(), held_by_no_thread(dev.create_event)
     in_thread(holder[0].close)
     assert sim.alive == before
 
