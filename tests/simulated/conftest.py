@@ -21,7 +21,7 @@ from cudaffi.core.arrays import strided
 from cudaffi.core.graphs import conditions
 from cudaffi.core.streams import queue
 
-# Without the GIL, what the parked release thread made ends only in a collection, a link at a time.
+# Without the GIL, a dict that two threads used can outlast its last referrer by some collections.
 ROUNDS_TO_SETTLE = 5 if sysconfig.get_config_var("Py_GIL_DISABLED") else 1
 
 

@@ -213,6 +213,7 @@ def test_abi_fallback(report, trimmed_package):
     ("changes", "expected", "fragment"),
     [
         ({"CUDAFFI_MODE": "fast"}, "bad-setting", "CUDAFFI_MODE='fast' is not a mode"),
+        ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", "is not a usable NVVM library"),
         ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", NOT_A_LIBRARY),
     ],
 )
