@@ -300,18 +300,18 @@ def test_a_cublaslt_product_with_an_epilogue(handle, product):
 
 def test_every_attribute_of_an_algorithm_has_its_size(product):
     kinds = blas.CUBLAS_COMPUTE_32F, *[runtime.CUDA_R_32F] * 5
-    identifier = lt.cublasLtMatmulAlgoGetIds(product[0], *kinds, 4)[0]
-    algorithm = lt.cublasLtMatmulAlgoInit(product[0], *kinds, identifier)
-    answers = {}
-    for function, attributes in (
-        (lt.cublasLtMatmulAlgoCapGetAttribute, lt.cublasLtMatmulAlgoCapAttributes_t),
-        (lt.cublasLtMatmulAlgoConfigGetAttribute, lt.cublasLtMatmulAlgoConfigAttributes_t),
-    ):
-        declared = [each for each in attributes if hasattr(lt.lib, each.name)]
-        answers |= {each.name: function(algorithm, each) for each in declared}
-    assert answers["CUBLASLT_ALGO_CONFIG_ID"] == identifier
-    assert set(answers["CUBLASLT_ALGO_CAP_TILE_IDS"]) <= set(lt.cublasLtMatmulTile_t)
-    assert answers["CUBLASLT_ALGO_CAP_TILE_IDS"]
+    tiles = set()
+    for identifier in lt.cublasLtMatmulAlgoGetIds(product[0], *kinds, 32):
+        algorithm, answers = lt.cublasLtMatmulAlgoInit(product[0], *kinds, identifier), {}
+        for function, attributes in (
+            (lt.cublasLtMatmulAlgoCapGetAttribute, lt.cublasLtMatmulAlgoCapAttributes_t),
+            (lt.cublasLtMatmulAlgoConfigGetAttribute, lt.cublasLtMatmulAlgoConfigAttributes_t),
+        ):
+            declared = [each for each in attributes if hasattr(lt.lib, each.name)]
+            answers |= {each.name: function(algorithm, each) for each in declared}
+        assert answers["CUBLASLT_ALGO_CONFIG_ID"] == identifier
+        tiles.update(answers["CUBLASLT_ALGO_CAP_TILE_IDS"])  # Some algorithms have none.
+    assert set() < tiles <= set(lt.cublasLtMatmulTile_t)
 
 
 @pytest.mark.parametrize("names_the_stream", [False, True])
