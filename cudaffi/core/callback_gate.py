@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class CallbackGate:
-    """One context's. Queue a callback, and `note` it, while holding `lock`."""
+    """Each context has one. Queue a callback, and `note` it, while holding `lock`."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -81,7 +81,7 @@ def member(enum: Any, prefix: str, name: Any) -> Any:
     if prefix + name.upper() not in enum.__members__:
         from difflib import get_close_matches
 
-        known = [member.removeprefix(prefix).lower() for member in enum.__members__]
+        known = [each.removeprefix(prefix).lower() for each in enum.__members__]
         close = get_close_matches(name.lower(), known)
         raise ValueError(
             f"{name!r} is not a {enum.__name__}"

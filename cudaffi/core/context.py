@@ -24,7 +24,7 @@ contexts: dict[int, Context] = {}
 class Context:
     """Retained for as long as the process lives."""
 
-    # Both make use of contexts, so they put themselves here.
+    # Set by device.py and streams/queue.py, which import this module and so cannot be imported.
     device_class: ClassVar[Callable[[int], Device]]
     default_queue_class: ClassVar[Callable[[Context], DefaultQueue]]
 
@@ -45,7 +45,7 @@ class Context:
         return Context.device_class(self.ordinal)
 
     def current(self) -> primitives.Current:
-        """For a `with` block, in which nobody's capture minds a query or an allocation."""
+        """For a `with` block, in which a query or an allocation spoils nobody's capture."""
         return primitives.Current(self.word)
 
     def is_current(self) -> bool:
@@ -54,7 +54,7 @@ class Context:
     def drain(self) -> None:
         """Block until all work that is queued in it has run, without spoiling anyone's capture.
 
-        Every call that is named for this spoils the captures of all threads. A free waits for the
+        `cuCtxSynchronize` and its like spoil the captures of all threads. A free waits for the
         same work and spoils none, but holds up other threads' calls meanwhile.
         """
         with self.callback_gate.shut(), self.current():

@@ -54,7 +54,7 @@ class Device:
 
     _known: ClassVar[dict[int, Device]] = {}
     _ordinal: int
-    # For the quick form of `empty`, from the first array on.
+    # The C engine reads it for `empty`. It is set with the first array.
     _cache: Cache | None = None
 
     def __new__(cls, ordinal: int = 0) -> Device:

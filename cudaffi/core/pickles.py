@@ -7,8 +7,8 @@ from pickle import UnpicklingError
 from typing import Any
 from weakref import WeakValueDictionary
 
-# 2 added the types, the variables and the log to object code. Each object is stored in the oldest
-# format that holds it, so that as many releases as possible can read it.
+# 2 added pools' buffers, and the types, the variables and the log of object code. Each object is
+# stored in the oldest format that holds it, so that as many releases as possible can read it.
 FORMATS = (1, 2)
 
 # For each kind, what makes the object from its stored parts. The kind's own module adds it.

@@ -31,7 +31,7 @@ MAX_COUNT = 1024
 # The thread rests between rounds, or a loop that drops things would keep losing the GIL to it.
 _POLL_SECONDS = 0.002
 _WATCH_SECONDS, _SLOW_WATCH_SECONDS = 0.02, 0.25
-# Another package may want this much memory at once, so it ends that rest.
+# Dropping this much ends that rest, since another package may want the memory at once.
 _URGENT_BYTES = 64 << 20
 _HAND_OVER_SECONDS = 0.25
 _EXIT_PATIENCE_SECONDS = 5.0
@@ -166,7 +166,7 @@ def run_due() -> None:
 
 
 def run_stalling(is_right_time: Callable[[Context], bool]) -> None:
-    """Those of the contexts for which it is the right time, after all the work queued there."""
+    """Drain each context for which it is the right time, and run its releases that stall."""
     if _state.slow_watchers:
         with _state.lock:
             _call(_state.slow_watchers)

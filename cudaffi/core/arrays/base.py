@@ -12,9 +12,7 @@ from ..context import Context
 from ..memory.allocation import Allocation, Memory
 from ..memory.cache import cache_of
 from ..streams.work import StreamLike
-from .layout import c_strides, extent, is_packed
-
-Numbers = tuple[int, ...]
+from .layout import Numbers, c_strides, extent, is_packed
 
 
 class Array(Memory):

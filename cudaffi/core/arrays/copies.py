@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import driver as cu
 from ..memory import transfer
+from ..memory.allocation import Allocation
 from ..streams.work import StreamLike, Work
 from . import strided, views
 from .base import Array
@@ -136,7 +137,7 @@ def _overlap(first: Array, second: Array) -> bool:
     return low < other_high and other_low < high
 
 
-def _writable(target: Array) -> Any:
+def _writable(target: Array) -> Allocation:
     allocation = target._require_writable()
     if not target._is_contiguous and any(
         length > 1 and not stride

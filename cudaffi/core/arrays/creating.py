@@ -62,8 +62,8 @@ def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
     source = borrowing.recognise(array)
     if source is None:
         raise TypeError(
-            f"a {type(array).__name__} is not an array on a GPU; Device.to_device copies a host "
-            "array there"
+            f"{checks.with_article(type(array).__name__)} is not an array on a GPU; "
+            "Device.to_device copies a host array there"
         )
     return borrowing.borrow(DeviceArray, source, stream)
 

@@ -18,7 +18,7 @@ from . import dlpack
 from .dlpack import NO_ORDERING, View
 from .layout import c_strides, is_packed
 
-# Its modules, where `__dlpack__` takes -1 for a handle, and None for "wait on the host".
+# JAX's modules. Its `__dlpack__` mistakes -1 for a handle, and takes None as "wait on the host".
 _JAX = ("jax", "jaxlib")
 # What DLPack has shown a package's own dtypes to be. Later arrays of those need no capsule.
 _dtypes: dict[object, np.dtype[Any]] = {}
@@ -52,7 +52,7 @@ class Foreign:
         )
 
     def address(self) -> int:
-        """Its first element's, if its package tells that without an export, or else 0."""
+        """Of its first element, if its package gives that without an export, or else 0."""
         package = self._package
         try:
             return package.address_of(self.array) if package and package.address_of else 0
@@ -60,7 +60,7 @@ class Foreign:
             return 0
 
     def address_for(self, work: Work) -> int:
-        """Its first element's, for work that then waits for it and keeps it alive."""
+        """Of its first element, for work that then waits for it and keeps it alive."""
         if not (self._package and self._package.address_of):
             view = self._view = self.view_for(work)
             work.borrow(self.array, view.owner, self.stream if self._package else None)
@@ -74,7 +74,7 @@ class Foreign:
         return address
 
     def traits(self) -> tuple[Any, bool, bool]:
-        """Its dtype, and whether it is contiguous and read-only, once its address has been had."""
+        """Its dtype, and whether it is contiguous and read-only, once its address was taken."""
         view, array = self._view, self.array
         if view is None:
             ask = self._package and self._package.is_contiguous
@@ -86,7 +86,7 @@ class Foreign:
         return view.dtype, is_contiguous, self.is_readonly(view.readonly)
 
     def extent(self) -> Extent:
-        """Once its address has been had."""
+        """Only after `address` or `address_for`."""
         view, array, package = self._view, self.array, self._package
         if view is None:
             assert package is not None
@@ -185,7 +185,7 @@ def is_on_gpu(array: Any) -> bool:
 
 
 def _is_jax(array: Any) -> bool:
-    """Its arrays never change. Within a callback of its own it hands out buffers, which do."""
+    """JAX's arrays never change. Within its own callbacks it hands out buffers, which do."""
     kind = type(array)
     return kind.__module__.partition(".")[0] in _JAX and kind.__name__ != "Buffer"
 
@@ -197,7 +197,7 @@ def _refuse_lazy_views(array: Any, package: Package) -> None:
     ):
         if is_lazy and is_lazy(array):
             raise ValueError(
-                f"is a {word} view, whose memory holds other values than it shows; call "
+                f"is a {word} view, whose memory does not hold the values that it shows; call "
                 f".{cure}() on it"
             )
 

@@ -11,9 +11,11 @@ import numpy as np
 from .. import checks
 
 Shape: TypeAlias = "int | Iterable[int]"
+# Lengths or strides, one for each axis.
+Numbers = tuple[int, ...]
 
 
-def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+def layout_of(shape: Any, dtype: Any) -> tuple[Numbers, np.dtype[Any], int]:
     """The checked shape and dtype, and the size in bytes."""
     lengths = tuple(
         checks.whole_number("shape", n)
@@ -35,7 +37,7 @@ def is_native(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative if dtype.names is None else dtype == dtype.newbyteorder("=")
 
 
-def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+def c_strides(shape: Numbers, itemsize: int) -> Numbers:
     strides = []
     for length in reversed(shape):
         strides.append(itemsize)
@@ -43,7 +45,7 @@ def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
-def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+def extent(shape: Numbers, strides: Numbers, itemsize: int) -> tuple[int, int]:
     """The first and the end of the bytes that an array spans, counted from its first element."""
     if 0 in shape:
         return 0, 0
@@ -56,7 +58,7 @@ def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> t
     return low, high + itemsize
 
 
-def is_packed(shape: tuple[int, ...], strides: tuple[int, ...], packed: tuple[int, ...]) -> bool:
+def is_packed(shape: Numbers, strides: Numbers, packed: Numbers) -> bool:
     """Whether the strides lead to the same bytes as `packed`, those of C order."""
     return (
         strides == packed
@@ -65,7 +67,7 @@ def is_packed(shape: tuple[int, ...], strides: tuple[int, ...], packed: tuple[in
     )
 
 
-def check_strides(strides: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def check_strides(strides: Any, shape: Numbers) -> Numbers | None:
     if strides is None:
         return None
     listed = checks.items("strides", strides)

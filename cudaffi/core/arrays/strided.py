@@ -20,7 +20,7 @@ from ..memory.cache import allocating
 from ..streams.work import Work
 
 MAX_VALUE_BYTES = 64
-# No memory has room for more axes that are longer than 1.
+# An array with more axes that are longer than 1 would not fit in any memory.
 _MAX_AXES = 48
 _HEAD = struct.Struct(f"<4Q{MAX_VALUE_BYTES}s")
 _AXIS = struct.Struct("<Qqq")

@@ -21,9 +21,7 @@ from .creating import asarray
 from .descriptor import Descriptor
 from .dlpack import View
 from .foreign import known_view
-from .layout import Shape
-
-Numbers = tuple[int, ...]
+from .layout import Numbers, Shape
 
 _SIZE, _ALIGNMENT, _UNIT = 128, 128, 16
 _MAX_AXES, _MAX_LENGTH, _MAX_STRIDE, _MAX_BOX = 5, 1 << 32, (1 << 40) - 1, 256
@@ -33,7 +31,7 @@ _BITS = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NOT_INTERLEAVED, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 
-# Room for the driver's answer, of calls that have returned.
+# Memory for the driver's answer. A call takes one, and puts it back for the next.
 _scratch: list[tuple[int, Any, object]] = []
 
 

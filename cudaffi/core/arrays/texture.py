@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -27,7 +27,7 @@ Address = Literal["clamp", "border", "wrap", "mirror"]
 
 _ORIGIN = Origin("texture", reaches_peers=False)
 _FILTERS = {"nearest": cu.CU_TR_FILTER_MODE_POINT, "linear": cu.CU_TR_FILTER_MODE_LINEAR}
-_ADDRESSES = ("clamp", "border", "wrap", "mirror")
+_ADDRESSES = get_args(Address)
 _FORMATS = {
     "float16": cu.CU_AD_FORMAT_HALF,
     "float32": cu.CU_AD_FORMAT_FLOAT,

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from .layout import c_strides
-
-Numbers = tuple[int, ...]
+from .layout import Numbers, c_strides
 
 _FANCY = (
     "a DeviceArray takes integers, slices, ... and None as indices, not {}; for fancy indexing, "
@@ -53,7 +51,7 @@ def transposed(shape: Numbers, strides: Numbers, axes: Any) -> tuple[Numbers, Nu
         return shape[::-1], strides[::-1]
     order = [checks.whole_number("an axis", axis, -ndim, ndim - 1) % ndim for axis in axes]
     if sorted(order) != list(range(ndim)):
-        raise ValueError(f"the axes {tuple(axes)} must name each of the array's {ndim} once")
+        raise ValueError(f"the axes {tuple(axes)} must name each of the array's {ndim} axes once")
     return tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order)
 
 
@@ -114,7 +112,7 @@ def _basic(item: Any) -> Any:
         return item
     is_array = isinstance(item, bool | np.bool_ | np.ndarray) or hasattr(item, "__dlpack__")
     if is_array or not hasattr(item, "__index__"):
-        raise IndexError(_FANCY.format(f"a {type(item).__name__}"))
+        raise IndexError(_FANCY.format(checks.with_article(type(item).__name__)))
     return operator.index(item)
 
 

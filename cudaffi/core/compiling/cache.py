@@ -54,7 +54,7 @@ def fetch(
     parts = build()
     payload = marshal.dumps(parts, 4)
     blocks = _blocks(_DIGEST_BYTES + len(payload))
-    # A larger one would push out most of the others.
+    # A larger entry would push out most of the others.
     if blocks <= room // 2 and key_still_holds():
         with suppress(OSError):
             folders.write_atomically(path, hashlib.sha256(payload).digest() + payload)

@@ -69,6 +69,11 @@ class Files:
             str(source),
         ]
 
+    def in_users_terms(self, log: str) -> str:
+        for folder, link in self._links.items():
+            log = log.replace(link, folder)
+        return log.replace(f"{self._folder}/given/", "")
+
     def _plain(self, folder: str) -> str:
         """A path to it that a shell leaves alone."""
         folder = os.path.abspath(folder)
@@ -78,11 +83,6 @@ class Files:
             self._links[folder] = f"{self._folder}/link{len(self._links)}-"
             os.symlink(folder, self._links[folder])
         return self._links[folder]
-
-    def in_users_terms(self, log: str) -> str:
-        for folder, link in self._links.items():
-            log = log.replace(link, folder)
-        return log.replace(f"{self._folder}/given/", "")
 
     def _forced(self, name: str) -> str:
         if not os.path.isfile(name):

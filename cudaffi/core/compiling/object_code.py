@@ -9,8 +9,7 @@ from typing import Any, Self
 from ... import driver as cu
 from .. import checks, pickles
 from ..arrays.array import DeviceArray
-from ..context import context_of, current_ordinal
-from ..device import Device
+from ..device import Device, context_for
 from ..kernels.image import Image, Parts
 from ..kernels.kernel import Kernel
 from . import linking, ptx, variables
@@ -76,7 +75,7 @@ class ObjectCode:
         image = self._live()
         if image.signatures is not None:
             return tuple(sorted(image.labels(image.signatures).values()))
-        context = context_of(current_ordinal())
+        context = context_for(None)
         module = image.module(context).handle
         with context.current():
             return tuple(sorted(map(cu.cuFuncGetName, cu.cuModuleEnumerateFunctions(module))))
@@ -84,7 +83,7 @@ class ObjectCode:
     @property
     def handle(self) -> cu.CUmodule:
         """Its module on the current device, for the bindings."""
-        return self._live().module(context_of(current_ordinal())).handle
+        return self._live().module(context_for(None)).handle
 
     def kernel(self, name: str) -> Kernel:
         """A kernel by its name, or by an expression that was compiled in `names=`."""

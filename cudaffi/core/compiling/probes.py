@@ -82,10 +82,8 @@ def _stand_ins(declarations: Iterable[Declaration], taken: set[str]) -> str:
             by_scope.setdefault(scope, {})[name] = None
     lines = []
     for scope, names in by_scope.items():
-        opening, own = (
-            "".join(f"namespace {outer} {{ " for outer in scope),
-            f"{_ABSENT}{len(scope)}",
-        )
+        opening = "".join(f"namespace {outer} {{ " for outer in scope)
+        own = f"{_ABSENT}{len(scope)}"
         stand_ins = f"namespace {own} {{ enum {_ABSENT} {{ {', '.join(names)} }}; }}"
         lines.append(f"{opening}{stand_ins} using namespace {own};{' }' * len(scope)}\n")
     return "".join(lines)

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from ... import nvrtc
 from .. import checks
@@ -69,7 +69,7 @@ class Program:
         wanted, such as "scale<float>". `defines` gives macros, as if the source began with them.
         "nvcc" also takes files with host code, and compiles their device code.
         """
-        checks.one_of("target", target, ("cubin", "ptx", "ltoir"))
+        checks.one_of("target", target, get_args(Target))
         checks.one_of("compiler", compiler, ("nvrtc", "nvcc"))
         options, names = checks.texts("options", options), checks.texts("names", names)
         defined = macros.checked(defines)

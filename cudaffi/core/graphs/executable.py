@@ -65,7 +65,7 @@ class Executable:
                     set_parameters(self._resource.handle)
                 self.is_stale = False
             except CudaError as error:
-                # It takes fewer changes than a template does.
+                # An executable accepts fewer kinds of change than a template does.
                 if error.code not in (cu.CUDA_ERROR_INVALID_VALUE, cu.CUDA_ERROR_NOT_SUPPORTED):
                     raise
 

@@ -110,8 +110,8 @@ class Launches:
     """It makes a kernel's parameters itself, since a capture would cost several times as much."""
 
     def __init__(self, launcher: Launcher, context: Context) -> None:
-        self._context, self._function = context, launcher._function(context)
-        function = self._function
+        self._context = context
+        self._function = function = launcher._function(context)
         self.shape = shape = geometry.fitted(launcher._geometry, function.sure_limits[0])
         geometry.check_cluster(shape)
         with context.current():
@@ -155,7 +155,7 @@ class Launches:
         return Steps([(KERNEL, self._parameters)], kept, self._frame)
 
     def set_attributes(self, node: cu.CUgraphNode) -> None:
-        # Dependence is said by the edges that lead to the node.
+        # In a graph, `dependent` belongs to the edges that lead to the node.
         for name, *numbers in geometry.attributes_of(self.shape._replace(dependent=False)):
             value = cu.CUkernelNodeAttrValue()
             struct.pack_into("3I", value.buffer, 0, *numbers)
@@ -179,7 +179,7 @@ def _captured(
     arguments: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Steps:
-    """So an operation is checked, and carried out, just as on a stream."""
+    """By capturing the operation, so that it is checked and carried out just as on a stream."""
     if "stream" in options:
         raise TypeError("a node has no stream; give that to Graph.launch")
     recording = Recording([], set(), is_ours=True)

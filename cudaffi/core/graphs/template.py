@@ -55,7 +55,7 @@ class Template:
         return id(mark) in self._things
 
     def keep(self, things: list[object]) -> bool:
-        """Once more each. Gives whether any is new to the graph."""
+        """Counts one more use of each. Gives whether any is new to the graph."""
         new = [thing for thing in things if id(thing) not in self._things]
         for thing in things:
             self._things[id(thing)] = thing

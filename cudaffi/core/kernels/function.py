@@ -33,7 +33,7 @@ class Function:
                 cu.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, module.context.ordinal
             ),
         )
-        # Memory for the arguments, of launches in Python that have returned.
+        # Memory for the arguments. A launch in Python takes one, and puts it back for the next.
         self.frames: list[tuple[Any, Any]] = []
 
     @cached_property

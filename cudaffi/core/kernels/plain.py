@@ -1,6 +1,6 @@
 """ABI mode's quick path: a launch for which no other stream has to be ordered. It only accepts.
 
-Calls are dear here, so it asks the driver and the packages itself.
+Python calls are costly here, so it asks the driver and the packages itself.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ def launch(function: Function, given: tuple[Any, ...], shape: Geometry) -> bool:
 
 
 def _is_outside_captures(context: int, ordinal: int, stream: int) -> bool:
-    """And whether the context is current."""
+    """Whether the context is current, and neither the stream nor this thread is capturing."""
     if capturing_threads or len(sys.modules) != packages.module_count:
         return False
     try:

@@ -1,7 +1,7 @@
 """One parameter of a kernel: what it takes, and what is probably a mistake.
 
-A slot notes each judgement in `known`, where native/packing.c looks it up. So every
-message is worded here, and a mistake warns on every launch without leaving the quick path.
+A slot notes each judgement in `known`, where native/packing.c looks it up. So every message is
+worded here, and a mistake warns on every launch without leaving the quick path.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from .cxx_type import Array, CxxType, Fundamental, Numbers, Pointer, Reference
 
 T = TypeVar("T")
 
-# Keys of `known`, beside dtypes and classes, and the kinds of integers. They match objects.h.
+# Keys of `known`, beside dtypes and classes, and the kinds of integers. As in native/objects.h.
 STRIDED, READ_ONLY, TOO_LOW, TOO_HIGH = range(4)
 EITHER_SIGN, SIGNED, UNSIGNED, TRUTH = range(4)
 

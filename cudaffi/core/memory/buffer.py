@@ -138,8 +138,8 @@ class Buffer(Memory):
         return pickles.reduce("buffer", uuid_of(context.ordinal), handle, offset, self._nbytes)
 
     def __deepcopy__(self, _memo: object) -> NoReturn:
-        # By way of pickling it would be the same memory.
-        raise TypeError("a Buffer is not copied in passing; allocate another and use copy_from")
+        # The default would go through `__reduce__`, and give the same memory again.
+        raise TypeError("a Buffer cannot be deep-copied; allocate another and use copy_from")
 
     def __repr__(self) -> str:
         state = (

@@ -97,7 +97,7 @@ class Cache(CacheBase):
             self._unwanted.add(allocation.block.address)
 
     def evict(self, nbytes: int) -> None:
-        """Let go of at least so much, if there is. The sizes that came first go first."""
+        """Let go of at least so much, or else of all. The sizes that came first go first."""
         target = self.nbytes - nbytes
         for blocks in list(self.bins.values()):
             for block in blocks[:]:
@@ -114,7 +114,7 @@ class Cache(CacheBase):
 
     def _reuse(self, size: int, queue: Queue | None) -> Block | None:
         blocks: list[Block] = self.bins.get(size, [])
-        # A few blocks more let each stream of a loop keep its own, so that nobody has to ask.
+        # A few more blocks let each stream of a loop keep its own, so that no event is queried.
         is_plenty = len(blocks) >= _BLOCKS_TRIED or (len(blocks) + 1) * size > self.limit // 4
         tried = [(block, False) for block in blocks[: -_BLOCKS_TRIED - 1 : -1]]
         tried += [(block, True) for block in blocks[:_BLOCKS_TRIED] if is_plenty]

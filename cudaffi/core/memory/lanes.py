@@ -25,7 +25,7 @@ _MAX_LANES = 12
 
 
 class _Copy:
-    """Lanes take its pieces as they come free, so one that starts late or never loses nothing."""
+    """Lanes take its pieces as they come free, so none waits for one that starts late."""
 
     def __init__(
         self, context: Context, is_upload: bool, host: int, device: int, nbytes: int, sides: object
@@ -151,7 +151,7 @@ def copy(
 
 
 def _hire(context: Context, count: int) -> list[_Lane]:
-    # The last error means that Python is ending, or can start no more threads.
+    # RuntimeError means that Python is ending, or can start no more threads.
     with _hiring, suppress(OutOfMemoryError, RuntimeError):
         while len(_lanes) < count:
             lane = _Lane(context)

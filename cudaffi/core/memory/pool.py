@@ -24,15 +24,15 @@ class BufferPool(Owner[cu.CUmemoryPool]):
     __slots__ = ("__weakref__", "_origin", "_resource")
 
     @checks.made_by("Device.create_pool", Context)
-    def __init__(self, context: Context, keep: int | None, ipc: bool = False) -> None:
+    def __init__(self, context: Context, keep: int | None, ipc: bool) -> None:
         threshold = (1 << 64) - 1 if keep is None else checks.whole_number("keep", keep)
         properties = cu.CUmemPoolProps(
             allocType=cu.CU_MEM_ALLOCATION_TYPE_PINNED, location=device_location(context.ordinal)
         )
         sender, self._origin = Sender(), POOL
-        if ipc and not PASSES_DESCRIPTORS:
-            raise ValueError("a pool can be shared with other processes only on Linux")
         if ipc:
+            if not PASSES_DESCRIPTORS:
+                raise ValueError("a pool can be shared with other processes only on Linux")
             properties.handleTypes = DESCRIPTOR
         with context.current():
             handle = cu.cuMemPoolCreate(properties)

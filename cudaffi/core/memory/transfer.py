@@ -29,7 +29,7 @@ def host_size(host: Any, writable: bool) -> int:
             f"the other side must be a Buffer or an object with bytes, not {type(host).__name__}"
         ) from None
     if view.format == "O":
-        raise TypeError("the other side holds Python objects, which a GPU cannot")
+        raise TypeError("the other side holds Python objects, which a GPU cannot use")
     if not view.c_contiguous or (writable and view.readonly):
         raise ValueError(f"the host memory must be contiguous{' and writable' * writable}")
     return view.nbytes

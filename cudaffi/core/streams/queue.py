@@ -34,8 +34,8 @@ class Queue(QueueBase):
     """It does not keep its stream alive.
 
     The fences are a ring of `events`, each with the number in `stamps`. A span whose own fence was
-    overwritten is covered by any later one.
-    `newest_use` is the last span in which we queued anything.
+    overwritten is covered by any later one. `newest_use` is the last span in which we queued
+    anything.
     """
 
     __slots__ = ("__weakref__", "_events_owner", "_is_ended", "_last_held", "_lock", "context")

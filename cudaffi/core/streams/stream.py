@@ -50,7 +50,7 @@ class Stream(StreamOwner):
     def is_done(self) -> bool:
         """Whether all that was queued has run."""
         with Work(self, None) as work, work.context.current():
-            work.refuse_capture("a question whether a stream is done")
+            work.refuse_capture("a call of Stream.is_done")
             number = work.queue.advance()
             if is_done := cu.cuStreamQuery(work.handle):
                 work.has_run(number)
