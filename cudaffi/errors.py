@@ -1,4 +1,4 @@
-"""Every exception and warning of cudaffi's, apart from Python's own for a wrong argument."""
+"""cudaffi's exceptions and warnings. A wrong argument raises one of Python's own instead."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class LibraryNotFoundError(Error):
 class SymbolUnavailableError(Error):
     """`symbol` came with CUDA `since`, and the loaded library, of CUDA `found`, lacks it.
 
-    Each is None where it does not apply or cannot be known, as for a version that `require` misses.
+    Each is None where it does not apply or cannot be known, as when `require` refuses a version.
     """
 
     symbol: str | None

@@ -66,8 +66,8 @@ class Loaded:
     def own_number(self) -> str | None:
         if self.release:
             return ".".join(map(str, self.release))
-        is_cudas = not {"numbering", "releases"} & self.catalog.library.keys()
-        return numbering.text(self.true_version) if is_cudas and self.true_version else None
+        has_own = {"numbering", "releases"} & self.catalog.library.keys()
+        return numbering.text(self.true_version) if self.true_version and not has_own else None
 
     @property
     def number(self) -> str | None:

@@ -140,7 +140,7 @@ class Loader:
     def _open_companion(self, file: system.SharedObject, version: int | None) -> None:
         """The library asks for it by name alone, and some wheels give the loader no path to it."""
         if version and (pattern := self.catalog.library.get("companion")):
-            name = pattern.format(*numbering.text(version).split("."))
+            name = pattern.format(numbering.major(version), numbering.minor(version))
             path = os.path.join(os.path.dirname(file.path), name)
             if os.path.exists(path):
                 system.open_library(path)

@@ -47,7 +47,7 @@ class SnapshotModule:
         name = f"{self._name}_{self.mode}"
         with lock:
             if name not in _modules:
-                # Its one import has to work in a finaliser too.
+                # It imports only `_cffi_backend`, and a finaliser at exit cannot import.
                 namespace: dict[str, Any] = {"__builtins__": {"__import__": lambda *_: backend}}
                 exec(self._catalog.artifacts.abi_module(self._name), namespace)
                 _modules[name] = namespace

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def parse(text: str) -> int | None:
-    """The number of a version such as "12.4" or "12.4.1", or None if it is none."""
+    """The number of a version such as "12.4" or "12.4.1", or None for any other text."""
     parts = text.split(".")
     if len(parts) < 2 or not all(part.isdecimal() for part in parts):
         return None
@@ -19,8 +19,12 @@ def major(number: int) -> int:
     return number // 1000
 
 
+def minor(number: int) -> int:
+    return number % 1000 // 10
+
+
 def text(number: int) -> str:
-    return f"{major(number)}.{number % 1000 // 10}"
+    return f"{major(number)}.{minor(number)}"
 
 
 def public(number: int | str) -> Version:

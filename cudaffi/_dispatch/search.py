@@ -36,7 +36,7 @@ def _number_in(path: str) -> str:
     return system.number_in(os.path.basename(os.path.realpath(path) if os.sep in path else path))
 
 
-def _as_cudas(number: str) -> tuple[int | None, int | None]:
+def _cuda_in(number: str) -> tuple[int | None, int | None]:
     """The major and the version that the number in a file's name gives, if it is CUDA's."""
     numbers = number.split(".")
     # Some names count the library's own versions, or driver branches, instead.
@@ -69,7 +69,7 @@ class Search:
     def _cuda_of(self, number: str) -> tuple[int | None, int | None]:
         if "releases" in self._library:
             return releases.cuda_of(self._library, releases.parse(number))
-        return _as_cudas(number)
+        return _cuda_in(number)
 
     def _in_process(self) -> Iterator[Candidate]:
         for soname in self._sonames:
@@ -134,7 +134,7 @@ class Search:
             for name in _entries(folder)
             if system.library_name(name) == "cudart"
         )
-        major = next(filter(None, (_as_cudas(system.number_in(n))[0] for n in runtimes)), None)
+        major = next(filter(None, (_cuda_in(system.number_in(n))[0] for n in runtimes)), None)
         for path in (path for each in system.roots_in(root) for path in self._files_under(each)):
             candidate = self._candidate(path, source)
             candidate.major = candidate.major or major
@@ -155,7 +155,7 @@ class Search:
         """Outside a wheel or toolkit, only its name tells the CUDA of an unknown library."""
         candidate = self._candidate(path, source)
         if self._library.get("releases") == {}:
-            candidate.major = _as_cudas(_number_in(path))[0]
+            candidate.major = _cuda_in(_number_in(path))[0]
         return candidate
 
     def _files_under(self, root: str) -> list[str]:

@@ -37,12 +37,11 @@ def read_release(catalog: Catalog, file: system.SharedObject) -> tuple[int, ...]
             return code[0] // 10000, code[0] // 100 % 100, code[0] % 100
         elif "numbering" in catalog.library and "call" in way:
             answer = _call(file, way["call"], 1)
-            return (numbering.major(answer[0]), answer[0] % 1000 // 10) if answer else None
+            return (numbering.major(answer[0]), numbering.minor(answer[0])) if answer else None
     return None
 
 
 def _try(way: dict[str, Any], catalog: Catalog, file: system.SharedObject) -> int | None:
-    name = os.path.basename(os.path.realpath(file.path))
     if "call" in way:
         answer = _call(file, way["call"], 1)
         return _from_own_numbering(catalog, answer[0], extrapolate=True) if answer else None
@@ -50,10 +49,12 @@ def _try(way: dict[str, Any], catalog: Catalog, file: system.SharedObject) -> in
         answer = _call(file, way["call_pair"], 2)
         return answer[0] * 1000 + answer[1] * 10 if answer else None
     if "name_contains" in way:
+        name = os.path.basename(os.path.realpath(file.path))
         return int(way["means"]) if way["name_contains"] in name else None
     if "symbol" in way:
         names = {
-            v: way["symbol"].format(major=v // 1000, minor=v % 1000 // 10) for v in catalog.versions
+            v: way["symbol"].format(major=numbering.major(v), minor=numbering.minor(v))
+            for v in catalog.versions
         }
         return max(
             (version for version, symbol in names.items() if file.address(symbol)), default=None

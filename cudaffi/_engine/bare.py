@@ -43,10 +43,10 @@ class _Functions:
     def __getattr__(self, name: str) -> Any:
         if name not in _PARAMETERS:
             raise AttributeError(name)
-        scope = default_scope("driver")
-        if not address(name):
+        if not (found := address(name)):
+            scope = default_scope("driver")
             raise scope.loader.load().unavailable(name, scope.catalog[name]["since"])
-        function = ffi.cast(f"int(*)({_PARAMETERS[name]})", address(name))
+        function = ffi.cast(f"int(*)({_PARAMETERS[name]})", found)
         setattr(self, name, function)
         return function
 

@@ -22,10 +22,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _CHECKED_IN_C = {"cuLaunchKernelEx", "cuStreamGetId"}
 
 CacheBase = _bases.CacheBase
-LeaseBase = _bases.LeaseBase
-known_dtypes = _bases.known_dtypes
 EventBase = _bases.EventBase
 LauncherBase = _bases.LauncherBase
+LeaseBase = _bases.LeaseBase
 MemoryBase = _bases.MemoryBase
 PackagesBase = _bases.PackagesBase
 QueueBase = _bases.QueueBase
@@ -33,12 +32,13 @@ StreamBase = _bases.StreamBase
 UsesBase = _bases.UsesBase
 RING, TEND_BYTES = _bases.RING, _bases.TEND_BYTES
 array_types, dlpack_types = _bases.array_types, _bases.dlpack_types
+known_dtypes = _bases.known_dtypes
 capturing_threads, recordings = _bases.capturing_threads, _bases.recordings
 dropped, waiting, watchers = _bases.dropped, _bases.waiting, _bases.watchers
 
 
 def quick(method: F) -> F:
-    """Put the C engine's form of a method in front of it. That only accepts, as elsewhere."""
+    """Put the method's C form in front of it, which hands on any call that it is unsure about."""
     if not HAS_C_ENGINE:
         return method
     from ._native import make_quick_method
@@ -58,7 +58,7 @@ def _plain(parameter: inspect.Parameter) -> inspect.Parameter:
 
 @functools.cache
 def has_quick_paths() -> bool:
-    """They call the driver unchecked, so Python takes over if it lacks one of their functions."""
+    """False in ABI mode, and if the driver lacks a function that they call unchecked."""
     if default_scope("driver").loader.load().module.mode != "api":
         return False
     from ._native import DRIVER_FUNCTIONS
@@ -67,7 +67,7 @@ def has_quick_paths() -> bool:
 
 
 def enable_quick_paths() -> None:
-    """Until this has run, and in ABI mode, they hand everything to Python."""
+    """Until this has run, and in ABI mode, the quick paths hand everything to Python."""
     if has_quick_paths():
         from . import _native
 

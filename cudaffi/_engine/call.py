@@ -50,7 +50,9 @@ class Call:
         )
         self._sizes = [p for p in self.parameters if p.can_grow]
         self._raw = make_raw_call(self.loaded.module, plan["signature"], self.address)
-        self._sets_node = plan.get("lifetime", ("",))[0] in ("graph", "node")
+        # What the call does to the things that a handle holds, and which parameter that handle is.
+        self.lifetime, self._holder_name = plan.get("lifetime", ("", ""))
+        self._sets_node = self.lifetime in ("graph", "node")
         self._expressions: dict[str, tuple[CodeType, dict[str, Any]]] = {}
         self._names: dict[str, Any] = {}
 
@@ -149,7 +151,7 @@ class Call:
         found = (callback_fields.lease_in(each) for each in given if isinstance(each, Struct))
         if (lease := next(filter(None, found), None)) is None:
             return self._run(frame)
-        is_new = self.plan["lifetime"][0] == "graph"
+        is_new = self.lifetime == "graph"
         driver, handle = self.scope.driver(), self._holder(frame)[1]
         earlier = None if is_new else callback_fields.lease_of_node(driver, handle)
         answer, status = self._run(frame)
@@ -162,7 +164,7 @@ class Call:
     def _status(self, answer: Any) -> int:
         if self.returns == "count":
             # -1 is an error of the operating system; any other negative count is a negated status.
-            return 0 if answer >= 0 else -ffi.errno or -1 if answer == -1 else -answer
+            return (-ffi.errno or -1) if answer == -1 else max(-answer, 0)
         if self.returns not in ("check", "ready"):
             return 0
         return int.from_bytes(answer[:4], "little") if isinstance(answer, bytes) else answer
@@ -176,19 +178,17 @@ class Call:
         return codec.load(block._address, block)
 
     def _holder(self, frame: Frame) -> tuple[type, int]:
-        parameter = self.by_name[self.plan["lifetime"][1]]
+        parameter = self.by_name[self._holder_name]
         return parameter.codec.cls, int(parameter.collect(frame))  # type: ignore[attr-defined]
 
     def _take_held(self, frame: Frame) -> list[Any]:
-        action = self.plan.get("lifetime", ("",))[0]
-        if action == "release":
+        if self.lifetime == "release":
             # Before the call: afterwards another thread may already own a new handle of this value.
             return _held.pop(self._holder(frame), [])
-        return _held.get(self._holder(frame), []) if action == "use" else []
+        return _held.get(self._holder(frame), []) if self.lifetime == "use" else []
 
     def _settle_held(self, frame: Frame, held: list[Any], succeeded: bool) -> None:
-        action = self.plan.get("lifetime", ("",))[0]
-        if action == "hold" and succeeded:
+        if self.lifetime == "hold" and succeeded:
             _held[self._holder(frame)] = list(frame.kept.values())
-        elif action == "release" and held and not succeeded:
+        elif self.lifetime == "release" and held and not succeeded:
             _held[self._holder(frame)] = held

@@ -56,7 +56,7 @@ class Element:
             return struct.pack(self._parts, convert.integer(value, low, low + 256**self.size - 1))
         try:
             number = _as_complex(value)
-            if len(self._parts) == 1 and isinstance(value, complex) | (number.imag != 0):
+            if len(self._parts) == 1 and (isinstance(value, complex) or number.imag != 0):
                 raise convert.wrong_type("a real number", value)
             return struct.pack(f"<{self._parts}", *(number.real, number.imag)[: len(self._parts)])
         except OverflowError:

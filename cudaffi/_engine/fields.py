@@ -79,8 +79,8 @@ class IdentifierField(Field):
         number, renumbered = self.codec.to_c(value), self.slot["renumbered"]
         if number not in renumbered and number in renumbered.values():
             raise ValueError(
-                f"is {number}, an identifier that this library lacks and whose number means "
-                "another there"
+                f"is {number}, an identifier that this library lacks, and whose number it uses for "
+                "another"
             )
         super().set(base, renumbered.get(number, number), owner)
 

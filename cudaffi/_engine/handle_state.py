@@ -1,4 +1,4 @@
-"""What the calls so far have told about a library's handles, each of which is its number here."""
+"""What the calls so far have shown about a library's handles, which are integers here."""
 
 from __future__ import annotations
 

@@ -45,10 +45,7 @@ def write(address: int, content: bytes) -> None:
 
 
 def read_text(address: int, limit: int = -1) -> str:
-    return decode(ffi.string(ffi.cast(_POINTER, address), limit)) if limit else ""
-
-
-def decode(text: bytes) -> str:
+    text: bytes = ffi.string(ffi.cast(_POINTER, address), limit) if limit else b""
     return text.decode(errors="backslashreplace")
 
 

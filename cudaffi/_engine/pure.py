@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from .._system.c import ffi
 
 TYPE_CHECKING = False
@@ -13,8 +15,6 @@ foreign_types: dict[type, int] = {}
 
 
 def _comparison(name: str) -> Callable[[Handle, Any], Any]:
-    import operator
-
     compare = getattr(operator, name)
 
     def method(self: Handle, other: Any) -> Any:

@@ -1,7 +1,7 @@
 """The state that the objects share with their quick paths, for installs without a compiler.
 
-Each name has a twin in native/objects.h. What the fields mean is told where `core` derives from
-these classes.
+Each name has a twin in native/objects.h. The classes of `core` that derive from these explain the
+fields.
 """
 
 from __future__ import annotations

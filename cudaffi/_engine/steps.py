@@ -22,8 +22,8 @@ _ANY_LENGTH, _NO_ARRAYS = -1, -2
 
 
 class Step:
-    """How one C argument is had. Its length or attribute is the `related` parameter plus
-    `adjustment`, or else `formula`. The meaning of `detail` is told by Step in engine.h.
+    """How one C argument is made. Its length or attribute is the `related` parameter plus
+    `adjustment`, or else `formula`. `parse_step` in native/plan.c reads `detail` by operation.
     """
 
     def __init__(

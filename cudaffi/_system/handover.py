@@ -32,7 +32,7 @@ _counter = _Counter()
 
 
 def offer(descriptor: int) -> Ticket:
-    """It owns the descriptor until the ticket is withdrawn."""
+    """Takes the descriptor over, and `withdraw` closes it."""
     with _counter.lock:
         if _counter.socket is None:
             _counter.socket = _datagram_socket()

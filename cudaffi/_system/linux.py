@@ -29,7 +29,7 @@ _process = backend.load_library(None)
 
 
 def function(name: str, signature: str) -> Any:
-    """One of the C library."""
+    """A function of the C library."""
     return _process.load_function(ffi.typeof(signature), name)
 
 
@@ -58,7 +58,7 @@ class SharedObject:
 
 
 def open_library(name: str) -> SharedObject:
-    """By a path, or by a name for the loader. FileNotFoundError is for the file itself alone."""
+    """By a path, or by a name for the loader. A missing dependency is a plain OSError."""
     # Local, so that an old copy cannot stand in for the newer one that another package needs.
     if handle := _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_LOCAL):
         return SharedObject(handle)

@@ -48,7 +48,7 @@ def pool(workers: int) -> Executor:
 
 
 def limiter(file_bytes: int, memory_bytes: int, seconds: int) -> Callable[[], None]:
-    """A `preexec_fn`, where headers are read."""
+    """A `preexec_fn` that sets these limits. Only for a system that `READS_HEADERS`."""
     import resource
 
     limits = {

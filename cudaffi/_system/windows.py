@@ -1,4 +1,4 @@
-"""Libraries and folders on Windows. linux.py has the same names, and tells what they do."""
+"""Libraries and folders on Windows. linux.py has the same names, and documents them."""
 
 from __future__ import annotations
 

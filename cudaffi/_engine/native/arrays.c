@@ -221,6 +221,9 @@ PyObject *array_getitem(PyObject *self, const Given *given)
     if (given->count != 1 || given->keywords != NULL || !is_open_array(source))
         return NULL;
     Indexing view;
-    view.source = source, view.axis = view.layout.ndim = 0, view.ndim = (int)PyTuple_Size(source->shape), view.address = source->address;
+    view.source = source;
+    view.address = source->address;
+    view.ndim = (int)PyTuple_Size(source->shape);
+    view.axis = view.layout.ndim = 0;
     return accept_key(&view, given->args[0]) ? view_of(source, view.address, &view.layout) : NULL;
 }

@@ -2,7 +2,8 @@
  *
  * It accepts only arguments that it is sure about. For anything else, wrong arguments included, it
  * hands the whole call to the Python engine, so conversions and error messages exist only once.
- * A function here that returns bool leaves no exception when it returns false, but for an interrupt.
+ * A function here that returns bool leaves no exception when it returns false, unless that is an
+ * interrupt.
  *
  * Py_RETURN_NONE is avoided: built with the headers of 3.12 or later, it aborts on 3.11.
  */
@@ -144,7 +145,7 @@ typedef struct {
     int is_written, takes_number;
 } DevicePointer;
 
-/* For a call that queues work on its arrays. handle_state.py and ordered.py tell the tables. */
+/* For a call that queues work on its arrays. handle_state.py and ordered.py explain the tables. */
 typedef struct {
     Formula stream;
     PyObject *keepers; /* the positions of the handles that may keep arrays; NULL for other calls */

@@ -157,7 +157,8 @@ PyObject *export_array(PyObject *self, const Given *given)
         return NULL;
     Uses *uses = memory->uses;
     int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS];
-    Tensor tensor = {(void *)(uintptr_t)memory->address, DLPACK_CUDA, uses->home->ordinal, .lanes = 1, shape, strides, 0};
+    Tensor tensor = {.data = (void *)(uintptr_t)memory->address, .device_type = DLPACK_CUDA, .device_id = uses->home->ordinal,
+                     .lanes = 1, .shape = shape, .strides = strides};
     if (!accept_type(memory, &tensor) || !accept_layout(memory, &tensor))
         return NULL;
     PyObject *allocation = read_field(self, &memory->resource);

@@ -43,8 +43,10 @@ static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
         return parse_dimensions(value, name == names.grid ? geometry->grid : name == names.block ? geometry->block : geometry->cluster);
     if (name == names.threads)
         return parse_lengths(value, INT64_MAX, geometry->threads);
-    if (name == names.stream)
-        return (geometry->stream = value) != NULL;
+    if (name == names.stream) {
+        geometry->stream = value;
+        return true;
+    }
     if (name == names.shared) {
         bool parsed = parse_number(value, 4, false, &number);
         geometry->shared = (unsigned)number;
@@ -55,8 +57,13 @@ static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
         geometry->priority = (int)number;
         return geometry->has_priority || value == Py_None;
     }
-    *(name == names.dependent ? &geometry->is_dependent : &geometry->is_cooperative) = value == Py_True;
-    return (name == names.dependent || name == names.cooperative) && PyBool_Check(value);
+    if (name == names.dependent)
+        geometry->is_dependent = value == Py_True;
+    else if (name == names.cooperative)
+        geometry->is_cooperative = value == Py_True;
+    else
+        return false;
+    return PyBool_Check(value);
 }
 
 static void choose_block(const uint64_t threads[3], unsigned most_threads, unsigned block[3])

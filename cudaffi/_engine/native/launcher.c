@@ -79,7 +79,7 @@ static bool queue_kernel(const LaunchPlan *plan, const Geometry *g, uint64_t str
     return succeeded(is_plain ? "cuLaunchKernel" : "cuLaunchKernelEx", status);
 }
 
-/* The name stands for HAS_PRIORITY of core/kernels/launch.py. */
+/* `names.priority` is the same object as HAS_PRIORITY in core/kernels/launch.py. */
 static bool keep_for_graph(Work *work, const LaunchPlan *plan, const Geometry *geometry)
 {
     return work_keep(work, plan->module) && (!geometry->has_priority || work_keep(work, names.priority));
@@ -138,7 +138,7 @@ static PyObject *launcher_add_plan(PyObject *self, PyObject *description)
 {
     LaunchPlan *plan = launch_plan_parse(description);
     if (plan == NULL)
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+        return none_if(!PyErr_Occurred());
     ((Launcher *)self)->vectorcall = launcher_vectorcall;
     while (!atomic_compare_exchange_weak(&((Launcher *)self)->plans, &plan->next, plan)) {
     }

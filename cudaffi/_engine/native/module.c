@@ -1,4 +1,4 @@
-/* The extension module. _native.pyi describes what it exports. */
+/* The extension module. _native.pyi and primitives.py describe what it exports. */
 #include "objects.h"
 
 static PyMethodDef functions[] = {

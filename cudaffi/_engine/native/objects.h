@@ -211,7 +211,7 @@ typedef struct {
     Py_ssize_t nbytes, itemsize;
     char is_readonly, is_contiguous;
     PyObject *shape, *strides, *dtype; /* NULL in a buffer */
-    PyObject *content, *source;        /* NULL but in a descriptor, such as a texture */
+    PyObject *content, *source;        /* NULL except in a descriptor, such as a texture */
 } Memory;
 
 typedef struct {
@@ -231,9 +231,9 @@ typedef struct {
 } Event;
 
 extern PyTypeObject *MemoryType, *StreamType, *EventType;
+extern PyType_Spec memory_spec, stream_spec, event_spec;
 bool is_open_array(const Memory *memory);
 bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize);
-extern PyType_Spec memory_spec, stream_spec, event_spec;
 
 /* work.c: the twin of core/streams/work.py */
 
@@ -255,7 +255,7 @@ typedef struct {
     /* What it touches; the caller owns these. */
     Py_ssize_t use_count, array_count;
     Uses **uses;
-    Memory **memory; /* what has each of `uses`; NULL for work that cannot be captured */
+    Memory **memory; /* the owner of each of `uses`; NULL for work that cannot be captured */
     PyObject **arrays;
     bool holds_arrays; /* even without `stream=`, since they have no package to order their reuse */
     Uses *written;
@@ -353,14 +353,15 @@ bool ring_copy(Queue *home, uint64_t stream, const HostCopy *copy);
 PyObject *copy_through_ring(PyObject *module, PyObject *args);
 
 /* announce.c */
+
 PyObject *announcer(PyObject *module, PyObject *unused);
 
 /* launch_plan.c: one kernel in one context. The kinds match kernel_values.py, and the rest
- * of a parameter is told in core/kernels/slots.py. */
+ * of a parameter is explained in core/kernels/slots.py. */
 
 typedef enum { KIND_INTEGER, KIND_REAL, KIND_BYTES } ParameterKind;
 
-typedef enum { EITHER_SIGN, SIGNED, UNSIGNED, TRUTH } Sign;
+enum { EITHER_SIGN, SIGNED, UNSIGNED, TRUTH };
 enum { STRIDED, READ_ONLY, TOO_LOW, TOO_HIGH };
 
 typedef struct {

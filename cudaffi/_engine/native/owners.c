@@ -68,7 +68,7 @@ bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize
     return true;
 }
 
-/* Python sees to what has to come before an address is first given out. */
+/* Only memory whose address Python has given out before, since the first time needs more work. */
 bool accept_raw_memory(PyObject *value, void **address)
 {
     Memory *memory = (Memory *)value;

@@ -109,6 +109,22 @@ static int parse_step(PyObject *description, Step *step)
     }
 }
 
+static int parse_steps(PyObject *steps, Plan *plan)
+{
+    plan->steps = PyMem_Calloc((size_t)PyTuple_Size(steps), sizeof(Step));
+    if (plan->steps == NULL) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    plan->step_count = (int)PyTuple_Size(steps);
+    for (int i = 0; i < plan->step_count; i++) {
+        if (!parse_step(PyTuple_GetItem(steps, i), &plan->steps[i]))
+            return 0;
+        plan->outputs += plan->steps[i].operation >= STEP_OUT;
+    }
+    return 1;
+}
+
 static int parse_result_style(PyObject *style, void *target)
 {
     Plan *plan = target;
@@ -123,6 +139,16 @@ static int parse_ordering(PyObject *description, Ordering *ordering)
     return description == Py_None
            || PyArg_ParseTuple(description, "O&O!O!O!O!", formula_parse, &ordering->stream, &PyTuple_Type, &ordering->keepers,
                                &PyDict_Type, &ordering->kept, &PyDict_Type, &ordering->groups, &PyDict_Type, &ordering->homes);
+}
+
+static bool is_simple_plan(const Plan *plan)
+{
+    for (int i = 0; i < plan->step_count; i++) {
+        Operation operation = plan->steps[i].operation;
+        if (operation != STEP_VALUE && operation != STEP_OUT && operation != STEP_OUT_ATTRIBUTE)
+            return false;
+    }
+    return plan->success == NULL && plan->outputs <= 1;
 }
 
 PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
@@ -145,19 +171,9 @@ PyObject *install_plan(PyObject *Py_UNUSED(module), PyObject *args)
     plan->thunk = (Thunk)(uintptr_t)thunk;
     plan->function = (void *)(uintptr_t)function;
     plan->keep_gil = keep_gil;
-    if ((plan->steps = PyMem_Calloc((size_t)PyTuple_Size(steps), sizeof(Step))) == NULL)
-        return PyErr_NoMemory();
-    plan->step_count = (int)PyTuple_Size(steps);
-    for (int i = 0; i < plan->step_count; i++) {
-        if (!parse_step(PyTuple_GetItem(steps, i), &plan->steps[i]))
-            return NULL;
-        plan->outputs += plan->steps[i].operation >= STEP_OUT;
-    }
-    plan->is_simple = plan->success == NULL && plan->outputs <= 1;
-    for (int i = 0; i < plan->step_count; i++) {
-        Operation operation = plan->steps[i].operation;
-        plan->is_simple &= operation == STEP_VALUE || operation == STEP_OUT || operation == STEP_OUT_ATTRIBUTE;
-    }
+    if (!parse_steps(steps, plan))
+        return NULL;
+    plan->is_simple = is_simple_plan(plan);
     atomic_store_explicit(&plan->ready, true, memory_order_release);
     return Py_NewRef(Py_None);
 }

@@ -54,7 +54,7 @@ bool queue_fence(Queue *queue, uint64_t *number)
     return set_slot(queue->stamps, *number, *number);
 }
 
-/* Unless the span has run by now. */
+/* Makes `stream` wait for the span, unless that has run by now. */
 bool queue_precede(Queue *queue, uint64_t number, uint64_t stream)
 {
     if (slot_value(queue->stamps, number) != number) {
@@ -136,8 +136,7 @@ static PyObject *queue_hold_method(PyObject *self, PyObject *args)
 {
     PyObject *array, *keeper;
     unsigned long long number;
-    bool is_held = PyArg_ParseTuple(args, "OKO", &array, &number, &keeper) && queue_hold((Queue *)self, array, number, keeper);
-    return is_held ? Py_NewRef(Py_None) : NULL;
+    return none_if(PyArg_ParseTuple(args, "OKO", &array, &number, &keeper) && queue_hold((Queue *)self, array, number, keeper));
 }
 
 static PyMethodDef queue_methods[] = {

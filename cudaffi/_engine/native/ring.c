@@ -5,7 +5,7 @@
 /* The fields of _Equipment in core/memory/staging.py. */
 enum { FOR_CORES, SMALLEST, LARGEST, THREADS, OWN_STREAM, EVENTS, SEGMENTS };
 
-/* It serves one copy at a time, of any device. Meanwhile the others go through the driver. */
+/* The ring serves one copy at a time, of any device. Meanwhile the others go through the driver. */
 static atomic_flag is_busy = ATOMIC_FLAG_INIT;
 
 /* A new reference. Python is asked only for a larger copy than before, or for other cores. */

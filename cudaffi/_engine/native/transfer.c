@@ -3,6 +3,8 @@
 
 enum { POINTER_MEMORY_TYPE = 2 };
 
+HostArrays host_arrays;
+
 /* An operation on one or two pieces of our memory, and the host's array that it has to keep. */
 typedef struct {
     Work work;
@@ -233,8 +235,6 @@ PyObject *array_to_host(PyObject *self, const Given *given)
         Py_CLEAR(out);
     return out;
 }
-
-HostArrays host_arrays;
 
 PyObject *set_host_arrays(PyObject *Py_UNUSED(module), PyObject *args)
 {

@@ -70,7 +70,7 @@ static PyObject *uses_note_method(PyObject *self, PyObject *const *args, Py_ssiz
 {
     if (count != 2 || !PyObject_TypeCheck(args[0], QueueType) || !PyLong_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "note() takes a queue and a number");
-    return uses_note((Uses *)self, (Queue *)args[0], PyLong_AsUnsignedLongLongMask(args[1])) ? Py_NewRef(Py_None) : NULL;
+    return none_if(uses_note((Uses *)self, (Queue *)args[0], PyLong_AsUnsignedLongLongMask(args[1])));
 }
 
 static PyObject *uses_forget(PyObject *self, PyObject *args)
@@ -87,7 +87,7 @@ static PyObject *uses_forget(PyObject *self, PyObject *args)
         status = PyDict_DelItem(uses->latest, (PyObject *)queue);
     }
     UNLOCK();
-    return status < 0 ? NULL : Py_NewRef(Py_None);
+    return none_if(status == 0);
 }
 
 static PyMethodDef uses_methods[] = {

@@ -18,7 +18,7 @@ OPTIONS, INPUTS, SIZES, OUTPUTS, POINTERS = range(5)
 class Frame:
     """`values` has each parameter's Python value, `words` its C value and `kept` its memory.
 
-    `arrays` has the GPU arrays whose addresses are still to be had, each with its parameter.
+    `arrays` has the GPU arrays whose addresses are not yet known, each with its parameter.
     """
 
     __slots__ = ("arrays", "kept", "values", "words")

@@ -117,7 +117,7 @@ class Slots(Parameter):
 
     def _add_error_log(self, types: dict[int, str], options: list[int], values: list[Any]) -> None:
         """So that a failure can say why. A call on a link state writes to that state's log."""
-        if self.call.plan.get("lifetime", ("",))[0] == "use":
+        if self.call.lifetime == "use":
             return
         for option, description in types.items():
             kind, _, size_name = description.partition(" ")
