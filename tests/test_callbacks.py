@@ -41,6 +41,17 @@ def test_a_host_function_lives_until_it_has_run(fake):
     assert alive() is None
 
 
+def test_a_callable_that_is_false_is_called(fake):
+    class Calls(list):
+        __call__ = list.append
+
+    calls = Calls()
+    fake.script("cuLaunchHostFunc")
+    fake.load().cuLaunchHostFunc(None, calls, "data")
+    HOST_FUNCTION(fake.word(1))(fake.word(2))
+    assert calls == ["data"]
+
+
 def test_a_failed_call_keeps_nothing(fake):
     callback = Recorder([])
     alive = weakref.ref(callback)

@@ -90,14 +90,16 @@ def c_function(scope: Scope, plan: CallbackPlan, function: Callable[..., Any] | 
     def call(*words: Any) -> Any:
         token = 0 if position is None else words[position]
         target, data, once = (
-            (function, None, False) if function else _registry.get(token, (None, None, False))
+            _registry.get(token, (None, None, False))
+            if function is None
+            else (function, None, False)
         )
         try:
             values = (
                 data if role == "userdata" else _argument(codec, word)
                 for (role, codec), word in zip(parameters, words, strict=True)
             )
-            answer = target(*values) if target else None
+            answer = None if target is None else target(*values)
             return result and result.to_c(0 if answer is None else answer)
         finally:
             if once:
