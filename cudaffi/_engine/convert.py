@@ -29,6 +29,10 @@ def reworded(error: Exception, subject: str) -> Exception:
     return kind(f"{subject} {error}")
 
 
+def with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOaeio' or name == 'ndarray' else 'a'} {name}"
+
+
 def wrong_type(expected: str, value: object) -> TypeError:
     return TypeError(f"must be {expected}, not {'None' if value is None else type(value).__name__}")
 
@@ -126,8 +130,8 @@ def host_memory(value: Any, writable: bool) -> tuple[int, int | None, object]:
         return memory.address_of(buffer), len(buffer), buffer
     if uses & memory.SIZED:
         raise TypeError(
-            f"is a {type(value).__name__}, which could mean an address or its own memory; "
-            "pass an int or an array"
+            f"is {with_article(type(value).__name__)}, which could mean an address or its own "
+            "memory; pass an int or an array"
         )
     return integer(value, 0, MAX_ADDRESS, "an address or a buffer"), None, None
 
@@ -159,9 +163,8 @@ def _sized_value(value: Any, position: int) -> Any:
         except Exception as error:
             raise raised("sized values", f"getPtr of item {position}", error) from error
     example = "numpy.float32(x)" if isinstance(value, float) else "numpy.int32(n)"
+    what = "None" if value is None else with_article(type(value).__name__)
     raise TypeError(
-        f"item {position} is {'None' if value is None else f'a {type(value).__name__}'}, which "
-        "has no C size; "
-        f"pass a NumPy scalar such as {example}, a ctypes value, a struct or a handle such as "
-        "CUdeviceptr(address)"
+        f"item {position} is {what}, which has no C size; pass a NumPy scalar such as {example}, "
+        "a ctypes value, a struct or a handle such as CUdeviceptr(address)"
     )

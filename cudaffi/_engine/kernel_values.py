@@ -37,16 +37,18 @@ def argument_bytes(parameter: Parameter | None, value: Any) -> bytes:
         return content
     size, (kind, needed) = len(content), parameter
     if size != needed:
-        raise TypeError(
-            f"is a {type(value).__name__} of {size} bytes, but the kernel takes "
-            f"{_describe(parameter)}"
-        )
+        raise _mismatch(parameter, value, f" of {size} bytes")
     is_real = bool(memory.uses_of(value) & memory.REAL) or isinstance(
         value, ctypes.c_float | ctypes.c_double
     )
     if kind != BYTES and is_real != (kind == REAL):
-        raise TypeError(f"is a {type(value).__name__}, but the kernel takes {_describe(parameter)}")
+        raise _mismatch(parameter, value)
     return content
+
+
+def _mismatch(parameter: Parameter, value: object, detail: str = "") -> TypeError:
+    what = convert.with_article(type(value).__name__)
+    return TypeError(f"is {what}{detail}, but the kernel takes {_describe(parameter)}")
 
 
 def _own_bytes(value: Any) -> bytes | None:
@@ -84,8 +86,6 @@ def _describe(parameter: Parameter) -> str:
     kind, size = parameter
     if kind == REAL:
         return "a float" if size == 4 else "a double"
-    return (
-        f"{size} bytes"
-        if kind == BYTES
-        else f"a {8 * size}-bit integer{' or a pointer' * (size == 8)}"
-    )
+    if kind == BYTES:
+        return f"{size} bytes"
+    return f"{'an' if size == 1 else 'a'} {8 * size}-bit integer{' or a pointer' * (size == 8)}"
