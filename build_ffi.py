@@ -88,8 +88,7 @@ class Hook(BuildHookInterface[Any]):
         if version == "editable":
             build_in_place()
             return
-        # A fresh folder, and each file by name: nothing stale gets in, and nothing ignored is left
-        # out.
+        # A fresh folder keeps stale files out, and naming each file gets in those that git ignores.
         self._scratch = tempfile.TemporaryDirectory()
         output = Path(self._scratch.name)
         if build_into(output):

@@ -65,7 +65,7 @@ def build_engine(compiler: Compiler, package: Path) -> None:
     # As one translation unit, so that the hot paths are inlined across files.
     first, *others = sorted(_ENGINE_SOURCES.glob("*.c"))
     flags += [argument for source in others for argument in ("-include", str(source))]
-    compiler.build([first], package / "_engine" / "_native", flags)
+    compiler.build(first, package / "_engine" / "_native", flags)
 
 
 def _chosen_versions(headers: Path, choice: str) -> set[int]:
@@ -86,7 +86,7 @@ def _describe(
 ) -> list[tuple[str, ModuleSource, bool]]:
     library = Library.read(name, headers, target=target)
     if not library.rules["library"].get(target.system, {}).get("sonames", True):
-        versions = set()  # It does not exist there.
+        versions = set()  # The library does not exist on the target system.
     (package / "_generated" / f"{name}.catalog").write_bytes(
         library.catalog(fingerprint(str(headers), name))
     )
@@ -106,5 +106,5 @@ def _emit(name: str, module: ModuleSource, folder: Path, compiler: Compiler | No
     if compiler:
         source = folder / f"{name}_api.c"
         source.write_text(module.api(f"{name}_api"))
-        compiler.build([source], folder / f"{name}_api", MODULE_FLAGS)
+        compiler.build(source, folder / f"{name}_api", MODULE_FLAGS)
         source.unlink()

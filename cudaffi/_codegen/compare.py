@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from .cprint import declare
 from .layout import measure, place_fields
-from .model import Array, Enum, Header, Member, Record, Signature
+from .model import Array, Enum, Header, Record
 from .rules import Rules
 from .vocabulary import Vocabulary
 
@@ -61,18 +61,13 @@ def _functions(old: Header, new: Header) -> list[Change]:
     for name in sorted(before.keys() & after.keys()):
         if before[name] != after[name]:
             changes.append(Change("function", "remapped", name, before[name], after[name]))
+    # Headers rename parameters freely.
     old_prototypes, new_prototypes = (
-        {name: _prototype(header.functions[symbol]) for name, symbol in symbols.items()}
+        {name: declare(header.functions[s].without_names()) for name, s in symbols.items()}
         for header, symbols in ((old, before), (new, after))
     )
     changes += _differences("function", old_prototypes, new_prototypes)
     return sorted(changes, key=lambda change: (change.change, change.name))
-
-
-def _prototype(signature: Signature) -> str:
-    """Without parameter names, which headers change freely."""
-    unnamed = tuple(Member("", member.type) for member in signature.parameters)
-    return declare(Signature(signature.result, unnamed))
 
 
 def _definitions(vocabulary: Vocabulary, side: int) -> dict[str, object]:

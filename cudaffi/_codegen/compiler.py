@@ -16,7 +16,7 @@ from .model import GeneratorError
 
 # Optimising the snapshots' modules doubles the build's time and gains nothing per call.
 MODULE_FLAGS = ["-O0", "-g0", "-s", "-w", "-DNDEBUG", "-fno-asynchronous-unwind-tables"]
-# The last two are for what MSVC refuses.
+# The last two warn of C that MSVC refuses.
 ENGINE_FLAGS = ["-O2", "-g0", "-std=c11", "-Wall", "-Wextra", "-Wvla", "-Wpointer-arith"]
 
 
@@ -36,12 +36,12 @@ class Compiler:
                 "#include <Python.h>\nPyObject *probe(void) { return PyLong_FromLong(0); }\n"
             )
             try:
-                self.build([probe], probe.with_suffix(""), MODULE_FLAGS)
+                self.build(probe, probe.with_suffix(""), MODULE_FLAGS)
             except (OSError, GeneratorError) as error:
                 return str(error)
         return None
 
-    def build(self, sources: Sequence[Path], module: Path, flags: Sequence[str]) -> None:
+    def build(self, source: Path, module: Path, flags: Sequence[str]) -> None:
         """`module` is the extension's path without its suffix."""
         command = [
             *self.command,
@@ -49,7 +49,7 @@ class Compiler:
             *(["-DPy_LIMITED_API=0x030B0000"] if targets.LIMITED_API else []),
             *(argument for folder in self.target.includes for argument in ("-isystem", folder)),
             *flags,
-            *map(str, sources),
+            str(source),
             *self.target.libraries,
             *("-o", f"{module}{self.target.suffix}"),
         ]

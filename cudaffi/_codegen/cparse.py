@@ -111,10 +111,9 @@ class Parser:
             name = next((n for n, ctype in self.header.types.items() if ctype is enum), None)
             return Constant(self._evaluate(node), name)
         cast = self._type(node.to_type.type) if isinstance(node, c_ast.Cast) else None
-        typed = isinstance(cast, Named) and isinstance(self.header.resolve(cast), Pointer | Enum)
-        return Constant(
-            self._evaluate(node), cast.name if typed and isinstance(cast, Named) else None
-        )
+        if isinstance(cast, Named) and isinstance(self.header.resolve(cast), Pointer | Enum):
+            return Constant(self._evaluate(node), cast.name)
+        return Constant(self._evaluate(node))
 
     def _parse(self, text: str) -> list[c_ast.Node]:
         words = set(re.findall(r"\w+", text))

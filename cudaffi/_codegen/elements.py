@@ -16,7 +16,7 @@ _NAMES = {
 
 
 def element_of(header: Header, target: CType) -> str:
-    """There are also `address`, and `bytes` for any memory."""
+    """Beyond NumPy's names, `address` stands for a pointer and `bytes` for any memory."""
     resolved = header.resolve(target)
     if isinstance(resolved, Pointer):
         return "address"

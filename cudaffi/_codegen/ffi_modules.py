@@ -38,7 +38,7 @@ union cudaffi_word { uint64_t integer; float single; double wide; void *pointer;
 
 
 class ModuleSource:
-    """Without wrappers, which are most of the time to compile it, `lib` calls through libffi."""
+    """Wrappers take most of the time to compile. Without them, `lib` calls through libffi."""
 
     def __init__(
         self, header: Header, signatures: Iterable[tuple[str, ...]], has_wrappers: bool = True
@@ -48,10 +48,10 @@ class ModuleSource:
         self._wrapper_names: dict[Signature, str] = {}
         self.wrappers = {
             symbol: self._wrapper_names.setdefault(
-                _unnamed(signature), f"cudaffi_call_{len(self._wrapper_names)}"
+                signature.without_names(), f"cudaffi_call_{len(self._wrapper_names)}"
             )
             if has_wrappers
-            else declare(Pointer(_unnamed(signature)))
+            else declare(Pointer(signature.without_names()))
             for symbol, signature in header.functions.items()
         }
         content = snapshot.write(header) + self._c_source()
@@ -157,7 +157,3 @@ class ModuleSource:
         if ctype in self.header.types:
             return as_struct
         return f"{word}.{ {'float': 'single', 'double': 'wide'}.get(ctype, 'integer') }"
-
-
-def _unnamed(signature: Signature) -> Signature:
-    return replace(signature, parameters=tuple(Member("", p.type) for p in signature.parameters))

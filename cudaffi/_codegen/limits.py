@@ -107,6 +107,8 @@ class TypeChecker:
 def _check_names(names: list[str]) -> None:
     seen = set()
     for name in names:
-        if name in seen or not _NAME.fullmatch(name):
-            raise GeneratorError(f"`{name}` is {'declared twice' if name in seen else 'no C name'}")
+        if name in seen:
+            raise GeneratorError(f"`{name}` is declared twice")
+        if not _NAME.fullmatch(name):
+            raise GeneratorError(f"`{name}` is not a C name")
         seen.add(name)

@@ -45,6 +45,9 @@ class Signature:
     result: CType
     parameters: tuple[Member, ...]
 
+    def without_names(self) -> Signature:
+        return Signature(self.result, tuple(Member("", p.type) for p in self.parameters))
+
 
 @dataclass(frozen=True)
 class Record:

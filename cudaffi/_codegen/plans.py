@@ -9,7 +9,7 @@ from .elements import element_of
 from .model import CType, GeneratorError, Header, Member, Named, Pointer, Record, Signature
 from .rules import ARRAY_ROLES, parse_rule, without_revision
 from .schema import CallbackPlan, Plan, Slot
-from .vocabulary import Vocabulary, is_char, is_void, python_name
+from .vocabulary import Vocabulary, is_char, is_const, is_void, python_name
 
 _DROPPED = {"count", "size", "length", "sizeof"}
 _RETURNED = {"out", "str", "bytes", "ptx", "struct", "borrowed", "get"}
@@ -216,7 +216,7 @@ class Planner:
         slot["name"], role, ctype = python_name(member.name), slot["role"], member.type
         if role in ARRAY_ROLES:
             target = self._target(ctype)
-            slot["writable"] = not (isinstance(target, Named | Pointer) and target.const)
+            slot["writable"] = not is_const(target)
             if "element_by" not in slot:
                 slot["element"] = slot.pop("type", "") or element_of(self.header, target)
             return slot

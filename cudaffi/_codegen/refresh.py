@@ -1,4 +1,4 @@
-"""Rewrites what headers/ holds by generation: the snapshots, the report and the signatures."""
+"""Rewrites the generated files of headers/: the snapshots, the report and the signatures."""
 
 from __future__ import annotations
 

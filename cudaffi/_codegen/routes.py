@@ -15,7 +15,7 @@ from .rules import without_revision
 from .schema import Entry, Plan, Slot
 from .vocabulary import Vocabulary, python_name
 
-# Plain names and keywords mean for good what they mean in this version.
+# Plain names and keywords always keep the meaning that they have in this version.
 CONTRACT_VERSION = 13050
 
 

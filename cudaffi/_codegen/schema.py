@@ -1,4 +1,4 @@
-"""The data that the generator hands to the engines. Imported at run time only by type checkers.
+"""The data that the generator hands to the engines. They import this only for type checkers.
 
 Versions are CUDA's own numbers, such as 12040. A value's type is one string: a fixed-width C name,
 `address`, `text`, or the name of an enum, handle or struct in the same catalog.
@@ -66,7 +66,7 @@ class Plan(TypedDict, total=False):
     # After a success, each (handle, fact, expression) is noted. `forgets` names a handle.
     notes: list[tuple[str, str, str]]
     forgets: str
-    # 1 if it opens a group of calls, whose work is queued only by the one that closes it, -1.
+    # 1 if it opens a group of calls, and -1 if it closes one, which queues the group's work.
     group: int
     # How a revision with another Python signature is adapted: "by_name", or a bridge's name.
     bridge: str

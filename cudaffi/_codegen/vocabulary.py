@@ -132,5 +132,9 @@ def is_char(ctype: CType) -> bool:
     return isinstance(ctype, Named) and ctype.name == "char"
 
 
+def is_const(ctype: CType) -> bool:
+    return isinstance(ctype, Named | Pointer) and ctype.const
+
+
 def is_void(ctype: CType) -> bool:
     return isinstance(ctype, Named) and ctype.name == "void"

@@ -6,10 +6,7 @@ import marshal
 from typing import Any
 
 from .._codegen.library import Library
-from .._codegen.model import (
-    GeneratorError,
-    Header,
-)
+from .._codegen.model import GeneratorError, Header
 from .._codegen.pasted import read_pasted
 from .._codegen.rules import Rules
 from .._codegen.vocabulary import Vocabulary

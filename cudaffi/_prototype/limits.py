@@ -1,4 +1,4 @@
-"""Refuses the C that is valid, but that a binding cannot offer rightly."""
+"""Refuses the C that is valid, but that a binding cannot offer correctly."""
 
 from __future__ import annotations
 

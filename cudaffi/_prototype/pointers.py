@@ -10,6 +10,7 @@ from .._binding import load
 from .._codegen.cprint import declare
 from .._codegen.layout import fixed_name, measure
 from .._codegen.model import CType, GeneratorError, Header, Named, Pointer
+from .._codegen.vocabulary import is_const
 from .._engine.memory import is_dense
 from .._engine.structs import Struct
 
@@ -24,7 +25,7 @@ class TypedPointer:
         assert isinstance(pointer, Pointer)
         target = header.resolve(pointer.target)
         self._declared = declare(pointer.target)
-        self._is_const = isinstance(pointer.target, Named | Pointer) and pointer.target.const
+        self._is_const = is_const(pointer.target)
         try:
             self._size = measure(header, target)[0]
         except GeneratorError:

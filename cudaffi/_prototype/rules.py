@@ -13,7 +13,7 @@ from .._codegen.model import (
     Pointer,
     Signature,
 )
-from .._codegen.vocabulary import Vocabulary, is_char
+from .._codegen.vocabulary import Vocabulary, is_char, is_const
 from .cuda_types import shared_types
 
 
@@ -49,10 +49,9 @@ def pointer_rules(
         name, ctype = member.name or f"arg{position}", header.resolve(member.type)
         if vocabulary.name_of(header, member.type) or not isinstance(ctype, Pointer):
             continue
-        is_const = isinstance(ctype.target, Named | Pointer) and ctype.target.const
         if name in outputs:
             if (
-                is_const
+                is_const(ctype.target)
                 or not isinstance(member.type, Pointer)
                 or not _has_size(header, ctype.target)
             ):
@@ -60,10 +59,10 @@ def pointer_rules(
                     f"the output `{name}` of {function} points to no value that it can set"
                 )
             rules[name] = "out"
-        elif is_const and is_char(ctype.target):
+        elif is_const(ctype.target) and is_char(ctype.target):
             rules[name] = "text?"
         else:
-            rules[name] = "read" if is_const else "write"
+            rules[name] = "read" if is_const(ctype.target) else "write"
     if wrong := outputs - rules.keys():
         raise GeneratorError(
             f"`outputs` names `{min(wrong)}`, which is not a pointer of {function}"

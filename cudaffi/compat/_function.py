@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from ._revisions import OlderForm
     from ._scope import CompatScope
 
-# cuda.bindings carries the newest runtime, so there a function that is too new gives a status.
+# cuda.bindings carries the newest runtime, so its functions that are too new return a status.
 _TOO_NEW = {"runtime": "cudaErrorCallRequiresNewerDriver"}
-# For the same reason these know every status there, whichever runtime is installed.
+# For the same reason these two know every status, whichever runtime is installed.
 _DESCRIBING = ("cudaGetErrorName", "cudaGetErrorString")
 _UNKNOWN_STATUS = b"unrecognized error code"
 

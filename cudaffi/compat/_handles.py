@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# These are printed in decimal.
+# The handles that are integers, not pointers. They are printed in decimal.
 _INTEGER_HANDLES = {
     "CUdeviceptr",
     "CUtexObject",
@@ -146,7 +146,7 @@ def _allocate_cell(handle: Any, value: int) -> None:
 class _View:
     """A handle in someone else's memory.
 
-    It only claims its class. The C engine is not deceived, and so never reads a stale copy.
+    It only claims its class. The C engine sees its real type, and so never reads a stale copy.
     """
 
     __slots__ = ("_address", "_class")

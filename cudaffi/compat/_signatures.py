@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from .._codegen.schema import Slot
 
-# It avoids the names of Python's built-ins.
+# cuda.bindings avoids the names of Python's built-ins.
 _KEYWORDS = {
     "type": "typename",
     "len": "length",

@@ -109,7 +109,7 @@ def make_compat_struct(scope: Scope, name: str, entry: Entry) -> type[Struct]:
     for _, layout in entry["layouts"]:
         layout["initial"].update(_INITIAL.get(name, {}))
     base: type = _CopyBatch if {"dsts", "srcs"} <= entry["fields"].keys() else CompatStruct
-    # As there, `attribute.value.clusterDim.x = 4` makes no new objects.
+    # As in cuda.bindings, `attribute.value.clusterDim.x = 4` makes no new objects.
     views = {
         _view_slot(s["name"])
         for _, layout in entry["layouts"]

@@ -32,7 +32,7 @@ _PTX_RELEASES = {
     8: "12.0 12.1 12.2 12.3 12.4 12.5 12.7 12.8 12.9",
     9: "13.0 13.1 13.2 13.3 13.4 13.5",
 }
-_SWITCH_WORDS = {"false": False, "no": False, "off": False}
+_OFF = ("false", "no", "off")
 _SILENCER = "CUDA_PYTHON_DISABLE_MAJOR_VERSION_WARNING"
 # CUDA 11's NVVM takes the layout only when it is spelt out.
 _EMPTY_MODULE = """\
@@ -67,7 +67,7 @@ def envvar_bool(name: str, default: bool = False) -> bool:
     try:
         return int(text, 0) != 0
     except ValueError:
-        return _SWITCH_WORDS.get(text, True) if text else default
+        return text not in _OFF if text else default
 
 
 def get_ptx_ver(ptx: str) -> str:

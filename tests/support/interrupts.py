@@ -1,4 +1,4 @@
-"""Run as a program: so many interrupts at random moments of large copies, caught as in a REPL."""
+"""A program that interrupts large copies at random moments, and goes on as a REPL would."""
 
 import random
 import signal

@@ -1,4 +1,4 @@
-"""What the tests do otherwise on Windows."""
+"""What the tests do differently on Windows."""
 
 import ctypes
 import sys

@@ -26,6 +26,10 @@ _IMPORTERS = {("importlib", "import_module"), ("pytest", "importorskip")}
 _MAX_STEPS = 32
 
 
+def without_assignments(chain: Chain) -> Chain:
+    return tuple(step for step in chain if step != ASSIGNED)
+
+
 @dataclass(frozen=True)
 class Assignment:
     node: ast.expr

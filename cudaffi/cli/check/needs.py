@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..._dispatch.catalog import LIBRARIES, catalog
 from ..._dispatch.history import definition, lifetime
-from .names import ASSIGNED, CALL, PROBE, Chain
+from .names import ASSIGNED, CALL, PROBE, Chain, without_assignments
 
 if TYPE_CHECKING:
     from ..._codegen.schema import Entry
@@ -78,7 +78,7 @@ def guarantee(chain: Chain) -> Need | None:
 
 
 def _split(chain: Chain) -> tuple[_Module | None, list[str]]:
-    steps = tuple(step for step in chain if step != ASSIGNED)
+    steps = without_assignments(chain)
     for length in (4, 3, 2):
         if steps[:length] in _MODULES:
             return _MODULES[steps[:length]], list(steps[length:])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..._dispatch.catalog import catalog
 from ...compat._install import ALIASES, PACKAGE, is_borrowed
 from ...compat._plans import restate_function
-from .names import ASSIGNED, PROBE, STARRED, Chain
+from .names import ASSIGNED, PROBE, STARRED, Chain, without_assignments
 from .project import Project
 from .reader import OPTIONAL, Module, Use
 
@@ -52,7 +52,7 @@ class Survey:
         borrowed: set[str] = set()
         for use in sorted([*module.imports, *module.uses], key=lambda use: (use.line, use.column)):
             for chain in self._project.origins(module, use.chain):
-                steps = tuple(step for step in chain if step != ASSIGNED)
+                steps = without_assignments(chain)
                 name, rest = _split(steps)
                 self._uses_peer |= bool(name)
                 if OPTIONAL in use.guards or not name:
@@ -71,7 +71,7 @@ class Survey:
     def _is_probed(self, module: Module, use: Use, steps: Chain, depth: int) -> bool:
         probe = (*steps[:-depth], PROBE + steps[-depth])
         return any(
-            tuple(step for step in chain if step != ASSIGNED) == probe
+            without_assignments(chain) == probe
             for guard in use.guards
             for chain in self._project.origins(module, guard)
         )
