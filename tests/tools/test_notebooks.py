@@ -72,3 +72,11 @@ def test_what_is_not_a_notebook(cli, tmp_path, content):
     outcome = cli("check", tmp_path)
     assert outcome.status == 1
     assert "a.ipynb:1:1: not checked: it is not a notebook of format 4" in outcome.out
+
+
+@pytest.mark.parametrize("path", [".", "X.IPYNB"])
+def test_the_suffix_may_be_in_capitals(cli, tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    cells = [{"cell_type": "code", "source": [CU, USE]}]
+    (tmp_path / "X.IPYNB").write_text(json.dumps({"cells": cells}))
+    assert places(cli("check", path, "--cuda", "12.2", "--json").json["findings"]) == [(1, 2, 1)]

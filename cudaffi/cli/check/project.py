@@ -70,7 +70,7 @@ class Project:
             return
         for folder, folders, names in os.walk(path, onerror=report):
             folders[:] = sorted(name for name in folders if not _is_foreign(folder, name))
-            sources = sorted(name for name in names if name.endswith((".py", ".ipynb", *_CYTHON)))
+            sources = sorted(filter(_is_source, names))
             files = (os.path.join(folder, name) for name in sources)
             yield from map(os.path.normpath, filter(os.path.isfile, files))
 
@@ -78,10 +78,10 @@ class Project:
         path = Path(os.path.abspath(file))
         package = self._package_of(path.parent)
         try:
-            if file.endswith(_CYTHON):
+            if file.lower().endswith(_CYTHON):
                 self.cython[file] = path.read_text("utf-8-sig", "replace")
                 return
-            if file.endswith(".ipynb"):
+            if file.lower().endswith(".ipynb"):
                 self._read_notebook(file, Notebook(path))
                 return
             module = self.modules[file] = read_module(decode_source(path.read_bytes()), package)
@@ -116,6 +116,10 @@ class Project:
         if folder == folder.parent or not os.path.isfile(folder / "__init__.py"):
             return ()
         return (*self._package_of(folder.parent), folder.name)
+
+
+def _is_source(name: str) -> bool:
+    return name.endswith(".py") or name.lower().endswith((".ipynb", *_CYTHON))
 
 
 def _is_foreign(parent: str, name: str) -> bool:
