@@ -95,6 +95,13 @@ def test_only_a_librarys_own_declarations_are_kept(tmp_path):
     assert [*header.functions, *header.types, *header.constants] == ["toy", "used", "TOY"]
 
 
+@pytest.mark.parametrize("rest", ["status toy(absent_t value);", ""], ids=["type", "everything"])
+def test_a_missing_include_is_named_when_the_header_needs_it(read, rest):
+    unneeded = "#include <stdio.h>\n#if 0\n#include <windows.h>\n#endif\n"
+    with pytest.raises(GeneratorError, match=r"no include folder has <sub/absent\.h>$"):
+        read(f"{unneeded}#include <sub/absent.h>\n{rest}")
+
+
 @pytest.mark.parametrize(
     "declaration",
     ["int *out", "const int *values", "void *data", "char *text", "const pair *pairs, int count"],

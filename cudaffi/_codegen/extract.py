@@ -14,7 +14,13 @@ from pathlib import Path
 
 from .._system import processes
 from .cparse import MAX_BYTES, SYSTEM_TYPES, Parser
-from .includes import SYSTEM_DECLARATIONS, SYSTEM_FILE, system_headers
+from .includes import (
+    EMPTY_FOLDER,
+    SYSTEM_DECLARATIONS,
+    SYSTEM_FILE,
+    missing_headers,
+    system_headers,
+)
 from .model import GeneratorError, Header, Named, mentioned_names
 
 _GNU_KEYWORDS = (
@@ -47,8 +53,7 @@ def extract(
     emptied = system_headers(headers, includes)
     source = SYSTEM_DECLARATIONS + "".join(f"#include <{name}>\n" for name in headers)
     annotated = preprocess(source, "-dD")
-    parser = Parser()
-    parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))
+    parser = _parse(annotated, missing_headers(emptied, annotated))
     header = parser.header
     origins = parser.origins.items()
     _drop_foreign(header, {n for n, file in origins if is_foreign(file) or _matches(n, ignored)})
@@ -68,6 +73,21 @@ def extract(
     return header
 
 
+def _parse(annotated: str, missing: list[str]) -> Parser:
+    """A `missing` header is often the system's and not needed, so only a failure names it."""
+    parser = Parser()
+    try:
+        parser.read(re.sub(r"(?m)^#(define|undef|pragma).*$", "", annotated))
+        if missing and not parser.header.functions:
+            raise GeneratorError("the headers declare no function")
+    except GeneratorError as error:
+        if not missing:
+            raise
+        names = ", ".join(f"<{name}>" for name in missing)
+        raise GeneratorError(f"{error}; no include folder has {names}") from None
+    return parser
+
+
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -76,7 +96,7 @@ def _preprocess(
     source: str, includes: Iterable[Path], emptied: Iterable[str], options: Iterable[str]
 ) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        empty = Path(scratch, "include")
+        empty = Path(scratch, EMPTY_FOLDER)
         for name in sorted(emptied, reverse=True):
             with suppress(OSError):  # The preprocessor will name one that it then misses.
                 (empty / name).parent.mkdir(parents=True, exist_ok=True)

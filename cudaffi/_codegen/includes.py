@@ -33,6 +33,7 @@ typedef uint32_t VdpDevice, VdpOutputSurface, VdpVideoSurface;
 typedef unsigned int VdpGetProcAddress(VdpDevice device, uint32_t function_id, void **function);
 """
 
+EMPTY_FOLDER = "emptied"
 # No part of a name may start with a dot, which keeps the stand-ins inside their folder.
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*([<"])((?:\w[\w.+-]*+/?)++)[>"]')
 
@@ -51,6 +52,12 @@ def system_headers(headers: Sequence[str], includes: Sequence[Path]) -> set[str]
             pending += (new := set(_included(file)) - seen)
             seen |= new
     return found
+
+
+def missing_headers(emptied: set[str], preprocessed: str) -> list[str]:
+    """Those of `system_headers` that were read in place of a file which may be CUDA's own."""
+    unknown = emptied - {*_C_LIBRARY, *GRAPHICS_HEADERS}
+    return sorted(name for name in unknown if f'/{EMPTY_FOLDER}/{name}"' in preprocessed)
 
 
 def _included(file: Path) -> Iterator[tuple[str, str]]:
