@@ -74,7 +74,9 @@ class OrderedCall(Call):
         """What a handle is to keep for a parameter, and whether that is an array."""
         array = next((array for p, array in frame.arrays if p is parameter), None)
         if array is None:
-            return frame.kept.get(parameter.name), False
+            value = frame.kept.get(parameter.name)
+            # Not our Stream but its resource, which closing the Stream then leaves alone.
+            return getattr(value, "_resource", value), False
         self._place(frame, parameter, _lending.describe_for_later, array)
         return _lending.hold(array), True
 
@@ -97,6 +99,8 @@ class OrderedCall(Call):
             return super()._run(frame)
         stream = int(self.evaluate(self.plan["stream"], frame))
         with _lending.Loan(self.name, stream, given[0][1] if given else kept[0]) as loan:
+            if given and loan.recording is not None:
+                self._refuse_results_on_the_host(frame)
             for parameter, array in given:
                 self._place(frame, parameter, loan.lend, array)
             for array in kept:
@@ -105,6 +109,16 @@ class OrderedCall(Call):
             if group := self._state.groups.get(get_ident()):
                 group[1].append((stream, [*(_lending.hold(a) for _, a in given), *kept]))
             return super()._run(frame)
+
+    def _refuse_results_on_the_host(self, frame: Frame) -> None:
+        """The library would wait for them, and so spoil the capture."""
+        for p in self.parameters:
+            if "on_host" in p.slot and p.slot["writable"] and p.name in frame.kept:
+                raise ValueError(
+                    f"{self.name}() argument '{p.name}' is on the host, so the call cannot be "
+                    f"captured into a graph; set {self.scope.catalog.library['placed_by']} to the "
+                    "device, and pass a GPU array"
+                )
 
     def _run_group(self, frame: Frame) -> tuple[Any, int]:
         """The call that closes the outermost group is the one that queues the work."""

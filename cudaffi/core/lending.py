@@ -44,7 +44,7 @@ class Loan(Work):
         return array.address_for(self), array.extent() if value is argument else None
 
     def begin(self) -> None:
-        """Once all is lent."""
+        """Call this after the last `lend`."""
         self.warn_if_it_misses_a_capture(self._function, "give the library the capturing stream")
         self.stay_with_default_stream()
 

@@ -348,6 +348,33 @@ def test_tensors_on_a_side_stream(handle, product, names_the_stream):
     blas.cublasSetStream(handle, None)
 
 
+def test_a_closed_stream_serves_until_it_is_replaced(handle):
+    dev, total = cudaffi.Device(0), np.zeros(1, "f4")
+    with dev.create_stream(nonblocking=True) as stream:
+        blas.cublasSetStream(handle, stream)
+    for count in range(1, 4):
+        dev.synchronize()  # It frees what was closed.
+        blas.cublasSasum(handle, count, dev.to_device(np.ones(count, "f4")), 1, total)
+        assert total == count
+    blas.cublasSetStream(handle, None)
+
+
+def test_a_result_on_the_host_leaves_a_capture_whole(handle):
+    dev, total = cudaffi.Device(0), np.zeros(1, "f4")
+    x, graph = dev.to_device(np.ones(4, "f4")), cudaffi.Graph(dev)
+    blas.cublasSasum(handle, 4, x, 1, total)
+    with graph.capture() as stream:
+        blas.cublasSetStream(handle, stream)
+        for _ in range(3):
+            blas.cublasSscal(handle, 4, 2, x, 1)
+            with pytest.raises(ValueError, match="cannot be captured"):
+                blas.cublasSasum(handle, 4, x, 1, total)
+    graph.launch()
+    blas.cublasSetStream(handle, None)
+    blas.cublasSasum(handle, 4, x, 1, total)
+    assert total == 32
+
+
 def test_cupys_arrays_and_its_handle():
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):

@@ -258,6 +258,31 @@ class TestOrder:
         blas.cublasDestroy(HANDLE)
         assert sim.settle() <= before - 2  # The workspace and the stream.
 
+    def test_a_handle_keeps_a_stream_that_is_closed(self, sim, blas, copy, dev):
+        x = dev.empty(4, "f4")
+        with dev.create_stream() as stream:
+            blas.cublasSetStream(HANDLE, stream)
+        sim.settle()
+        for _ in THRICE:
+            copy(x, x)
+        before = sim.settle()
+        blas.cublasSetStream(HANDLE, None)
+        assert sim.settle() < before
+
+    def test_a_result_on_the_host_is_refused_in_a_capture(self, blas, copy, dev):
+        x, norm = dev.empty(4, "f4"), np.zeros(1, "f4")
+        for _ in THRICE:
+            blas.cublasSnrm2(HANDLE, 4, x, 1, norm)
+        with cudaffi.Graph(dev) as graph:
+            with graph.capture() as stream:
+                blas.cublasSetStream(HANDLE, stream)
+                for _ in THRICE:
+                    blas.cublasSscal(HANDLE, 4, norm, x, 1)  # One that is only read is taken.
+                    with pytest.raises(ValueError, match="'result' is on the host, so the call"):
+                        blas.cublasSnrm2(HANDLE, 4, x, 1, norm)
+                    copy(x, x)
+            graph.launch()
+
     def test_a_graph_keeps_what_a_call_captured(self, sim, blas, copy, dev):
         graph = cudaffi.Graph(dev)
         with graph.capture() as stream:

@@ -257,6 +257,7 @@ bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
 {
     frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
     frame->number_count = frame->answer_count = frame->array_count = 0;
+    frame->writes_host_array = false;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         Word *word = &frame->words[step->target];
         bool filled = step->operation == STEP_VALUE     ? scalar_pack(&step->scalar, args[step->source], word)

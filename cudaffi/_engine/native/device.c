@@ -63,6 +63,7 @@ static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject
     if (frame->buffer_count == MAX_BUFFERS || PyObject_GetBuffer(value, view, pointer->is_written ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0)
         return decline();
     frame->buffer_count++;
+    frame->writes_host_array |= pointer->is_written;
     word->pointer = view->buf;
     PyObject *dtype = PyObject_GetAttr(value, names.dtype);
     bool is_accepted = dtype != NULL && accept_extent(pointer, frame, dtype, view->len);

@@ -212,6 +212,7 @@ struct Frame {
     Py_buffer buffers[MAX_BUFFERS];
     PyObject *owned[MAX_PARAMETERS];
     int buffer_count, owned_count, scratch_used, number_count, answer_count, array_count;
+    bool writes_host_array;
     Word scratch[SCRATCH_WORDS];
     _Alignas(16) Word numbers[MAX_NUMBERS][2];
     Answer answers[MAX_ANSWERS];

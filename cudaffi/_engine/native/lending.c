@@ -112,8 +112,12 @@ bool run_on_stream(const Plan *plan, Frame *frame, int *status)
     Work *work = &loan.work;
     *work = (Work){.home = home, .handle = stream ? (uint64_t)stream : LEGACY, .is_given = stream != 0,
                    .uses = loan.uses, .memory = loan.memory, .arrays = loan.arrays};
-    bool is_done = accept_all_lent(work, frame, kept, kept_count) && accept_on_its_stream(work) && work_begin(work)
-                   && (*status = run_thunk(plan, frame->words), work_end(work));
+    bool is_done = accept_all_lent(work, frame, kept, kept_count) && accept_on_its_stream(work)
+                   && !(work->recording && frame->writes_host_array) && work_begin(work);
+    if (is_done) {
+        *status = run_thunk(plan, frame->words);
+        is_done = work_end(work);
+    }
     work_release(work);
     return is_done;
 }
