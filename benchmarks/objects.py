@@ -73,7 +73,7 @@ LAUNCHES = {
     "a tensor map": Case("kmap(tiles, grid=2, block=1, stream=stream)"),
     "a tensor map of a tensor": Case("kmap(tensor_tiles, grid=2, block=1)"),
     "in our capture": Case(_launch("x", "y", "stream=captured[0]"), RAW, within="capture()"),
-    "in CuPy's capture": Case(_launch("c", "y"), RAW, within="cupy_capture()"),
+    "in CuPy's capture": Case(_launch("c", "shared"), RAW, within="cupy_capture()"),
     "a graph": Case("graph.launch(stream=stream)", "graph.launch(stream)"),
     "a graph, default stream": Case("graph.launch()", "graph.launch()"),
     "a graph, after `node.update`": Case(
