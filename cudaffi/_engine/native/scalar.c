@@ -5,8 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow value is the start of its word");
-
 /* A converter for PyArg_ParseTuple. The caller keeps `description` alive. */
 int scalar_parse(PyObject *description, Scalar *scalar)
 {

@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __BYTE_ORDER__
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow value is the start of its word");
+#endif
+
 /* The files are compiled as one unit, so a HOT function can be inlined into another file. */
 #ifdef _MSC_VER
 #define HOT __forceinline
