@@ -11,6 +11,7 @@ from .._codegen.cprint import declare
 from .._codegen.layout import fixed_name, measure
 from .._codegen.model import CType, GeneratorError, Header, Named, Pointer
 from .._codegen.vocabulary import is_const
+from .._engine.convert import with_article
 from .._engine.memory import is_dense
 from .._engine.structs import Struct
 
@@ -48,7 +49,8 @@ class TypedPointer:
             # CUDA's libraries like column-major arrays, whose transposes are the same memory.
             return value.T if value.flags.f_contiguous else value
         if isinstance(value, Struct) and self._size and len(value.buffer) != self._size:
-            raise TypeError(f"must point to {self._declared}, not to a {type(value).__name__}")
+            what = with_article(type(value).__name__)
+            raise TypeError(f"must point to {self._declared}, not to {what}")
         return value
 
     def _scalar(self, value: float | np.generic) -> np.ndarray[Any, Any]:

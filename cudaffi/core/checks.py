@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import UnionType
 from typing import Any, TypeVar, cast
 
+from .._engine.convert import with_article
 from .._engine.scope import default_scope
 from ..errors import ConfigurationError, UsageWarning
 
@@ -38,10 +39,6 @@ def instance(name: str, value: T, kind: type) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {with_article(kind.__name__)}, not {type(value).__name__}")
     return value
-
-
-def with_article(name: str) -> str:
-    return f"{'an' if name[0] in 'AEIOaeio' or name == 'ndarray' else 'a'} {name}"
 
 
 def made_by(maker: str, first: type | UnionType) -> Callable[[F], F]:

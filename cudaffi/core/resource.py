@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
+from .._engine.convert import with_article
 from . import releases
 from .context import Context
 
@@ -67,7 +68,8 @@ class Owner(Generic[H]):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError(f"a {type(self).__name__} belongs to this process and does not pickle")
+        what = with_article(type(self).__name__)
+        raise TypeError(f"{what} belongs to this process and does not pickle")
 
     def _live(self) -> Resource[H]:
         resource = self._resource

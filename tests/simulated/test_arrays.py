@@ -142,6 +142,18 @@ def test_a_read_only_import_stays_so_in_every_view(dev):
     np.testing.assert_array_equal(view.to_host(), GRID.ravel())
 
 
+def test_an_interface_that_cannot_be_followed_is_named(kernel_of):
+    kernel = kernel_of("u64")
+    for changes, kind, problem in [
+        ({"mask": GRID}, TypeError, "has a mask"),
+        ({"strides": (4,)}, ValueError, r"has strides \(4,\), which do not fit the shape"),
+    ]:
+        with pytest.raises(kind, match=f"^the array {problem}"):
+            cudaffi.asarray(Interface(GRID, **changes))
+        with pytest.raises(kind, match=f"argument 1 .*{problem}"):
+            kernel(Interface(GRID, **changes), grid=1, block=1)
+
+
 def test_dlpack_with_a_byte_offset_and_null_strides():
     imported = cudaffi.asarray(
         Producer(GRID, data=GRID.ctypes.data - 16, byte_offset=16, strides=None)

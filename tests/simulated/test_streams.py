@@ -295,7 +295,7 @@ def test_a_view_whose_memory_holds_other_values_is_refused(torch, kernel, flag, 
 
 def test_a_tensor_without_memory_is_refused(torch, kernel):
     for _ in THRICE:
-        with pytest.raises(TypeError, match="argument 1 of k is a .* without plain memory"):
+        with pytest.raises(TypeError, match="argument 1 of k is an Array without plain memory"):
             kernel(torch.Tensor(0, None), None)
         kernel(None, None)
 

@@ -139,6 +139,7 @@ def is_on_gpu(value: Any) -> bool:
 
 def bare_address(value: Any) -> int:
     if hasattr(type(value), "__dlpack_device__"):
-        raise TypeError(f"is a {type(value).__name__} on the host, and not a NumPy array")
+        what = convert.with_article(type(value).__name__)
+        raise TypeError(f"is {what} on the host, and not a NumPy array")
     expected = "a GPU array, an address or None"
     return 0 if value is None else convert.integer(value, 0, convert.MAX_ADDRESS, expected)

@@ -22,7 +22,7 @@ A = TypeVar("A", bound=Array)
 def recognise(array: Any) -> foreign.Foreign | None:
     try:
         return foreign.recognise(array)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise reworded(error, "the array") from None
 
 

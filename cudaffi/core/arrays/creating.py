@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import driver as cu
 from ..._engine.bases import known_dtypes
+from ..._engine.convert import with_article
 from .. import checks
 from ..context import Context, contexts
 from ..memory import staging
@@ -62,7 +63,7 @@ def asarray(array: Any, *, stream: StreamLike = None) -> DeviceArray:
     source = borrowing.recognise(array)
     if source is None:
         raise TypeError(
-            f"{checks.with_article(type(array).__name__)} is not an array on a GPU; "
+            f"{with_article(type(array).__name__)} is not an array on a GPU; "
             "Device.to_device copies a host array there"
         )
     return borrowing.borrow(DeviceArray, source, stream)

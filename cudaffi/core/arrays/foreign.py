@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import driver as cu
 from ..._engine import primitives
+from ..._engine.convert import with_article
 from ..._engine.memory import is_dense
 from ..context import current_ordinal
 from ..streams.ordering import CAPTURING, LEGACY, PER_THREAD
@@ -43,7 +44,7 @@ class Foreign:
             _refuse_lazy_views(array, package)
             self.stream = package.current_stream(ordinal)
         elif not hasattr(array, "__dlpack__"):
-            self._interface = array.__cuda_array_interface__
+            self._interface = _interface_of(array)
             self.stream = self._interface.get("stream") or None
 
     def is_capturing(self) -> bool:
@@ -67,7 +68,8 @@ class Foreign:
             return view.address
         address = self.address()
         if not address and 0 not in self.array.shape:
-            raise TypeError(f"is a {type(self.array).__name__} without plain memory of its own")
+            what = with_article(type(self.array).__name__)
+            raise TypeError(f"is {what} without plain memory of its own")
         assert self.stream is not None
         work.follow(self.stream, self.ordinal)
         work.borrow(self.array, None, self.stream)
@@ -122,7 +124,7 @@ class Foreign:
             # An array of records has no DLPack form, but may have the other.
             if not hasattr(self.array, "__cuda_array_interface__"):
                 raise
-        interface = self.array.__cuda_array_interface__
+        interface = _interface_of(self.array)
         if interface.get("stream"):
             work.follow(interface["stream"], self.ordinal)
         return _view_of_interface(self.array, interface)
@@ -202,9 +204,17 @@ def _refuse_lazy_views(array: Any, package: Package) -> None:
             )
 
 
-def _view_of_interface(array: Any, interface: dict[str, Any]) -> View:
+def _interface_of(array: Any) -> dict[str, Any]:
+    interface: dict[str, Any] = array.__cuda_array_interface__
     if interface.get("mask") is not None:
-        raise TypeError("an array with a mask is not supported")
+        raise TypeError("has a mask, which is not supported")
+    shape, strides = tuple(interface["shape"]), interface.get("strides")
+    if strides is not None and len(strides) != len(shape):
+        raise ValueError(f"has strides {strides}, which do not fit the shape {shape}")
+    return interface
+
+
+def _view_of_interface(array: Any, interface: dict[str, Any]) -> View:
     records = interface["typestr"][1] == "V" and "descr" in interface
     dtype = (
         np.lib.format.descr_to_dtype(interface["descr"])
@@ -213,8 +223,6 @@ def _view_of_interface(array: Any, interface: dict[str, Any]) -> View:
     )
     address, readonly = interface["data"]
     shape, strides = tuple(map(int, interface["shape"])), interface.get("strides")
-    if strides is not None and len(strides) != len(shape):
-        raise ValueError(f"strides {strides} do not fit the shape {shape}")
     strides = None if strides is None else tuple(map(int, strides))
     return View(int(address or 0), shape, strides, dtype, bool(readonly), array)
 

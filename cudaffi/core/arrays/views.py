@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.convert import with_article
 from .. import checks
 from .layout import Numbers, c_strides
 
@@ -112,7 +113,7 @@ def _basic(item: Any) -> Any:
         return item
     is_array = isinstance(item, bool | np.bool_ | np.ndarray) or hasattr(item, "__dlpack__")
     if is_array or not hasattr(item, "__index__"):
-        raise IndexError(_FANCY.format(checks.with_article(type(item).__name__)))
+        raise IndexError(_FANCY.format(with_article(type(item).__name__)))
     return operator.index(item)
 
 

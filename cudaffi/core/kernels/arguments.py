@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._engine.bases import array_types
-from ..._engine.convert import ARGUMENT_ERRORS, reworded
+from ..._engine.convert import ARGUMENT_ERRORS, reworded, with_article
 from ..._engine.kernel_values import Parameter, is_plain_value
 from ..arrays import foreign
 from ..arrays.descriptor import Descriptor
@@ -108,8 +108,8 @@ def _pack_other(slot: Slot, value: Any, context: Context, packed: Arguments) -> 
         check_usable(value, context)
         if slot.is_pointer or not slot.takes_bytes(len(value._content)):
             raise TypeError(
-                f"is a {type(value).__name__}, but the kernel takes {slot.takes()}; declare the "
-                f"parameter as `{value._cxx_type}`"
+                f"is {with_article(type(value).__name__)}, but the kernel takes {slot.takes()}; "
+                f"declare the parameter as `{value._cxx_type}`"
             )
         if value._source is None:
             memory.append(value)

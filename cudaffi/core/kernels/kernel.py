@@ -190,6 +190,7 @@ class Launcher(_Launchable):
 
     __slots__ = ("_geometry",)
 
+    @checks.made_by("Kernel.configure", Kernel)
     def __init__(self, kernel: Kernel, shape: Geometry) -> None:
         super().__init__(kernel._image, kernel._name, kernel._functions)
         self._geometry = shape

@@ -14,7 +14,6 @@ import numpy as np
 
 from ..._engine import convert
 from ..._engine.kernel_values import BYTES, INTEGER, REAL, Parameter, argument_bytes, is_plain_value
-from .. import checks
 from . import values
 from .cxx_type import Array, CxxType, Fundamental, Numbers, Pointer, Reference
 
@@ -94,7 +93,7 @@ class Slot:
             if hasattr(value, "__len__")
             else "pass a number, a struct or a GPU array"
         )
-        return TypeError(f"is {checks.with_article(type(value).__name__)} on the host; {cure}")
+        return TypeError(f"is {convert.with_article(type(value).__name__)} on the host; {cure}")
 
     def _settle(self) -> None:
         self.takes_address = self.kind != REAL and self.size == 8
@@ -176,7 +175,7 @@ class TypedSlot(Slot):
         return f"`{self._type}`"
 
     def refuse_host_object(self, value: Any) -> TypeError:
-        what = "None" if value is None else checks.with_article(type(value).__name__)
+        what = "None" if value is None else convert.with_article(type(value).__name__)
         if self.is_pointer and hasattr(value, "__len__"):
             return super().refuse_host_object(value)
         return TypeError(f"is {what}, but the kernel takes {self.takes()}; {self._cure()}")
@@ -215,7 +214,7 @@ class TypedSlot(Slot):
         if (dtype.kind in "iu") if wanted is None else _holds(dtype.name, wanted):
             return None
         return self._doubt(
-            f"is {checks.with_article(dtype.name)}, whose bytes are passed as they are",
+            f"is {convert.with_article(dtype.name)}, whose bytes are passed as they are",
             self._cure(),
         )
 
