@@ -145,6 +145,33 @@ static PyObject *call_simply(const Plan *plan, PyObject *const *args)
     return kind != NULL ? scalar_unpack(kind, &output) : Py_NewRef(plan->not_ready ? Py_True : Py_None);
 }
 
+static bool is_whole_number(const Scalar *scalar)
+{
+    return scalar->kind == SCALAR_INTEGER || scalar->kind == SCALAR_ENUM || scalar->kind == SCALAR_HANDLE;
+}
+
+/* For a formula, which needs no objects. False where calling the function from Python has to serve. */
+bool call_with_integers(PyObject *function, const int64_t *operands, int count, int64_t *result)
+{
+    if (!Py_IS_TYPE(function, &PyCFunction_Type) || PyCFunction_GetFunction(function) != (PyCFunction)(void (*)(void))call_function)
+        return false;
+    const Plan *plan = PyModule_GetState(PyCFunction_GetSelf(function));
+    if (!atomic_load_explicit(&plan->ready, memory_order_acquire) || !plan->is_simple || plan->inputs != count || plan->outputs != 1)
+        return false;
+    Word words[MAX_PARAMETERS], output = {0};
+    const Step *step = plan->steps;
+    for (; step < plan->steps + count; step++) {
+        if (!is_whole_number(&step->scalar) || !scalar_holds(&step->scalar, operands[step->source]))
+            return false;
+        words[step->target].integer = (uint64_t)operands[step->source];
+    }
+    words[step->target].pointer = &output;
+    if (step->operation != STEP_OUT || !is_whole_number(&step->scalar) || run_thunk(plan, words) != 0)
+        return false;
+    *result = (int64_t)scalar_widen(&step->scalar, output);
+    return step->scalar.is_signed || *result >= 0;
+}
+
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
     const Plan *plan = PyModule_GetState(self);

@@ -3,28 +3,22 @@
 
 #include <string.h>
 
-/* The fields of Element.native in elements.py. */
-enum { DTYPES, ELEMENT_SIZE, PARTS };
-
-/* A borrowed reference, or NULL. */
-static PyObject *element_of(const DevicePointer *pointer, Frame *frame)
+/* NULL for a type that is not known. */
+static const Element *element_of(const DevicePointer *pointer, Frame *frame)
 {
     int64_t number;
-    if (!formula_compute(&pointer->element, frame, &number) || number < 0)
-        return NULL;
-    PyObject *element = dict_get_by_number(pointer->elements, (uint64_t)number);
-    Py_XDECREF(element);
-    return element;
+    bool is_listed = formula_compute(&pointer->element, frame, &number) && number >= 0 && number < pointer->element_count;
+    return is_listed && pointer->elements[number].dtypes != NULL ? &pointer->elements[number] : NULL;
 }
 
 /* `dtype` is NULL for mere bytes. */
 bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dtype, Py_ssize_t nbytes)
 {
-    PyObject *element = element_of(pointer, frame);
+    const Element *element = element_of(pointer, frame);
     int64_t needed;
-    if (element == NULL || (dtype != NULL && PyDict_Contains(PyTuple_GetItem(element, DTYPES), dtype) != 1))
+    if (element == NULL || (dtype != NULL && PyDict_Contains(element->dtypes, dtype) != 1))
         return decline();
-    return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / (int64_t)number_at(element, ELEMENT_SIZE);
+    return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / element->size;
 }
 
 static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target)
@@ -43,18 +37,21 @@ static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target
 
 static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
 {
-    PyObject *element = element_of(pointer, frame);
+    const Element *element = element_of(pointer, frame);
     if (element == NULL || frame->number_count == MAX_NUMBERS)
         return decline();
-    const char *parts = PyBytes_AsString(PyTuple_GetItem(element, PARTS));
+    const char *parts = element->parts;
     Word *number = word->pointer = frame->numbers[frame->number_count++];
     int size = parts[0] == 'd' ? 8 : 4;
-    bool is_packed = false;
+    bool is_packed = false, is_float = parts[0] == 'f' || parts[0] == 'd';
     if (parts[0] == 'i')
         is_packed = scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = 4, .is_signed = true}, value, number);
-    else if ((parts[0] == 'f' || parts[0] == 'd') && (parts[1] != '\0' || !PyComplex_CheckExact(value)))
+    else if (is_float && parts[1] != '\0')
         is_packed = pack_part(size, value, false, (char *)number) && pack_part(size, value, true, (char *)number + size);
-    return is_packed && accept_extent(pointer, frame, NULL, (Py_ssize_t)number_at(element, ELEMENT_SIZE));
+    else if (is_float)
+        is_packed = scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = size}, value, number)
+                    || (!PyComplex_CheckExact(value) && pack_part(size, value, false, (char *)number));
+    return is_packed && accept_extent(pointer, frame, NULL, element->size);
 }
 
 static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)

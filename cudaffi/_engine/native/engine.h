@@ -74,6 +74,8 @@ typedef struct {
 
 int scalar_parse(PyObject *description, Scalar *scalar);
 bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word);
+bool scalar_holds(const Scalar *scalar, int64_t number);
+uint64_t scalar_widen(const Scalar *scalar, Word word);
 PyObject *scalar_unpack(const Scalar *scalar, const void *memory);
 
 /* foreign.c: types of other packages, which the Python engine has vetted */
@@ -138,9 +140,17 @@ typedef enum {
 
 enum { MAX_PARAMETERS = 24, MAX_ATTRIBUTE = 64, ANY_LENGTH = -1, NO_ARRAYS = -2 };
 
+/* As Element.native in elements.py. */
+typedef struct {
+    PyObject *dtypes; /* NULL marks a gap */
+    Py_ssize_t size;
+    const char *parts;
+} Element;
+
 typedef struct {
     Formula length, element, on_host;
-    PyObject *elements; /* by the number that `element` gives */
+    Element *elements; /* by the number that `element` gives */
+    Py_ssize_t element_count;
     Scalar address;
     int is_written, takes_number;
 } DevicePointer;
@@ -240,6 +250,7 @@ bool accept_raw_memory(PyObject *value, void **address);
 /* call.c */
 
 int run_thunk(const Plan *plan, Word *words);
+bool call_with_integers(PyObject *function, const int64_t *operands, int count, int64_t *result);
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count);
 PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values);

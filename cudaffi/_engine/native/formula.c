@@ -32,8 +32,17 @@ void formula_free(Formula *formula)
     PyMem_Free(formula->operands);
 }
 
+static bool ask_python(const Formula *formula, const int64_t *operands, int64_t *result)
+{
+    static const char *const formats[] = {"", "L", "LL"};
+    PyObject *answer = PyObject_CallFunction(formula->function, formats[formula->count], (long long)operands[0], (long long)operands[1]);
+    *result = answer == NULL ? -1 : PyLong_AsLongLong(answer);
+    Py_XDECREF(answer);
+    return *result != -1 || !PyErr_Occurred() || decline();
+}
+
 /* A function of the library answers the same throughout one call, so it is asked once. */
-static bool ask_function(const Formula *formula, Frame *frame, int64_t first, int64_t second, int64_t *result)
+NEVER_INLINED static bool ask_function(const Formula *formula, Frame *frame, int64_t first, int64_t second, int64_t *result)
 {
     for (const Answer *known = frame->answers; known < frame->answers + frame->answer_count; known++) {
         if (known->function == formula->function && known->first == first && known->second == second) {
@@ -41,12 +50,9 @@ static bool ask_function(const Formula *formula, Frame *frame, int64_t first, in
             return true;
         }
     }
-    static const char *const formats[] = {"", "L", "LL"};
-    PyObject *answer = PyObject_CallFunction(formula->function, formats[formula->count], (long long)first, (long long)second);
-    *result = answer == NULL ? -1 : PyLong_AsLongLong(answer);
-    Py_XDECREF(answer);
-    if (*result == -1 && PyErr_Occurred())
-        return decline();
+    int64_t operands[] = {first, second};
+    if (!call_with_integers(formula->function, operands, formula->count, result) && !ask_python(formula, operands, result))
+        return false;
     if (frame->answer_count < MAX_ANSWERS)
         frame->answers[frame->answer_count++] = (Answer){formula->function, first, second, *result};
     return true;
@@ -74,26 +80,24 @@ static bool combine(Arithmetic operation, int64_t left, int64_t right, int64_t *
     }
 }
 
-bool formula_compute(const Formula *formula, Frame *frame, int64_t *result)
+static bool compute_operation(const Formula *formula, Frame *frame, int64_t *result)
 {
-    int64_t operands[2] = {0, 0};
-    switch (formula->operation) {
-    case FORMULA_NUMBER:
-        *result = formula->number;
-        return true;
-    case FORMULA_SIGNED:
-    case FORMULA_UNSIGNED:
-        *result = (int64_t)frame->words[formula->number].integer;
-        return formula->operation == FORMULA_SIGNED || *result >= 0;
-    case FORMULA_IF:
-        return formula_compute(&formula->operands[0], frame, &operands[0])
-               && formula_compute(&formula->operands[operands[0] ? 1 : 2], frame, result);
-    default:
-        for (int i = 0; i < formula->count; i++) {
-            if (!formula_compute(&formula->operands[i], frame, &operands[i]))
-                return false;
-        }
-        return formula->operation == FORMULA_CALL ? ask_function(formula, frame, operands[0], operands[1], result)
-                                                  : combine(formula->operation, operands[0], operands[1], result);
-    }
+    int64_t first = 0, second = 0;
+    if (formula->count > 0 && !formula_compute(&formula->operands[0], frame, &first))
+        return false;
+    if (formula->operation == FORMULA_IF)
+        return formula_compute(&formula->operands[first ? 1 : 2], frame, result);
+    if (formula->count > 1 && !formula_compute(&formula->operands[1], frame, &second))
+        return false;
+    return formula->operation == FORMULA_CALL ? ask_function(formula, frame, first, second, result)
+                                              : combine(formula->operation, first, second, result);
+}
+
+/* Most nodes are leaves, which thus cost no call. */
+HOT bool formula_compute(const Formula *formula, Frame *frame, int64_t *result)
+{
+    if (formula->operation > FORMULA_UNSIGNED)
+        return compute_operation(formula, frame, result);
+    *result = formula->operation == FORMULA_NUMBER ? formula->number : (int64_t)frame->words[formula->number].integer;
+    return formula->operation != FORMULA_UNSIGNED || *result >= 0;
 }

@@ -13,6 +13,7 @@ static void step_free(Step *step)
         formula_free(&step->device->length);
         formula_free(&step->device->element);
         formula_free(&step->device->on_host);
+        PyMem_Free(step->device->elements);
     }
     PyMem_Free(step->device);
 }
@@ -71,6 +72,22 @@ static int parse_attributes(PyObject *table, Step *step)
     return !PyErr_Occurred();
 }
 
+static int parse_elements(PyObject *table, DevicePointer *pointer)
+{
+    pointer->elements = PyMem_Calloc((size_t)PyTuple_Size(table), sizeof(Element));
+    if (pointer->elements == NULL) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    for (; pointer->element_count < PyTuple_Size(table); pointer->element_count++) {
+        PyObject *description = PyTuple_GetItem(table, pointer->element_count);
+        Element *element = &pointer->elements[pointer->element_count];
+        if (description != Py_None && !PyArg_ParseTuple(description, "O!ny", &PyDict_Type, &element->dtypes, &element->size, &element->parts))
+            return 0;
+    }
+    return 1;
+}
+
 static int parse_device_pointer(PyObject *description, Step *step)
 {
     DevicePointer *pointer = step->device = PyMem_Calloc(1, sizeof(DevicePointer));
@@ -78,8 +95,8 @@ static int parse_device_pointer(PyObject *description, Step *step)
         PyErr_NoMemory();
         return 0;
     }
-    return PyArg_ParseTuple(description, "O&O&O&O!O&pp", formula_parse, &pointer->length, formula_parse, &pointer->element,
-                            formula_parse, &pointer->on_host, &PyDict_Type, &pointer->elements, scalar_parse,
+    return PyArg_ParseTuple(description, "O&O&O&O&O&pp", formula_parse, &pointer->length, formula_parse, &pointer->element,
+                            formula_parse, &pointer->on_host, parse_elements, pointer, scalar_parse,
                             &pointer->address, &pointer->is_written, &pointer->takes_number);
 }
 

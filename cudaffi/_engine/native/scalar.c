@@ -24,17 +24,26 @@ static bool pack_above_int64(PyObject *value, Word *word)
     return fits;
 }
 
+HOT uint64_t scalar_widen(const Scalar *scalar, Word word)
+{
+    int spare_bits = 64 - 8 * scalar->size;
+    uint64_t raised = word.integer << spare_bits;
+    return scalar->is_signed ? (uint64_t)((int64_t)raised >> spare_bits) : raised >> spare_bits;
+}
+
+HOT bool scalar_holds(const Scalar *scalar, int64_t number)
+{
+    return (scalar->is_signed || number >= 0) && scalar_widen(scalar, (Word){(uint64_t)number}) == (uint64_t)number;
+}
+
 HOT static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
 {
     int overflow;
     long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    int spare_bits = 64 - 8 * scalar->size;
     word->integer = (uint64_t)number;
     if (overflow)
-        return spare_bits == 0 && !scalar->is_signed && pack_above_int64(value, word);
-    if (scalar->is_signed)
-        return (int64_t)(word->integer << spare_bits) >> spare_bits == number;
-    return number >= 0 && (word->integer << spare_bits) >> spare_bits == word->integer;
+        return scalar->size == 8 && !scalar->is_signed && pack_above_int64(value, word);
+    return scalar_holds(scalar, number);
 }
 
 static bool pack_integer(const Scalar *scalar, PyObject *value, Word *word)
@@ -147,9 +156,7 @@ HOT PyObject *scalar_unpack(const Scalar *scalar, const void *memory)
     if (scalar->kind == SCALAR_TRUTH)
         return PyBool_FromLong(word.integer != 0);
 
-    int spare_bits = 64 - 8 * scalar->size;
-    PyObject *number = scalar->is_signed
-                           ? PyLong_FromLongLong((int64_t)(word.integer << spare_bits) >> spare_bits)
-                           : PyLong_FromUnsignedLongLong(word.integer);
+    PyObject *number = scalar->is_signed ? PyLong_FromLongLong((int64_t)scalar_widen(scalar, word))
+                                         : PyLong_FromUnsignedLongLong(word.integer);
     return scalar->kind == SCALAR_ENUM ? unpack_enum(scalar, number) : number;
 }

@@ -84,7 +84,8 @@ class Device(Parameter):
         """As DevicePointer in engine.h."""
         texts = self._length, self.slot.get("element_by", "0"), self.slot.get("on_host", "0")
         trees = [formulas.translate(text, self.call) for text in texts]
-        elements = {number: each.native for number, each in self._elements.items()}
+        known = self._elements
+        elements = tuple(known[n].native if n in known else None for n in range(max(known) + 1))
         flags = self.slot["writable"], self._is_scalar
         return (*trees, elements, self._addresses.native, *flags) if all(trees) else None
 
