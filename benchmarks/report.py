@@ -10,6 +10,7 @@ TITLES = {
     "forms": "Forms of a launch, in ns",
     "operations": "Other operations, in ns",
     "libraries": "A product of 32 x 32 matrices, in ns",
+    "pieces": "What the objects ask around a launch, in ns",
     "jobs": "Whole jobs, in ms",
     "transfers": "Transfers, in GB/s",
     "compiling": "From source to a loaded kernel, in ms",

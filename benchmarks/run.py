@@ -14,8 +14,8 @@ from pathlib import Path
 import native
 import report
 
-GROUPS = "calls launches forms operations libraries jobs transfers compiling import start".split()
-NEED_A_GPU = ("libraries", "jobs", "transfers", "compiling")
+NEED_A_GPU = ("libraries", "pieces", "jobs", "transfers", "compiling")
+GROUPS = ("calls", "launches", "forms", "operations", *NEED_A_GPU, "import", "start")
 
 
 def main() -> None:
@@ -47,6 +47,7 @@ def main() -> None:
         import jobs
         import libraries
         import objects
+        import pieces
         import starting
         import transfers
         from workbench import Workbench
@@ -58,6 +59,7 @@ def main() -> None:
             "forms": lambda: objects.measure(bench, objects.LAUNCHES, options.rounds),
             "operations": lambda: objects.measure(bench, objects.OPERATIONS, options.rounds),
             "libraries": lambda: libraries.measure(bench, options.rounds),
+            "pieces": lambda: pieces.measure(bench, options.rounds),
             "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
             "compiling": lambda: compiling.measure(bench, Path(scratch), options.rounds),

@@ -1,0 +1,60 @@
+"""What the objects ask of the driver and of other packages around a launch, in nanoseconds."""
+
+import timeit
+from functools import partial
+from typing import Any
+
+from calls import REPEATS
+from sampling import Results, interleave, summarise
+from workbench import Workbench
+
+import cudaffi
+from cudaffi import driver as cu
+
+OF_THE_DRIVER = {
+    "the current context": "cu.cuCtxGetCurrent()",
+    "whether a stream is capturing": "cu.cuStreamIsCapturing(stream)",
+    "an event behind the work": "cu.cuEventRecord(event, stream)",
+}
+OF_PYTORCH = {
+    "PyTorch's current stream": "torch._C._cuda_getCurrentRawStream(0)",
+    "a tensor's dtype": "tensor.dtype",
+    "a tensor's lazy negation": "tensor.is_neg()",
+    "the handle of PyTorch's stream": "side.__cuda_stream__()",
+}
+OF_CUPY = {
+    "CuPy's current stream": "cupy.cuda.get_current_stream(0).ptr",
+    "the handle of CuPy's stream": "cupy_side.__cuda_stream__()",
+}
+OF_CUBLAS = {
+    "a cuBLAS handle's stream": "cublas.cublasGetStream(handle)",
+    "a cuBLAS handle's pointer mode": "cublas.cublasGetPointerMode(handle)",
+}
+
+
+def measure(bench: Workbench, rounds: int) -> Results:
+    """Each is timed from Python, which adds a little to what it costs the engine."""
+    stream, event = bench.device.create_stream(), bench.device.create_event(timing=False)
+    names: dict[str, Any] = {"cu": cu, "stream": stream.handle, "event": event.handle}
+    pieces = dict(OF_THE_DRIVER)
+    if cu.available("cuStreamGetId"):
+        pieces["the identity of another package's stream"] = "cu.cuStreamGetId(stream)"
+    if torch := bench.torch:
+        names |= {"torch": torch, "tensor": torch.ones(1).cuda(), "side": torch.cuda.Stream()}
+        pieces |= OF_PYTORCH
+    if cupy := bench.cupy:
+        names |= {"cupy": cupy, "cupy_side": cupy.cuda.Stream()}
+        pieces |= OF_CUPY
+    if cudaffi.cublas.available("cublasCreate"):
+        names |= {"cublas": cudaffi.cublas, "handle": cudaffi.cublas.cublasCreate()}
+        pieces |= OF_CUBLAS
+
+    timers = {title: timeit.Timer(text, globals=names) for title, text in pieces.items()}
+    loops = {title: partial(timer.timeit, REPEATS) for title, timer in timers.items()}
+    samples = interleave(loops, rounds, bench.synchronize)
+    if "handle" in names:
+        cudaffi.cublas.cublasDestroy(names["handle"])
+    return {
+        title: {"takes": summarise([seconds / REPEATS * 1e9 for seconds in samples[title]])}
+        for title in pieces
+    }
