@@ -32,15 +32,16 @@ static size_t smaller(size_t a, size_t b)
 }
 
 #ifdef WITH_AVX2
-/* One core reads faster from several pages at once, and writes faster past the cache. */
+/* A core writes faster past the cache. Intel's also reads faster from several pages at once, while
+ * AMD's then takes three times as long, since both sides have the same offsets in their pages. */
 WITH_AVX2 static void copy_past_cache(char *to, const char *from, size_t nbytes)
 {
-    enum { LINE = 64, PAGE = 4096, STRIPE = 4 * PAGE };
-    size_t done = smaller(-(uintptr_t)to % LINE, nbytes);
+    enum { LINE = 64, PAGE = 4096 };
+    size_t stripe = system_is_intel() ? 4 * PAGE : PAGE, done = smaller(-(uintptr_t)to % LINE, nbytes);
     memcpy(to, from, done);
-    for (; done + STRIPE <= nbytes; done += STRIPE) {
+    for (; done + stripe <= nbytes; done += stripe) {
         for (size_t line = done; line < done + PAGE; line += LINE) {
-            for (size_t i = line; i < line + STRIPE; i += PAGE) {
+            for (size_t i = line; i < line + stripe; i += PAGE) {
                 _mm_prefetch(from + i + 4 * LINE, _MM_HINT_T0);
                 _mm256_stream_si256((__m256i *)(to + i), _mm256_loadu_si256((const __m256i *)(from + i)));
                 _mm256_stream_si256((__m256i *)(to + i) + 1, _mm256_loadu_si256((const __m256i *)(from + i) + 1));
@@ -94,7 +95,13 @@ static bool copy_a_piece(Job *job)
     if (piece >= job->count || piece >= job->allowed || !atomic_compare_exchange_strong(&job->claimed, &piece, piece + 1))
         return false;
     char *host = job->copy->host + start_of(job, piece), *slot = slot_of(job, piece);
-    copy_bytes(job->copy->is_upload ? slot : host, job->copy->is_upload ? host : slot, bytes_of(job, piece, 1));
+    size_t nbytes = bytes_of(job, piece, 1);
+    if (job->copy->is_upload)
+        copy_bytes(slot, host, nbytes);
+    else if (job->copy->piece == HUGE_PAGE)
+        memcpy(host, slot, nbytes); /* A new page is in the cache, where the kernel has just cleared it. */
+    else
+        copy_bytes(host, slot, nbytes);
     job->copied[piece % job->slots] = piece + 1;
     return true;
 }
@@ -154,7 +161,8 @@ static size_t next_run(const Job *job, size_t drained)
         return job->queued + longest <= drained + job->slots ? longest : 0;
     while (run < longest && job->copied[(job->queued + run) % job->slots] == job->queued + run + 1)
         run++;
-    return run;
+    /* The bus pauses between transfers, so a short one is only for a bus that would run dry. */
+    return run == longest || job->flights < 2 ? run : 0;
 }
 
 static int queue_run(Job *job, size_t run)
@@ -207,7 +215,7 @@ size_t staging_piece(const StagedCopy *copy)
     if (!copy->is_upload && copy->nbytes >= 8 * HUGE_PAGE && system_is_untouched(copy->host + copy->nbytes / 2))
         return HUGE_PAGE;
     if (copy->nbytes > STAGING_SEGMENTS * STAGING_SEGMENT)
-        return 512 << 10;
+        return copy->is_upload || copy->threads <= FEW_THREADS ? 512 << 10 : 128 << 10;
     return copy->threads > FEW_THREADS ? STAGING_MIN_PIECE : 256 << 10;
 }
 

@@ -24,6 +24,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow value is the
 #include <immintrin.h>
 #define WITH_AVX2 __attribute__((target("avx2")))
 #define system_has_avx2() __builtin_cpu_supports("avx2")
+#define system_is_intel() __builtin_cpu_is("intel")
 #define system_pause() _mm_pause()
 #else
 #define system_pause() (void)0
