@@ -12,7 +12,9 @@ from workbench import Workbench
 
 import cudaffi
 
-SIZE, REPEATS = 32, 200
+SIZE, REPEATS, WORKSPACE = 32, 200, 32 << 20
+# CuPy's binding cannot keep one: it sets the stream in each call, which takes the workspace away.
+WITH_WORKSPACE = "`cublasSgemm`, our arrays and a workspace"
 PRODUCT = "sgemm(handle, 0, 0, n, n, n, one, a, n, b, n, zero, c, n)"
 
 
@@ -21,12 +23,15 @@ def measure(bench: Workbench, rounds: int) -> Results:
     if not cudaffi.cublas.available("cublasSgemm"):
         return {}
     handle, scalars = cudaffi.cublas.cublasCreate(), np.array([1, 0], np.float32)
+    equipped = cudaffi.cublas.cublasCreate()
+    cudaffi.cublas.cublasSetWorkspace(equipped, bench.device.allocate(WORKSPACE), WORKSPACE)
     spaces: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, copy in bench.copies.items():
         if hasattr(copy, "cublas"):
             ours = [copy.Device(0).zeros((SIZE, SIZE), "f4") for _ in range(3)]
             space = {"sgemm": copy.cublas.cublasSgemm, "one": 1.0, "zero": 0.0}
             spaces["`cublasSgemm`, our arrays"][name] = space | _named(ours)
+            spaces[WITH_WORKSPACE][name] = space | _named(ours) | {"handle": int(equipped)}
             if bench.torch:
                 tensors = bench.torch.zeros((3, SIZE, SIZE), device="cuda")
                 spaces["`cublasSgemm`, tensors"][name] = space | _named(tensors)
@@ -39,13 +44,14 @@ def measure(bench: Workbench, rounds: int) -> Results:
 
     shared, results = {"handle": int(handle), "n": SIZE}, {}
     for case, contenders in spaces.items():
-        timers = {name: timeit.Timer(PRODUCT, globals=s | shared) for name, s in contenders.items()}
+        timers = {name: timeit.Timer(PRODUCT, globals=shared | s) for name, s in contenders.items()}
         loops = {name: partial(timer.timeit, REPEATS) for name, timer in timers.items()}
         results[case] = {
             name: summarise([seconds / REPEATS * 1e9 for seconds in taken])
             for name, taken in interleave(loops, rounds, bench.synchronize).items()
         }
     cudaffi.cublas.cublasDestroy(handle)
+    cudaffi.cublas.cublasDestroy(equipped)
     return results
 
 
