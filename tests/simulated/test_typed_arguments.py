@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
-from support.leaks import FEWER, drift
+from support.leaks import FEWER, drift, enters_python
 from support.system import IS_WINDOWS
 
 import cudaffi
@@ -321,6 +321,18 @@ def test_threads_choose_the_grid(sim, mode, kernel_of, options, grid, block):
             with setting:
                 launch()
             assert shape_of(sim) == (grid, block)
+
+
+@pytest.mark.parametrize("code", np.typecodes["AllInteger"])
+def test_numpys_integers_stay_in_c_as_grids_shapes_and_indices(dev, mode, kernel_of, code):
+    two, x = np.dtype(code).type(2), dev.empty(4)
+    for call in (
+        partial(kernel_of(), grid=two, block=(two, 1)),
+        partial(dev.empty, (two, two)),
+        partial(x.__getitem__, two),
+    ):
+        call()
+        assert enters_python(call) == (mode == "abi")
 
 
 def test_first_and_later_launches_cover_the_threads_alike(sim, kernel_of):

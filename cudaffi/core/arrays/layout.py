@@ -8,11 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..._engine.memory import uses_of
 from .. import checks
 
 Shape: TypeAlias = "int | Iterable[int]"
 # Lengths or strides, one for each axis.
 Numbers = tuple[int, ...]
+
+# The C engine takes only types that it has been shown, and shapes, indices and grids come as these.
+for _code in np.typecodes["AllInteger"]:
+    uses_of(np.dtype(_code).type(0))
 
 
 def layout_of(shape: Any, dtype: Any) -> tuple[Numbers, np.dtype[Any], int]:
