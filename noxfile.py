@@ -45,6 +45,11 @@ ENGINE_TESTS = [
 ]
 # Each of their tests starts a Python.
 NOT_QUICK = ["tests/tools/test_doctor.py", "tests/tools/test_run.py", "tests/test_search.py"]
+# They test the generator, the commands and the source, which are the same in each mode and build.
+RUN_ONCE = [
+    *(f"--ignore=tests/test_{name}.py" for name in ("architecture", "generator", "rules", "stubs")),
+    *(f"--ignore=tests/tools/test_{name}.py" for name in ("commands", "fuzz", "notebooks")),
+]
 THREAD_TESTS = [
     "tests/test_free_threading.py",
     "tests/test_callbacks.py",
@@ -118,8 +123,8 @@ def add_tests_session(minor: str) -> None:
         install(session, wheel("all"), minor)
         # What does not depend on the toolkit runs once, with the newest.
         selection = [] if minor == NEWEST else ["-m", "toolkit"]
-        for mode in ("api", "abi"):
-            pytest(session, "--toolkit", minor, *selection, CUDAFFI_MODE=mode)
+        for mode, ignored in (("api", []), ("abi", RUN_ONCE)):
+            pytest(session, "--toolkit", minor, *selection, *ignored, CUDAFFI_MODE=mode)
             if not selection:
                 pytest(session, "tests/simulated", CUDAFFI_MODE=mode)
 
@@ -229,8 +234,8 @@ def compat(session: nox.Session, peer: str) -> None:
 def pure(session: nox.Session) -> None:
     """Test the wheel that a machine without a compiler builds."""
     install(session, wheel("none"))
-    pytest(session, "-m", "not toolkit and not slow")
-    pytest(session, "tests/simulated")
+    pytest(session, "-m", "not toolkit and not slow", *RUN_ONCE)
+    pytest(session, "tests/simulated", "-m", "not slow")
 
 
 @nox.session
