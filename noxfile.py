@@ -49,6 +49,7 @@ NOT_QUICK = ["tests/tools/test_doctor.py", "tests/tools/test_run.py", "tests/tes
 RUN_ONCE = [
     *(f"--ignore=tests/test_{name}.py" for name in ("architecture", "generator", "rules", "stubs")),
     *(f"--ignore=tests/tools/test_{name}.py" for name in ("commands", "fuzz", "notebooks")),
+    "--ignore=tests/tools/test_snapshot.py",
 ]
 THREAD_TESTS = [
     "tests/test_free_threading.py",
@@ -73,7 +74,7 @@ nox.options.sessions = [
     f"tests-{NEWEST}",
     "sanitizers",
     "staging",
-    "compat",
+    "compat(peer='13.5.1')",
     "pure",
     "installs",
 ]
@@ -290,10 +291,10 @@ def wheel(choice: str) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     tools = CACHE / "build-tools"
     subprocess.run([sys.executable, "-m", "venv", tools], check=True)
-    subprocess.run([tools / "bin" / "pip", "install", "-qq", "build"], check=True)
+    subprocess.run([tools / "bin" / "pip", "install", "-qq", "build", *BUILD_TOOLS], check=True)
     environment = os.environ | {"CUDAFFI_BUILD": choice, "CFLAGS": "-Werror"}
     subprocess.run(
-        [tools / "bin" / "python", "-m", "build", "-q", "-o", folder, ROOT],
+        [tools / "bin" / "python", "-m", "build", "-q", "--no-isolation", "-o", folder, ROOT],
         env=environment,
         check=True,
     )
@@ -314,7 +315,9 @@ def install(
         )
         session.install("--no-deps", "--require-hashes", "-r", str(listing))
         session.install("--no-deps", CCCL[minor.partition(".")[0]])
-    session.install(*TEST_TOOLS, *DEPENDENCIES)
+    # Only the stubs' test needs mypy, which is slow to install.
+    tools = [tool for tool in TEST_TOOLS if session.name == f"tests-{NEWEST}" or "mypy" not in tool]
+    session.install(*tools, *DEPENDENCIES)
     session.install("--force-reinstall", "--no-deps", str(package))
 
 
