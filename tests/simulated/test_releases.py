@@ -35,11 +35,18 @@ def test_a_finaliser_runs_no_python_and_calls_no_cuda(sim, dev, torch):
 
 def test_ctrl_c_ends_a_loop_that_drops_arrays():
     code = """
-        import signal, threading, cudaffi
+        import queue, signal, threading, time, cudaffi
         dev = cudaffi.Device(0)
+        # One thread for all, since a thread's start and its finaliser can lose an interrupt too.
+        delays = queue.SimpleQueue()
+        def interrupt():
+            while True:
+                time.sleep(delays.get())
+                signal.raise_signal(signal.SIGINT)
+        threading.Thread(target=interrupt, daemon=True).start()
         for turn in range(30):
             try:
-                threading.Timer(0.002 + turn / 7000, signal.raise_signal, [signal.SIGINT]).start()
+                delays.put(0.002 + turn / 7000)
                 for _ in range(1_000_000):
                     dev.empty(8)
                 print("swallowed")
