@@ -49,7 +49,6 @@ NOT_QUICK = ["tests/tools/test_doctor.py", "tests/tools/test_run.py", "tests/tes
 RUN_ONCE = [
     *(f"--ignore=tests/test_{name}.py" for name in ("architecture", "generator", "rules", "stubs")),
     *(f"--ignore=tests/tools/test_{name}.py" for name in ("commands", "fuzz", "notebooks")),
-    "--ignore=tests/tools/test_snapshot.py",
 ]
 THREAD_TESTS = [
     "tests/test_free_threading.py",
@@ -315,9 +314,7 @@ def install(
         )
         session.install("--no-deps", "--require-hashes", "-r", str(listing))
         session.install("--no-deps", CCCL[minor.partition(".")[0]])
-    # Only the stubs' test needs mypy, which is slow to install.
-    tools = [tool for tool in TEST_TOOLS if session.name == f"tests-{NEWEST}" or "mypy" not in tool]
-    session.install(*tools, *DEPENDENCIES)
+    session.install(*TEST_TOOLS, *DEPENDENCIES)
     session.install("--force-reinstall", "--no-deps", str(package))
 
 
