@@ -122,13 +122,11 @@ else:
         return sorted({*globals(), *_LATE})
 
     def __getattr__(name: str) -> object:
-        from importlib import import_module
-
         from ._dispatch.catalog import LIBRARIES
 
-        if name in LIBRARIES:
-            return import_module(f"{__name__}.{name}")
-        if name not in _LATE:
+        if name not in LIBRARIES and name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_LATE[name]}"), name)
+        # Importing `importlib` would cost a millisecond.
+        module = __import__(f"{__name__}.{_LATE.get(name, name)}", fromlist=["__name__"])
+        value = globals()[name] = getattr(module, name) if name in _LATE else module
         return value

@@ -94,6 +94,15 @@ class Library:
 
     def catalog(self, sources: int = 0) -> bytes:
         """`sources` identifies the files that it was made from."""
+        parts: list[bytes] = []
+        distance = 0
+
+        def place(part: Entry | Interface) -> int:
+            nonlocal distance
+            parts.append(_dump(part))
+            distance += len(parts[-1])
+            return distance
+
         catalog = Catalog(
             library=self.rules["library"],
             advice=self.rules["advice"],
@@ -112,13 +121,13 @@ class Library:
                 if member in self.entries
             },
             modules={v: (name, self.modules[name].stamp) for v, name in self.module_names.items()},
-            interfaces={version: _dump(self._interface(version)) for version in self.headers},
-            entries={name: _dump(entry) for name, entry in self.entries.items()},
+            interfaces={version: place(self._interface(version)) for version in self.headers},
+            entries={name: place(entry) for name, entry in self.entries.items()},
             skipped=self.skipped,
             sources=sources,
             long_bytes=assumed_long(self.headers[max(self.headers)]),
         )
-        return _dump(catalog)
+        return b"".join([_dump(catalog), *reversed(parts)])
 
     def _interface(self, version: int) -> Interface:
         header = self.headers[version]

@@ -118,7 +118,11 @@ class Interface(TypedDict):
 
 
 class Catalog(TypedDict):
-    """Everything about one library. Entries and interfaces are marshalled, and read on demand."""
+    """Everything about one library. It is marshalled at the start of its file.
+
+    The entries and interfaces follow, each marshalled alone so that it can be read on demand. Here
+    they are given by their distance from the file's end.
+    """
 
     library: dict[str, Any]
     advice: dict[str, str]
@@ -126,8 +130,8 @@ class Catalog(TypedDict):
     elements: dict[int, str]
     # Each snapshot's module name, less `_api` or `_abi`, and that module's stamp.
     modules: dict[int, tuple[str, int]]
-    interfaces: dict[int, bytes]
-    entries: dict[str, bytes]
+    interfaces: dict[int, int]
+    entries: dict[str, int]
     # Functions that only `lib` offers, and why. Only a user's own snapshots can have any.
     skipped: dict[str, str]
     sources: int

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import zlib
     from collections.abc import Callable
+    from typing import Any
 
     from .._codegen import fingerprint
     from .._codegen.library import Library
@@ -37,29 +38,37 @@ class Artifacts:
         self.added: dict[int, str] = {}
         self.ignored: list[str] = []
         built = _read(os.path.join(BUILT, f"{library}.catalog"))
-        catalog: CatalogData | None = marshal.loads(built) if built else None
+        if built:
+            self._adopt(built)
         # In a checkout, rules and snapshots may have been edited since the build. And the pure
         # wheel may have been built on another system.
         self._built_is_current = bool(
-            catalog
-            and (not _IN_CHECKOUT or catalog["sources"] == self._sources())
-            and catalog["long_bytes"] in (None, system.LONG_BYTES)
+            built
+            and (not _IN_CHECKOUT or self.catalog["sources"] == self._sources())
+            and self.catalog["long_bytes"] in (None, system.LONG_BYTES)
         )
         if extended := self._with_user_snapshots():
-            catalog = extended
-        elif catalog is None or not self._built_is_current:
-            catalog = marshal.loads(self._cached("catalog", lambda: self._generate().catalog()))
-        self.catalog: CatalogData = catalog
+            self._adopt(extended)
+        elif not self._built_is_current:
+            self._adopt(self._cached("catalog", lambda: self._generate().catalog()))
 
-    def _with_user_snapshots(self) -> CatalogData | None:
+    def part(self, distance: int) -> Any:
+        """An entry or an interface, from where the catalog says that it is."""
+        return marshal.loads(self._content[-distance:])
+
+    def _adopt(self, content: bytes) -> None:
+        self._content = memoryview(content)
+        self.catalog: CatalogData = marshal.loads(content)
+
+    def _with_user_snapshots(self) -> bytes | None:
         """A bad snapshot must not fail an import, so it is only noted for `cudaffi doctor`."""
         self.added, self.ignored = user_snapshots.find(self._library, HEADERS)
         if not self.added:
             return None
-        outcome: CatalogData | str = marshal.loads(self._cached("catalog", self._catalog_or_reason))
-        if not isinstance(outcome, str):
-            return outcome
-        self.ignored.append(f"{', '.join(self.added.values())} cannot be used: {outcome}")
+        content = self._cached("catalog", self._catalog_or_reason)
+        if not isinstance(reason := marshal.loads(content), str):
+            return content
+        self.ignored.append(f"{', '.join(self.added.values())} cannot be used: {reason}")
         self.added, self._generator = {}, None
         return None
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
-
 from .._system import system
 from . import numbering
 from .artifacts import Artifacts
@@ -67,7 +65,7 @@ class Catalog:
         return name in self._data["entries"]
 
     def __getitem__(self, name: str) -> Entry:
-        entry: Entry = marshal.loads(self._data["entries"][name])
+        entry: Entry = self.artifacts.part(self._data["entries"][name])
         return entry
 
     def names(self) -> list[str]:
@@ -84,7 +82,7 @@ class Catalog:
         return is_absent or symbol in self.library.get("optional_symbols", ())
 
     def interface(self, snapshot: int) -> Interface:
-        interface: Interface = marshal.loads(self._data["interfaces"][snapshot])
+        interface: Interface = self.artifacts.part(self._data["interfaces"][snapshot])
         return interface
 
     def number(self, snapshot: int) -> str:

@@ -116,8 +116,8 @@ class Loader:
 
     def _open(self, candidate: Candidate) -> Loaded:
         file = system.open_library(candidate.path)
-        oldest, newest = (self.catalog.interface(self.catalog.versions[i]) for i in (0, -1))
-        if not any(map(file.address, [*newest["wrappers"], *oldest["wrappers"]])):
+        interfaces = (self.catalog.interface(self.catalog.versions[i]) for i in (0, -1))
+        if not any(file.address(symbol) for each in interfaces for symbol in each["wrappers"]):
             raise OSError(f"{file.path} exports none of its functions")
         release = read_release(self.catalog, file)
         if "releases" in self.catalog.library:

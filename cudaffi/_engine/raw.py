@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._dispatch import by_value
+from .._dispatch.late import LateModule
 from .._system.c import backend, ffi
 from .codecs import built_in
 
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from .._dispatch import by_value
     from .._dispatch.modules import SnapshotModule
+else:
+    by_value = LateModule("cudaffi._dispatch.by_value")
 
 _MASK = (1 << 64) - 1
 _WORDS = ffi.typeof("uint64_t[]")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 from typing import Any
 
 from .._codegen.library import Library
@@ -22,7 +21,7 @@ class _InMemory(Artifacts):
         ((version, name),) = library.module_names.items()
         module = library.modules[name]
         self._source = module.abi(name).encode()
-        self.catalog = marshal.loads(library.catalog())
+        self._adopt(library.catalog())
         # Modules are kept by name, and one library may be prototyped again and again.
         self.catalog["modules"] = {version: (f"prototype_{module.stamp:x}", module.stamp)}
 
