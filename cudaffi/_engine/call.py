@@ -55,6 +55,8 @@ class Call:
         self._sets_node = self.lifetime in ("graph", "node")
         self._expressions: dict[str, tuple[CodeType, dict[str, Any]]] = {}
         self._names: dict[str, Any] = {}
+        # What its formulas ask of the library or of the notes, for the C engine.
+        self.questions: list[object] = []
 
     @property
     def is_plain(self) -> bool:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import struct
-from typing import Any
 
 from . import convert
 from .backend import Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # Each one's size, and how `struct` packs the parts of a number, where it can.
 _TYPES = {
@@ -32,8 +35,8 @@ class Element:
     def __init__(self, name: str) -> None:
         self.name = name
         self.size, self._parts = _TYPES[name]
-        # The dtypes that were found right. The C engine takes no others.
-        self._dtypes: dict[object, None] = {}
+        # The dtypes that were found right, each as its own value. The C engine takes no others.
+        self._dtypes: dict[object, object] = {}
         self.native = self._dtypes, self.size, self._parts.encode()
 
     def check(self, dtype: Any) -> None:
@@ -45,7 +48,7 @@ class Element:
         if getattr(dtype, "hasobject", False) or not (self.name == "bytes" or name in right):
             wanted = "numbers" if self.name == "bytes" else right[0]
             raise TypeError(f"must be an array of {wanted}, not of {name}")
-        self._dtypes[dtype] = None
+        self._dtypes.setdefault(dtype, dtype)
 
     def pack(self, value: Any) -> bytes:
         """One number."""

@@ -11,13 +11,16 @@ if TYPE_CHECKING:
 
     from .call import Call
 
-    # The operation, its number or function, and its operands.
-    Formula = tuple[int, Any, tuple[Any, ...]]
+    # The operation, its number, its operands, and for a question whom it asks.
+    Formula = tuple[Any, ...]
 
-# These match Arithmetic in engine.h.
-NUMBER, SIGNED, UNSIGNED, CALL, IF, ADD, SUBTRACT, MULTIPLY, DIVIDE, LESS, EQUAL = range(11)
-_BINARY = {_ast.Add: ADD, _ast.Sub: SUBTRACT, _ast.Mult: MULTIPLY, _ast.FloorDiv: DIVIDE}
+# These match Arithmetic and MAX_ANSWERS in engine.h.
+NUMBER, SIGNED, UNSIGNED, REPEATED, IF_LESS, IF_EQUAL = range(6)
+ADD, SUBTRACT, MULTIPLY, DIVIDE, NOTED, CALL = range(6, 12)
+_MAX_ANSWERS = 64
 _MAX_OPERANDS = 2
+_BINARY = {_ast.Add: ADD, _ast.Sub: SUBTRACT, _ast.Mult: MULTIPLY, _ast.FloorDiv: DIVIDE}
+_ZERO, _ONE = (NUMBER, 0, ()), (NUMBER, 1, ())
 
 
 class _TooHardError(Exception):
@@ -27,53 +30,88 @@ class _TooHardError(Exception):
 def translate(expression: str, call: Call) -> Formula | None:
     tree: Any = compile(expression, call.name, "eval", _ast.PyCF_ONLY_AST)
     try:
-        return _translate(tree.body, call)
+        formula = _value(tree.body, call)
     except _TooHardError:
         return None
+    nodes = _nodes(formula)
+    if len(nodes) == 1 or any(node[0] in (NOTED, CALL) for node in nodes):
+        return formula
+    return _apply(REPEATED, formula, *{node for node in nodes if node[0] in (SIGNED, UNSIGNED)})
 
 
-def number(value: int) -> Formula:
-    return NUMBER, value, ()
+def _nodes(formula: Formula) -> list[Formula]:
+    return [formula, *(node for operand in formula[2] for node in _nodes(operand))]
 
 
 def _apply(operation: int, *operands: Formula) -> Formula:
-    return operation, None, operands
+    return operation, 0, operands
 
 
-def _translate(node: Any, call: Call) -> Formula:
+def _value(node: Any, call: Call) -> Formula:
     def each(*nodes: Any) -> list[Formula]:
-        return [_translate(operand, call) for operand in nodes]
+        return [_value(operand, call) for operand in nodes]
 
     match node:
         case _ast.Constant(value=int(value)):
-            return number(value)
+            return NUMBER, value, ()
         case _ast.Name():
             return _name(node.id, call)
         case _ast.UnaryOp(op=_ast.USub()):
-            return _apply(SUBTRACT, number(0), *each(node.operand))
+            return _apply(SUBTRACT, _ZERO, *each(node.operand))
         case _ast.BinOp() if type(node.op) in _BINARY:
             return _apply(_BINARY[type(node.op)], *each(node.left, node.right))
         case _ast.IfExp():
-            return _apply(IF, *each(node.test, node.body, node.orelse))
-        case _ast.Compare(ops=[comparison]):
-            return _compare(type(comparison), *each(node.left, *node.comparators))
+            return _choose(node.test, _value(node.body, call), _value(node.orelse, call), call)
+        case _ast.Compare():
+            return _choose(node, _ONE, _ZERO, call)
         case _ast.BoolOp():
-            *earlier, result = each(*node.values)
-            for test in reversed(earlier):
-                choices = (result, number(0)) if type(node.op) is _ast.And else (test, result)
-                result = _apply(IF, test, *choices)
+            result = _value(node.values[-1], call)
+            for test in reversed(node.values[:-1]):
+                yes, no = (result, _ZERO) if type(node.op) is _ast.And else (*each(test), result)
+                result = _choose(test, yes, no, call)
             return result
         case _ast.Call(func=_ast.Name(id="noted"), args=[_ast.Constant(value=fact), handle]):
-            return CALL, call.facts(str(fact)).get, (*each(handle), number(0))
+            return _question(NOTED, call.facts(str(fact)), each(handle), call)
         case _ast.Call(func=_ast.Name(id=name), keywords=[]):
             return _call(name, each(*node.args), call)
     raise _TooHardError
 
 
+def _choose(test: Any, yes: Formula, no: Formula, call: Call) -> Formula:
+    """`yes if test else no`, in which each comparison leads straight to what follows from it."""
+    match test:
+        case _ast.BoolOp(op=_ast.And()):
+            for part in reversed(test.values):
+                yes = _choose(part, yes, no, call)
+            return yes
+        case _ast.BoolOp():
+            for part in reversed(test.values):
+                no = _choose(part, yes, no, call)
+            return no
+        case _ast.Compare(ops=[comparison], comparators=[other]):
+            left, right = _value(test.left, call), _value(other, call)
+            return _compare(type(comparison), left, right, yes, no)
+        case _ast.Compare():
+            raise _TooHardError
+    return _apply(IF_EQUAL, _value(test, call), _ZERO, no, yes)
+
+
+def _compare(comparison: type, left: Formula, right: Formula, yes: Formula, no: Formula) -> Formula:
+    if comparison in (_ast.Gt, _ast.LtE):
+        left, right = right, left
+    if comparison in (_ast.NotEq, _ast.GtE, _ast.LtE):
+        yes, no = no, yes
+    elif comparison not in (_ast.Eq, _ast.Lt, _ast.Gt):
+        raise _TooHardError
+    return _apply(
+        IF_EQUAL if comparison in (_ast.Eq, _ast.NotEq) else IF_LESS, left, right, yes, no
+    )
+
+
 def _name(name: str, call: Call) -> Formula:
     parameter = call.by_name.get(name)
     if parameter is None and "value" in (entry := call.scope.catalog[name]):
-        return number(entry["value"])
+        return NUMBER, entry["value"], ()
     if parameter and parameter.slot["role"] in ("value", "count"):
         ctype = getattr(parameter.codec, "ctype", "")
         if "int" in ctype:
@@ -81,23 +119,21 @@ def _name(name: str, call: Call) -> Formula:
     raise _TooHardError
 
 
-def _compare(comparison: type, left: Formula, right: Formula) -> Formula:
-    if comparison in (_ast.Gt, _ast.LtE):
-        left, right = right, left
-    result = _apply(EQUAL if comparison in (_ast.Eq, _ast.NotEq) else LESS, left, right)
-    if comparison in (_ast.NotEq, _ast.GtE, _ast.LtE):
-        return _apply(EQUAL, result, number(0))
-    if comparison in (_ast.Eq, _ast.Lt, _ast.Gt):
-        return result
-    raise _TooHardError
-
-
 def _call(name: str, operands: list[Formula], call: Call) -> Formula:
     if name == "abs":
-        name, operands = "max", [*operands, _apply(SUBTRACT, number(0), *operands)]
+        name, operands = "max", [*operands, _apply(SUBTRACT, _ZERO, *operands)]
     if name in ("max", "min") and len(operands) == 2:
-        low, high = operands
-        return _apply(IF, _apply(LESS, low, high), *((high, low) if name == "max" else operands))
+        return _apply(IF_LESS, *operands, *(reversed(operands) if name == "max" else operands))
     if name in call.scope.catalog and len(operands) <= _MAX_OPERANDS:
-        return CALL, call.scope[name], tuple(operands)
+        return _question(CALL, call.scope[name], operands, call)
     raise _TooHardError
+
+
+def _question(operation: int, source: object, operands: list[Formula], call: Call) -> Formula:
+    """All of a call's formulas share one place for the answer to each question."""
+    question = id(source), operands
+    if question not in call.questions:
+        call.questions.append(question)
+    if (place := call.questions.index(question)) >= _MAX_ANSWERS:
+        raise _TooHardError
+    return operation, place, tuple(operands), source

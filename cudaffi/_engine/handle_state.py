@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class HandleState:
@@ -25,7 +28,10 @@ class HandleState:
         if handle:
             kept = self._kept.setdefault(handle, {})
             kept[key] = thing, is_array
-            self.arrays[handle] = tuple(a for a, is_array in list(kept.values()) if is_array)
+            if arrays := tuple(a for a, is_array in list(kept.values()) if is_array):
+                self.arrays[handle] = arrays
+            else:
+                self.arrays.pop(handle, None)
 
     def take(self, handle: int) -> tuple[dict[str, int], dict[object, tuple[Any, bool]]]:
         """Forget a handle. Gives what `restore` needs."""

@@ -51,6 +51,7 @@ class QueueBase:
         "newest_use",
         "now",
         "ordinal",
+        "own",
         "packages",
         "staging",
         "stamps",
@@ -58,6 +59,7 @@ class QueueBase:
     )
     aside: int
     borrowed: dict[int, Any]
+    own: dict[int, Any]
     context_word: int
     events: list[int]
     finished: int

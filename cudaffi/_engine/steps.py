@@ -107,7 +107,7 @@ def _step_with_length(call: Call, parameter: Any, role: str, codec: Codec | None
         return Step(_MEMORY[role], parameter, related=length)
     if role in _MEMORY:
         formula = late.formulas.translate(parameter.length, call)
-        return formula and Step(_MEMORY[role], parameter, formula=formula)
+        return Step(_MEMORY[role], parameter, formula=formula) if formula else None
     is_of_scalars = role == "in" and parameter.slot["type"] != "address"
     if is_of_scalars and codec and codec.native and is_direct and (less or "0").isdecimal():
         return Step(LIST, parameter, codec.native, length, -int(less or 0))

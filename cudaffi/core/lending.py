@@ -31,6 +31,8 @@ class Loan(Work):
     def __init__(self, function: str, stream: int, first: Any) -> None:
         super().__init__(stream or None, _context_for(stream, first), LEGACY)
         self._function = function
+        # A library gives only a handle. If that is of our own stream, the call needs no event.
+        self._queue = self.context.default_queue.own.get(stream)
         homes[self.context.word] = self.context.default_queue
 
     def lend(self, argument: Any) -> Described:

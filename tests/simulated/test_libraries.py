@@ -127,12 +127,25 @@ def test_a_matrix_is_measured_by_its_dimensions_operation_and_leading_dimension(
                     gemm(blas, dev.empty(needed - 1, "f4"), b, c, **options)
 
 
+@pytest.mark.parametrize("change", [{"op": 1}, {"m": 3}, {"k": 3}, {"lda": 3}])
+def test_a_length_is_computed_again_when_any_of_its_numbers_changes(blas, dev, change):
+    a, roomy = dev.empty(4, "f4"), dev.empty(64, "f4")
+    fitting = {"m": 4, "k": 1, "lda": 4} if "op" in change else {"m": 2, "k": 2, "lda": 2}
+    for _ in THRICE:
+        for _ in THRICE:
+            gemm(blas, a, roomy, roomy, **fitting)
+        for _ in THRICE:
+            with pytest.raises(ValueError, match="'A' holds 4 elements, but the call needs"):
+                gemm(blas, a, roomy, roomy, **fitting | change)
+
+
 def test_a_length_that_overflows_c_is_refused(blas, dev):
     x = dev.empty(4, "f4")
     for _ in THRICE:
         blas.cublasScopy_64(HANDLE, 1, x, 1, x, 1)
-        with pytest.raises(ValueError, match=f"needs {(1 << 64) + 1}$"):
-            blas.cublasScopy_64(HANDLE, (1 << 32) + 1, x, 1 << 32, x, 0)
+        for _ in THRICE:
+            with pytest.raises(ValueError, match=f"needs {(1 << 64) + 1}$"):
+                blas.cublasScopy_64(HANDLE, (1 << 32) + 1, x, 1 << 32, x, 0)
 
 
 def test_wrong_arrays_are_refused(working_cublas, blas, dev, torch):
@@ -224,6 +237,26 @@ class TestOrder:
                 del x
                 dev.zeros(4, "f4")  # It may have the memory of x.
                 y.to_host()
+
+    def test_only_another_packages_stream_costs_an_event(self, sim, blas, copy, dev, their_stream):
+        x = dev.empty(4, "f4")
+        for stream, events in ((dev.create_stream(), 0), (their_stream(), 1)):
+            blas.cublasSetStream(HANDLE, stream)
+            for _ in THRICE:
+                sim.take_trace()
+                copy(x, None)
+                assert sim.take_trace().count("cuEventRecord") == events
+            sim.settle()
+
+    def test_memory_outlasts_a_call_on_a_stream_that_is_then_dropped(self, blas, copy, dev):
+        for _ in THRICE:
+            x = dev.empty(4, "f4")
+            with dev.create_stream(nonblocking=True) as stream:
+                blas.cublasSetStream(HANDLE, stream)
+            copy(x, None)
+            blas.cublasSetStream(HANDLE, None)
+            del x
+            dev.zeros(4, "f4").to_host()
 
     def test_a_named_stream_waits_for_the_producer_and_keeps_the_array(
         self, sim, blas, copy, dev, package, their_stream

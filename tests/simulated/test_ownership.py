@@ -382,3 +382,23 @@ def test_what_is_closed_cannot_be_passed_on(dev, kind, use):
     owner.close()
     with pytest.raises(ValueError, match="is closed"):
         use(owner)
+
+
+@pytest.mark.parametrize(
+    ("name", "maker"),
+    [
+        ("Buffer", "Device.allocate"),
+        ("Event", "Device.create_event"),
+        ("GrowableBuffer", "Device.allocate_growable"),
+        ("Kernel", "ObjectCode.kernel"),
+        ("Launcher", "Kernel.configure"),
+        ("MemoryPool", "Device.create_pool"),
+        ("Node", "Graph.add"),
+        ("Partition", "Device.split"),
+        ("Stream", "Device.create_stream"),
+    ],
+)
+def test_calling_a_class_names_what_makes_its_objects(name, maker):
+    for arguments in ((), (0,)):
+        with pytest.raises(TypeError, match=f"^{name} is not called directly; use {maker}$"):
+            getattr(cudaffi, name)(*arguments)

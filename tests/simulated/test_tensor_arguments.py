@@ -1,12 +1,16 @@
-"""Another package's tensor as a kernel's argument, through DLPack's C exchange interface."""
+"""Another package's array as a kernel's argument, through the C functions that it offers."""
 
 import ctypes
+import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import packages
 from support.leaks import FEWER, drift
+
+from cudaffi.core.streams.packages import _cupy, array_types
 
 CAPSULE_NAME = b"dlpack_exchange_api"
 OFFSET = 16
@@ -115,3 +119,25 @@ def test_tensors_leave_nothing_behind(sim, dev, kernel_of):
     tensor = make_tensor(stream)
     watch = [tensor.__dlpack_c_exchange_api__]
     assert drift(partial(launch, tensor), FEWER, watch, sim.take_trace) == {}
+
+
+@pytest.mark.parametrize("signature", [b"intptr_t (int)", b"intptr_t (int, int)"])
+def test_cupy_is_asked_for_its_stream_in_c_unless_the_signature_has_changed(
+    sim, mode, kernel_of, their_stream, monkeypatch, signature
+):
+    stream, asked, cupy = their_stream(), [], packages.Package("cupy")
+    function = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int)(
+        lambda n: asked.append(n) or stream
+    )
+    exports = {"get_stream_ptr": new_capsule(function, signature, None)}
+    backend = SimpleNamespace(__pyx_capi__=exports)
+    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.stream", backend)
+    array_types.update([_cupy(cupy)])
+    cupy.use(stream)
+    kernel, array = kernel_of("u64"), cupy.empty()
+    for _ in range(3):
+        kernel(array, grid=1, block=1)
+        assert sim.launch_stream == stream
+    assert set(asked) == ({0} if mode == "api" and signature == b"intptr_t (int)" else set())
+    del array
+    cupy.reset()

@@ -243,8 +243,6 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
         return pack_count(value, word);
     case STEP_LIST:
         return pack_list(frame, step, value, word);
-    case STEP_DEVICE:
-        return pack_device_pointer(frame, step, value, word);
     case STEP_TYPED_PARAMS:
         return pack_typed_params(frame, step, value, word);
     default:
@@ -256,11 +254,13 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
 bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
 {
     frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
-    frame->number_count = frame->answer_count = frame->array_count = 0;
-    frame->writes_host_array = false;
-    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    frame->number_count = frame->array_count = 0;
+    frame->writes_host_array = frame->is_unsure = false;
+    frame->answered = 0;
+    for (const Step *step = plan->steps, *end = step + plan->step_count; step < end; step++) {
         Word *word = &frame->words[step->target];
         bool filled = step->operation == STEP_VALUE     ? scalar_pack(&step->scalar, args[step->source], word)
+                      : step->operation == STEP_DEVICE  ? pack_device_pointer(frame, step, args[step->source], word)
                       : step->operation >= STEP_IGNORED ? prepare_output(frame, step, word)
                                                         : pack_input(frame, step, args[step->source], word);
         if (!filled && !accept_owner(step, args, word))

@@ -151,25 +151,27 @@ static bool is_whole_number(const Scalar *scalar)
 }
 
 /* For a formula, which needs no objects. False where calling the function from Python has to serve. */
-bool call_with_integers(PyObject *function, const int64_t *operands, int count, int64_t *result)
+HOT bool call_with_integers(const Plan *plan, const int64_t *operands, int count, int64_t *result)
 {
-    if (!Py_IS_TYPE(function, &PyCFunction_Type) || PyCFunction_GetFunction(function) != (PyCFunction)(void (*)(void))call_function)
+    if (plan == NULL || !atomic_load_explicit(&plan->ready, memory_order_acquire) || plan->inputs != count || plan->outputs != 1)
         return false;
-    const Plan *plan = PyModule_GetState(PyCFunction_GetSelf(function));
-    if (!atomic_load_explicit(&plan->ready, memory_order_acquire) || !plan->is_simple || plan->inputs != count || plan->outputs != 1)
-        return false;
-    Word words[MAX_PARAMETERS], output = {0};
-    const Step *step = plan->steps;
-    for (; step < plan->steps + count; step++) {
-        if (!is_whole_number(&step->scalar) || !scalar_holds(&step->scalar, operands[step->source]))
+    Word words[MAX_PARAMETERS], output = {0}, ignored = {0};
+    const Scalar *kind = NULL;
+    for (const Step *step = plan->steps, *end = step + plan->step_count; step < end; step++) {
+        Word *word = &words[step->target];
+        if (step->operation == STEP_VALUE && is_whole_number(&step->scalar) && scalar_holds(&step->scalar, operands[step->source]))
+            word->integer = (uint64_t)operands[step->source];
+        else if (step->operation == STEP_IGNORED)
+            word->pointer = &ignored;
+        else if (step->operation < STEP_SIZE_OF || step->operation == STEP_OUT_STRUCT || (kind = output_scalar(step, words)) == NULL)
             return false;
-        words[step->target].integer = (uint64_t)operands[step->source];
+        else
+            *word = step->operation == STEP_SIZE_OF ? (Word){(uint64_t)kind->size} : (Word){.pointer = &output};
     }
-    words[step->target].pointer = &output;
-    if (step->operation != STEP_OUT || !is_whole_number(&step->scalar) || run_thunk(plan, words) != 0)
+    if (!is_whole_number(kind) || run_thunk(plan, words) != 0)
         return false;
-    *result = (int64_t)scalar_widen(&step->scalar, output);
-    return step->scalar.is_signed || *result >= 0;
+    *result = (int64_t)scalar_widen(kind, output);
+    return kind->is_signed || *result >= 0;
 }
 
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)

@@ -4,20 +4,30 @@
 #include <string.h>
 
 /* NULL for a type that is not known. */
-static const Element *element_of(const DevicePointer *pointer, Frame *frame)
+HOT static Element *element_of(const DevicePointer *pointer, Frame *frame)
 {
     int64_t number;
     bool is_listed = formula_compute(&pointer->element, frame, &number) && number >= 0 && number < pointer->element_count;
     return is_listed && pointer->elements[number].dtypes != NULL ? &pointer->elements[number] : NULL;
 }
 
-/* `dtype` is NULL for mere bytes. */
-bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dtype, Py_ssize_t nbytes)
+/* The dict never loses an entry. */
+NEVER_INLINED static bool look_up_dtype(Element *element, PyObject *dtype)
 {
-    const Element *element = element_of(pointer, frame);
+    PyObject *found = PyDict_GetItemWithError(element->dtypes, dtype);
+    atomic_store_explicit(&element->last_dtype, found, memory_order_relaxed);
+    return found != NULL || decline();
+}
+
+/* `dtype` is NULL for mere bytes. */
+HOT bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dtype, Py_ssize_t nbytes)
+{
+    Element *element = element_of(pointer, frame);
     int64_t needed;
-    if (element == NULL || (dtype != NULL && PyDict_Contains(element->dtypes, dtype) != 1))
-        return decline();
+    if (element == NULL)
+        return false;
+    if (dtype != NULL && dtype != atomic_load_explicit(&element->last_dtype, memory_order_relaxed) && !look_up_dtype(element, dtype))
+        return false;
     return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / element->size;
 }
 
@@ -38,8 +48,9 @@ static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target
 static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
 {
     const Element *element = element_of(pointer, frame);
-    if (element == NULL || frame->number_count == MAX_NUMBERS)
-        return decline();
+    int64_t needed;
+    if (element == NULL || frame->number_count == MAX_NUMBERS || !formula_compute(&pointer->length, frame, &needed) || needed > 1)
+        return false;
     const char *parts = element->parts;
     Word *number = word->pointer = frame->numbers[frame->number_count++];
     int size = parts[0] == 'd' ? 8 : 4;
@@ -51,7 +62,7 @@ static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *va
     else if (is_float)
         is_packed = scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = size}, value, number)
                     || (!PyComplex_CheckExact(value) && pack_part(size, value, false, (char *)number));
-    return is_packed && accept_extent(pointer, frame, NULL, element->size);
+    return is_packed;
 }
 
 static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
@@ -69,7 +80,7 @@ static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject
 }
 
 /* A GPU array is only noted in the frame, for lending.c. */
-bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word)
+HOT bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word)
 {
     const DevicePointer *pointer = step->device;
     bool is_plain = value == Py_None || PyLong_CheckExact(value);
@@ -79,8 +90,8 @@ bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *
     if (!formula_compute(&pointer->on_host, frame, &is_on_host))
         return false;
     if (is_on_host) {
-        return foreign_is(value, FOREIGN_BUFFER) ? pack_host_array(pointer, frame, value, word)
-                                                 : pointer->takes_number && pack_number(pointer, frame, value, word);
+        bool is_array = !is_plain && !PyFloat_CheckExact(value) && foreign_is(value, FOREIGN_BUFFER);
+        return is_array ? pack_host_array(pointer, frame, value, word) : pointer->takes_number && pack_number(pointer, frame, value, word);
     }
     frame->arrays[frame->array_count++] = (LentArray){value, step};
     return true;

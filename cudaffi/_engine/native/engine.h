@@ -92,26 +92,31 @@ typedef enum {
     FORMULA_NUMBER,
     FORMULA_SIGNED, /* this and the next are the word at position `number` */
     FORMULA_UNSIGNED,
-    FORMULA_CALL,
-    FORMULA_IF,
+    FORMULA_REPEATED, /* only as a root: its first operand, which reads only the words that are the others */
+    FORMULA_IF_LESS, /* this and the next compare two operands, to choose between two more */
+    FORMULA_IF_EQUAL,
     FORMULA_ADD,
     FORMULA_SUBTRACT,
     FORMULA_MULTIPLY,
     FORMULA_DIVIDE,
-    FORMULA_LESS,
-    FORMULA_EQUAL,
+    FORMULA_NOTED, /* this and the next ask `source`, and keep its answer at position `number` */
+    FORMULA_CALL,
 } Arithmetic;
+
+typedef struct Frame Frame;
+typedef struct Plan Plan;
 
 /* One that is all zeros gives 0. */
 typedef struct Formula {
     Arithmetic operation;
     int count;
     int64_t number;
-    PyObject *function;
     struct Formula *operands;
+    bool has_last;
+    int64_t last; /* as an operand of FORMULA_REPEATED, its value in the last call */
+    PyObject *source;
+    const Plan *plan; /* of `source`, if it has one */
 } Formula;
-
-typedef struct Frame Frame;
 
 int formula_parse(PyObject *description, Formula *formula);
 void formula_free(Formula *formula);
@@ -142,7 +147,8 @@ enum { MAX_PARAMETERS = 24, MAX_ATTRIBUTE = 64, ANY_LENGTH = -1, NO_ARRAYS = -2 
 
 /* As Element.native in elements.py. */
 typedef struct {
-    PyObject *dtypes; /* NULL marks a gap */
+    PyObject *dtypes;               /* NULL marks a gap */
+    _Atomic(PyObject *) last_dtype; /* one of those */
     Py_ssize_t size;
     const char *parts;
 } Element;
@@ -178,7 +184,7 @@ typedef struct {
     DevicePointer *device;
 } Step;
 
-typedef struct {
+struct Plan {
     PyMethodDef method;
     PyObject *texts;   /* owns the strings of `method` */
     PyObject *general; /* the Python engine's form of the function */
@@ -196,19 +202,15 @@ typedef struct {
     int inputs, outputs, step_count;
     Step *steps;
     Ordering ordering;
-} Plan;
+};
 
 PyObject *make_function(PyObject *module, PyObject *args);
 PyObject *install_plan(PyObject *module, PyObject *args);
+const Plan *plan_of(PyObject *function);
 
 /* arguments.c */
 
-enum { MAX_BUFFERS = 5, MAX_NUMBERS = 2, MAX_ANSWERS = 48, SCRATCH_WORDS = 520 };
-
-typedef struct {
-    PyObject *function;
-    int64_t first, second, result;
-} Answer;
+enum { MAX_BUFFERS = 5, MAX_NUMBERS = 2, MAX_ANSWERS = 64, SCRATCH_WORDS = 520 };
 
 typedef struct {
     PyObject *array;
@@ -218,15 +220,17 @@ typedef struct {
 /* One call in progress. */
 struct Frame {
     Word words[MAX_PARAMETERS];
+    int buffer_count, owned_count, scratch_used, number_count, array_count;
+    bool writes_host_array;
+    bool is_unsure;    /* of a formula's result */
+    uint64_t answered; /* a bit for each of `answers` */
+    _Alignas(16) Word numbers[MAX_NUMBERS][2];
+    int64_t answers[MAX_ANSWERS];
+    LentArray arrays[MAX_PARAMETERS];
     Word outputs[MAX_PARAMETERS];
     Py_buffer buffers[MAX_BUFFERS];
     PyObject *owned[MAX_PARAMETERS];
-    int buffer_count, owned_count, scratch_used, number_count, answer_count, array_count;
-    bool writes_host_array;
     Word scratch[SCRATCH_WORDS];
-    _Alignas(16) Word numbers[MAX_NUMBERS][2];
-    Answer answers[MAX_ANSWERS];
-    LentArray arrays[MAX_PARAMETERS];
 };
 
 const Scalar *output_scalar(const Step *step, const Word *words);
@@ -250,7 +254,7 @@ bool accept_raw_memory(PyObject *value, void **address);
 /* call.c */
 
 int run_thunk(const Plan *plan, Word *words);
-bool call_with_integers(PyObject *function, const int64_t *operands, int count, int64_t *result);
+bool call_with_integers(const Plan *plan, const int64_t *operands, int count, int64_t *result);
 PyObject *call_function(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 PyObject *tuple_from_array(PyObject *const *items, Py_ssize_t count);
 PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values);

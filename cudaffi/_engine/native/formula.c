@@ -1,4 +1,6 @@
-/* A rule's expression over a call's integer arguments. formulas.py makes the trees. */
+/* A rule's expression over a call's integer arguments. formulas.py makes the trees.
+ *
+ * Where Python's integers might give another result, the frame is marked as unsure. */
 #include "objects.h"
 
 #include <math.h>
@@ -7,14 +9,15 @@
 int formula_parse(PyObject *description, Formula *formula)
 {
     int operation;
-    PyObject *detail, *operands;
+    long long number;
+    PyObject *operands;
     if (description == Py_None)
         return 1;
-    if (!PyArg_ParseTuple(description, "iOO!", &operation, &detail, &PyTuple_Type, &operands))
+    if (!PyArg_ParseTuple(description, "iLO!|O", &operation, &number, &PyTuple_Type, &operands, &formula->source))
         return 0;
     formula->operation = (Arithmetic)operation;
-    formula->function = detail;
-    formula->number = PyLong_Check(detail) ? PyLong_AsLongLong(detail) : 0;
+    formula->number = number;
+    formula->plan = operation == FORMULA_CALL ? plan_of(formula->source) : NULL;
     formula->operands = PyMem_Calloc((size_t)PyTuple_Size(operands), sizeof(Formula));
     if (formula->operands == NULL)
         PyErr_NoMemory();
@@ -32,72 +35,109 @@ void formula_free(Formula *formula)
     PyMem_Free(formula->operands);
 }
 
-static bool ask_python(const Formula *formula, const int64_t *operands, int64_t *result)
-{
-    static const char *const formats[] = {"", "L", "LL"};
-    PyObject *answer = PyObject_CallFunction(formula->function, formats[formula->count], (long long)operands[0], (long long)operands[1]);
-    *result = answer == NULL ? -1 : PyLong_AsLongLong(answer);
-    Py_XDECREF(answer);
-    return *result != -1 || !PyErr_Occurred() || decline();
-}
-
-/* A function of the library answers the same throughout one call, so it is asked once. */
-NEVER_INLINED static bool ask_function(const Formula *formula, Frame *frame, int64_t first, int64_t second, int64_t *result)
-{
-    for (const Answer *known = frame->answers; known < frame->answers + frame->answer_count; known++) {
-        if (known->function == formula->function && known->first == first && known->second == second) {
-            *result = known->result;
-            return true;
-        }
-    }
-    int64_t operands[] = {first, second};
-    if (!call_with_integers(formula->function, operands, formula->count, result) && !ask_python(formula, operands, result))
-        return false;
-    if (frame->answer_count < MAX_ANSWERS)
-        frame->answers[frame->answer_count++] = (Answer){formula->function, first, second, *result};
-    return true;
-}
-
-/* False where Python's integers might give another result. */
-static bool combine(Arithmetic operation, int64_t left, int64_t right, int64_t *result)
-{
-    switch (operation) {
-    case FORMULA_ADD:
-        *result = (int64_t)((uint64_t)left + (uint64_t)right);
-        return (*result < left) == (right < 0);
-    case FORMULA_SUBTRACT:
-        *result = (int64_t)((uint64_t)left - (uint64_t)right);
-        return (*result > left) == (right < 0);
-    case FORMULA_MULTIPLY:
-        *result = (int64_t)((uint64_t)left * (uint64_t)right);
-        return fabs((double)left * (double)right) < 0x1p62;
-    case FORMULA_DIVIDE:
-        *result = right > 0 ? left / right : 0;
-        return left >= 0 && right > 0;
-    default:
-        *result = operation == FORMULA_LESS ? left < right : left == right;
-        return true;
-    }
-}
-
-static bool compute_operation(const Formula *formula, Frame *frame, int64_t *result)
-{
-    int64_t first = 0, second = 0;
-    if (formula->count > 0 && !formula_compute(&formula->operands[0], frame, &first))
-        return false;
-    if (formula->operation == FORMULA_IF)
-        return formula_compute(&formula->operands[first ? 1 : 2], frame, result);
-    if (formula->count > 1 && !formula_compute(&formula->operands[1], frame, &second))
-        return false;
-    return formula->operation == FORMULA_CALL ? ask_function(formula, frame, first, second, result)
-                                              : combine(formula->operation, first, second, result);
-}
+static int64_t compute_operation(const Formula *formula, Frame *frame);
 
 /* Most nodes are leaves, which thus cost no call. */
+HOT static int64_t compute(const Formula *formula, Frame *frame)
+{
+    if (formula->operation == FORMULA_NUMBER)
+        return formula->number;
+    return formula->operation == FORMULA_SIGNED ? (int64_t)frame->words[formula->number].integer : compute_operation(formula, frame);
+}
+
+NEVER_INLINED static bool ask_python(const Formula *formula, const int64_t *operands, int64_t *result)
+{
+    static const char *const formats[] = {"", "L", "LL"};
+    PyObject *answer = formula->operation == FORMULA_NOTED
+                           ? dict_get_by_number(formula->source, (uint64_t)operands[0])
+                           : PyObject_CallFunction(formula->source, formats[formula->count], (long long)operands[0], (long long)operands[1]);
+    *result = answer == NULL ? 0 : PyLong_AsLongLong(answer);
+    Py_XDECREF(answer);
+    return !PyErr_Occurred() || decline();
+}
+
+/* The answer is the same throughout one call, so the question is asked once. */
+NEVER_INLINED static void ask_once(const Formula *formula, Frame *frame)
+{
+    int64_t operands[2] = {0}, *answer = &frame->answers[formula->number];
+    for (int i = 0; i < formula->count; i++)
+        operands[i] = compute(&formula->operands[i], frame);
+    bool is_answered = !frame->is_unsure
+                       && (call_with_integers(formula->plan, operands, formula->count, answer) || ask_python(formula, operands, answer));
+    if (!is_answered) {
+        frame->is_unsure = true;
+        *answer = 0;
+    }
+    frame->answered |= (uint64_t)1 << formula->number;
+}
+
+HOT static int64_t combine(Arithmetic operation, int64_t left, int64_t right, Frame *frame)
+{
+    int64_t result;
+    bool is_exact;
+    if (operation == FORMULA_ADD) {
+        result = (int64_t)((uint64_t)left + (uint64_t)right);
+        is_exact = (result < left) == (right < 0);
+    } else if (operation == FORMULA_SUBTRACT) {
+        result = (int64_t)((uint64_t)left - (uint64_t)right);
+        is_exact = (result > left) == (right < 0);
+    } else if (operation == FORMULA_MULTIPLY) {
+        result = (int64_t)((uint64_t)left * (uint64_t)right);
+        is_exact = fabs((double)left * (double)right) < 0x1p62;
+    } else {
+        is_exact = left >= 0 && right > 0;
+        result = is_exact ? left / right : 0;
+    }
+    if (!is_exact)
+        frame->is_unsure = true;
+    return result;
+}
+
+NEVER_INLINED static int64_t compute_and_remember(const Formula *formula, Frame *frame)
+{
+    Formula *body = formula->operands;
+    for (Formula *input = body + 1; input < body + formula->count; input++)
+        input->last = (int64_t)frame->words[input->number].integer;
+    body->last = compute(body, frame);
+    body->has_last = !frame->is_unsure;
+    return body->last;
+}
+
+/* A loop mostly passes the same dimensions again. */
+HOT static int64_t compute_unless_repeated(const Formula *formula, Frame *frame)
+{
+    const Formula *body = formula->operands;
+    LOCK();
+    bool is_same = body->has_last;
+    for (const Formula *input = body + 1; input < body + formula->count; input++)
+        is_same &= input->last == (int64_t)frame->words[input->number].integer;
+    int64_t result = is_same ? body->last : compute_and_remember(formula, frame);
+    UNLOCK();
+    return result;
+}
+
+static int64_t compute_operation(const Formula *formula, Frame *frame)
+{
+    Arithmetic operation = formula->operation;
+    if (operation >= FORMULA_NOTED) {
+        if (!(frame->answered >> formula->number & 1))
+            ask_once(formula, frame);
+        return frame->answers[formula->number];
+    }
+    if (operation == FORMULA_UNSIGNED) {
+        int64_t word = (int64_t)frame->words[formula->number].integer;
+        frame->is_unsure |= word < 0;
+        return word;
+    }
+    const Formula *operands = formula->operands;
+    int64_t left = compute(&operands[0], frame), right = compute(&operands[1], frame);
+    if (operation >= FORMULA_ADD)
+        return combine(operation, left, right, frame);
+    return compute(&operands[(operation == FORMULA_IF_LESS ? left < right : left == right) ? 2 : 3], frame);
+}
+
 HOT bool formula_compute(const Formula *formula, Frame *frame, int64_t *result)
 {
-    if (formula->operation > FORMULA_UNSIGNED)
-        return compute_operation(formula, frame, result);
-    *result = formula->operation == FORMULA_NUMBER ? formula->number : (int64_t)frame->words[formula->number].integer;
-    return formula->operation != FORMULA_UNSIGNED || *result >= 0;
+    *result = formula->operation == FORMULA_REPEATED ? compute_unless_repeated(formula, frame) : compute(formula, frame);
+    return !frame->is_unsure;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } Loan;
 
 /* `step` is NULL for an array that a handle keeps, which was checked when the handle got it. */
-static bool accept_our_array(Work *work, Frame *frame, const Step *step, Memory *memory)
+HOT static bool accept_our_array(Work *work, Frame *frame, const Step *step, Memory *memory)
 {
     if (memory->context != work->home->context || memory->content != NULL)
         return false;
@@ -36,12 +36,8 @@ static bool accept_their_extent(Frame *frame, const Step *step, PyObject *array)
     return is_accepted || decline();
 }
 
-static bool accept_lent(Work *work, Frame *frame, const Step *step, PyObject *array)
+NEVER_INLINED static bool accept_their_array(Work *work, Frame *frame, const Step *step, PyObject *array)
 {
-    if (work->use_count == MAX_LENT || work->array_count == MAX_LENT)
-        return false;
-    if (PyType_IsSubtype(Py_TYPE(array), MemoryType))
-        return accept_our_array(work, frame, step, (Memory *)array);
     /* The dict never loses an entry. */
     PyObject *package = PyDict_GetItem(array_types, (PyObject *)Py_TYPE(array));
     uint64_t address;
@@ -55,16 +51,21 @@ static bool accept_lent(Work *work, Frame *frame, const Step *step, PyObject *ar
     return (is_contiguous || accept_fortran_order(package, array)) && accept_their_extent(frame, step, array);
 }
 
-/* The frame owns the tuples of arrays that the call's handles keep. Gives how many are not empty. */
+HOT static bool accept_lent(Work *work, Frame *frame, const Step *step, PyObject *array)
+{
+    if (work->use_count == MAX_LENT || work->array_count == MAX_LENT)
+        return false;
+    return is_our_memory(array) ? accept_our_array(work, frame, step, (Memory *)array) : accept_their_array(work, frame, step, array);
+}
+
+/* The frame owns the tuples of arrays that the call's handles keep. Gives their number. */
 static int find_kept(const Ordering *ordering, Frame *frame, PyObject **kept)
 {
     int count = 0;
-    for (Py_ssize_t i = 0; PyDict_Size(ordering->kept) != 0 && i < PyTuple_Size(ordering->keepers); i++) {
+    for (Py_ssize_t i = 0, end = PyDict_Size(ordering->kept) == 0 ? 0 : Py_SIZE(ordering->keepers); i < end; i++) {
         PyObject *arrays = dict_get_by_number(ordering->kept, frame->words[number_at(ordering->keepers, i)].integer);
         if (arrays != NULL)
-            frame->owned[frame->owned_count++] = arrays;
-        if (arrays != NULL && PyTuple_Size(arrays) != 0)
-            kept[count++] = arrays;
+            kept[count++] = frame->owned[frame->owned_count++] = arrays;
     }
     return count;
 }
@@ -87,9 +88,14 @@ static bool accept_all_lent(Work *work, Frame *frame, PyObject **kept, int kept_
 /* A borrowed reference, since a context's default queue lives as long as the process. */
 static Queue *current_home(const Ordering *ordering)
 {
-    PyObject *home = driver.is_ready ? dict_get_by_number(ordering->homes, current_context()) : NULL;
-    Py_XDECREF(home);
-    return (Queue *)home;
+    static _Atomic(Queue *) last;
+    uint64_t context = current_context();
+    Queue *home = last;
+    if (home == NULL || home->context != context) {
+        last = home = (Queue *)dict_get_by_number(ordering->homes, context);
+        Py_XDECREF((PyObject *)home);
+    }
+    return home;
 }
 
 /* False without an exception if it declines. */
@@ -112,6 +118,8 @@ bool run_on_stream(const Plan *plan, Frame *frame, int *status)
     Work *work = &loan.work;
     *work = (Work){.home = home, .handle = stream ? (uint64_t)stream : LEGACY, .is_given = stream != 0,
                    .uses = loan.uses, .memory = loan.memory, .arrays = loan.arrays};
+    if (stream != 0 && (work->queue = (Queue *)dict_get_by_number(home->own, work->handle)) == NULL && PyErr_Occurred())
+        return false;
     bool is_done = accept_all_lent(work, frame, kept, kept_count) && accept_on_its_stream(work)
                    && !(work->recording && frame->writes_host_array) && work_begin(work);
     if (is_done) {

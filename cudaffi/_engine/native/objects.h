@@ -168,7 +168,7 @@ typedef struct {
     char is_borrowed, is_ambiguous, is_watched;
     PyObject *events, *stamps, *held;
     /* Only a context's default queue has these. */
-    PyObject *borrowed, *staging;
+    PyObject *own, *borrowed, *staging;
     uint64_t aside;
     Packages *packages;
 } Queue;
@@ -232,6 +232,7 @@ typedef struct {
 
 extern PyTypeObject *MemoryType, *StreamType, *EventType;
 extern PyType_Spec memory_spec, stream_spec, event_spec;
+bool is_our_memory(PyObject *value);
 bool is_open_array(const Memory *memory);
 bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize);
 

@@ -52,6 +52,19 @@ DEFINE_BASE(memory, Memory)
 DEFINE_BASE(stream, Stream)
 DEFINE_BASE(event, Event)
 
+HOT bool is_our_memory(PyObject *value)
+{
+    /* The class of the first array that was met, which is kept alive for good. */
+    static _Atomic(PyTypeObject *) usual;
+    if (Py_TYPE(value) == usual)
+        return true;
+    if (!PyType_IsSubtype(Py_TYPE(value), MemoryType))
+        return false;
+    if (usual == NULL && ((Memory *)value)->shape != NULL)
+        usual = (PyTypeObject *)Py_NewRef((PyObject *)Py_TYPE(value));
+    return true;
+}
+
 /* A broadcast view can be larger than `nbytes` can say. */
 bool is_open_array(const Memory *memory)
 {

@@ -2,7 +2,7 @@
 #include "objects.h"
 
 /* The fields of Package in core/streams/packages.py. */
-enum { EXCHANGE, STREAM_ON, HANDLE_OF, ADDRESS_OF, DEVICE_OF, IS_NEGATED, IS_CONJUGATED, IS_CONTIGUOUS };
+enum { EXCHANGE, C_STREAM_ON, STREAM_ON, HANDLE_OF, ADDRESS_OF, DEVICE_OF, IS_NEGATED, IS_CONJUGATED, IS_CONTIGUOUS };
 
 /* DLPack's C exchange table, which PyTorch offers. It lives as long as the process. */
 typedef struct {
@@ -35,12 +35,20 @@ static bool accept_number(PyObject *answer, uint64_t *number)
     return is_number || decline();
 }
 
+static bool accept_asked_stream(PyObject *package, int ordinal, uint64_t *stream)
+{
+    intptr_t (*stream_on)(int) = (intptr_t (*)(int))(uintptr_t)number_at(package, C_STREAM_ON);
+    if (stream_on == NULL)
+        return accept_number(ask(package, HANDLE_OF, ask(package, STREAM_ON, PyLong_FromLong(ordinal))), stream);
+    *stream = (uint64_t)stream_on(ordinal);
+    return !PyErr_Occurred() || decline();
+}
+
 bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream)
 {
     const Exchange *exchange = exchange_of(package);
-    bool is_known = exchange != NULL
-                        ? exchange->current_stream(DLPACK_CUDA, ordinal, stream) == 0 || decline()
-                        : accept_number(ask(package, HANDLE_OF, ask(package, STREAM_ON, PyLong_FromLong(ordinal))), stream);
+    bool is_known = exchange != NULL ? exchange->current_stream(DLPACK_CUDA, ordinal, stream) == 0 || decline()
+                                     : accept_asked_stream(package, ordinal, stream);
     if (is_known && *stream == 0)
         *stream = LEGACY;
     return is_known;

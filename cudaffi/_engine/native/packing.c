@@ -175,7 +175,7 @@ HOT bool accept_argument(Work *work, Packed *packed, const LaunchPlan *plan, Py_
     if ((packed->is_unchecked = (PyObject *)Py_TYPE(value) == plan->unchecked_type))
         value = PyTuple_GetItem(value, 0);
     bool is_number = PyLong_Check(value) || PyFloat_CheckExact(value);
-    if (!is_number && PyType_IsSubtype(Py_TYPE(value), MemoryType))
+    if (!is_number && is_our_memory(value))
         return accept_memory(work, packed, parameter, (Memory *)value, pointer);
     /* The dict never loses an entry. */
     PyObject *package = is_number ? NULL : PyDict_GetItem(array_types, (PyObject *)Py_TYPE(value));

@@ -55,6 +55,13 @@ PyObject *make_function(PyObject *Py_UNUSED(module), PyObject *args)
     return function;
 }
 
+/* NULL unless make_function made it. */
+const Plan *plan_of(PyObject *function)
+{
+    bool is_ours = PyCFunction_Check(function) && PyCFunction_GetFunction(function) == (PyCFunction)(void (*)(void))call_function;
+    return is_ours ? PyModule_GetState(PyCFunction_GetSelf(function)) : NULL;
+}
+
 static int parse_attributes(PyObject *table, Step *step)
 {
     step->attributes = PyMem_Calloc(MAX_ATTRIBUTE, sizeof(Scalar));

@@ -160,6 +160,7 @@ static PyMemberDef queue_members[] = {
     {"events", T_OBJECT_EX, offsetof(Queue, events), 0, NULL},
     {"stamps", T_OBJECT_EX, offsetof(Queue, stamps), 0, NULL},
     {"held", T_OBJECT_EX, offsetof(Queue, held), 0, NULL},
+    {"own", T_OBJECT_EX, offsetof(Queue, own), 0, NULL},
     {"borrowed", T_OBJECT_EX, offsetof(Queue, borrowed), 0, NULL},
     {"staging", T_OBJECT_EX, offsetof(Queue, staging), 0, NULL},
     {"aside", T_ULONGLONG, offsetof(Queue, aside), 0, NULL},

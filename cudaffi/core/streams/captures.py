@@ -143,7 +143,7 @@ def synchronize(context: Context) -> None:
                 capturing_threads
                 or primitives.state_of(LEGACY) == BLOCKED
                 or is_this_thread_capturing(packages.current_streams(context.ordinal))
-                or any(queue.is_capturing() for queue in context.default_queue.own.copy())
+                or any(queue.is_capturing() for queue in context.default_queue.own.copy().values())
             )
             if is_safe:
                 cu.cuCtxSynchronize()

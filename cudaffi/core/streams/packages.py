@@ -18,8 +18,10 @@ _DLPACK_CUDA = 2
 class Package(NamedTuple):
     """native/packages.c reads the fields up to `is_contiguous`, by position."""
 
-    # The address of DLPack's C exchange table, or 0. C prefers it to the next four.
+    # The address of DLPack's C exchange table, or 0. C prefers it to the next five.
     exchange: int
+    # The address of a C function that does what the next two do, or 0.
+    c_stream_on: int
     # From a device's ordinal to the current stream, and from that to its handle.
     stream_on: Callable[[int], Any]
     handle_of: Callable[[Any], int]
@@ -89,6 +91,7 @@ def _torch(torch: Any) -> tuple[type, Package]:
 
     return torch.Tensor, Package(
         _exchange_table(torch.Tensor),
+        0,
         torch._C._cuda_getCurrentRawStream,
         int,
         torch.Tensor.data_ptr,
@@ -103,9 +106,20 @@ def _torch(torch: Any) -> tuple[type, Package]:
     )
 
 
+def _cupy_stream_function() -> int:
+    """Cython names the capsule by the function's signature, so a changed one is not taken."""
+    try:
+        capsule = sys.modules["cupy_backends.cuda.stream"].__pyx_capi__["get_stream_ptr"]
+        address: int = capsule_pointer(capsule, b"intptr_t (int)")
+    except (KeyError, AttributeError, ValueError):
+        return 0
+    return address
+
+
 def _cupy(cupy: Any) -> tuple[type, Package]:
     return cupy.ndarray, Package(
         0,
+        _cupy_stream_function(),
         cupy.cuda.get_current_stream,
         attrgetter("ptr"),
         attrgetter("data.ptr"),
@@ -163,7 +177,9 @@ class _Packages(PackagesBase):
             if base in self._by_class:
                 return self._by_class[base]
         table = _exchange_table(kind)
-        return Package(table, _ExchangeTable.from_address(table).stream_on, int) if table else None
+        if not table:
+            return None
+        return Package(table, 0, _ExchangeTable.from_address(table).stream_on, int)
 
 
 packages = _Packages()

@@ -124,7 +124,7 @@ class Queue(QueueBase):
         with self._lock:
             self._is_ended = True
             self.finish(self.advance())
-        self.context.default_queue.own.discard(self)
+        self.context.default_queue.own.pop(self.handle, None)
 
     def _record(self, slot: int, stream: int) -> int:
         if not self.events[slot]:
@@ -193,19 +193,19 @@ class Queue(QueueBase):
 class DefaultQueue(Queue):
     """The legacy default stream's. It also knows the other queues of its context.
 
+    `own` has those of our streams, by handle. `borrowed` has the rest, by the stream's identity.
     `aside` is 0 until a Python callback has been queued in the context. From then on a copy that
     the host waits for is made on that stream, once its own has run: behind a callback it would wait
     while holding the driver's lock, as `callback_gate` explains. `staging` is for `memory.staging`.
     """
 
-    __slots__ = ("_has_stream_ids", "_helpers", "default_stream", "own")
+    __slots__ = ("_has_stream_ids", "_helpers", "default_stream")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context, LEGACY)
         self.default_stream = default_stream()
         self.packages = packages
-        self.own: set[Queue] = set()
-        self.borrowed, self.aside, self.staging = {}, 0, None
+        self.own, self.borrowed, self.aside, self.staging = {}, {}, 0, None
         self._has_stream_ids = cu.available("cuStreamGetId")
         self._helpers: dict[int, int] = {}
 
@@ -227,7 +227,7 @@ class DefaultQueue(Queue):
         return queue
 
     def all(self) -> list[Queue]:
-        return [self, *self.own.copy(), *self.borrowed.copy().values()]
+        return [self, *self.own.copy().values(), *self.borrowed.copy().values()]
 
     def all_are_idle(self) -> bool:
         # Other packages work on the default stream without our noting it.

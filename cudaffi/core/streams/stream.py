@@ -159,7 +159,7 @@ def create_stream(context: Context, priority: int, nonblocking: bool, *parents: 
     queue = Queue(context, int(handle))
     ending = _Ending(queue)
     resource = Resource(context, handle, ending.destroy, *parents, after=ending)
-    context.default_queue.own.add(queue)
+    context.default_queue.own[queue.handle] = queue
     return Stream(resource, queue)
 
 
