@@ -229,7 +229,23 @@ def test_the_first_call_imports_nothing_heavy(fake):
         "re",
         "enum",
         "pathlib",
+        "importlib",
     }
+
+
+def test_the_imports_at_exit_leave_out_typing(fake):
+    if not Path(artifacts.BUILT).is_dir():
+        pytest.skip("a bare checkout runs the generator")
+    code = """
+        import atexit, sys
+        before = set(sys.modules)
+        atexit.register(lambda: print(*set(sys.modules) - before))
+        from cudaffi import driver
+        driver.cuInit(0)
+    """
+    loaded = set(process.output(code, CUDAFFI_DRIVER_PATH=fake.path).split())
+    assert "cudaffi._engine.failure" in loaded
+    assert not loaded & {"typing", "re"}
 
 
 @NO_SYSTEM_DRIVER

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from types import MethodType
-from typing import Any
 
 from .._system.c import backend
 from . import by_value
 from .loaded import Loaded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class PlainLibrary:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from .._dispatch import numbering
 from .._dispatch.loader import default_loader, loaded_libraries
 from ..errors import Error
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .call import Call
 

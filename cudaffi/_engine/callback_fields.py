@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from ..errors import CudaError
@@ -16,7 +15,10 @@ from . import callbacks, convert, memory
 from .codecs import kept_at
 from .fields import PointerField
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .codecs import Owner
     from .scope import Scope
 

@@ -10,7 +10,6 @@ import atexit
 import itertools
 import time
 from _thread import start_new_thread
-from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from .._dispatch.lock import lock
@@ -19,8 +18,10 @@ from .._system.c import ffi
 from . import memory
 from .codecs import Codec
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from .._codegen.schema import CallbackPlan
     from .scope import Scope

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import threading
 import time
-from typing import TYPE_CHECKING
 
 from ..errors import Error
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .scope import Scope
 

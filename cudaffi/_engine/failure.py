@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import threading
 from errno import errorcode
-from typing import TYPE_CHECKING, Any
 
 from ..errors import CompileError, CudaError, Error, OutOfMemoryError
 from .advice import advice_for
 from .codecs import EnumCodec
 from .driver_log import lines_for_failure
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .call import Call
     from .roles.base import Frame
 

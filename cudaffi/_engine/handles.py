@@ -56,9 +56,9 @@ class _Behaviour(_Base):
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> NoReturn:
+        what = convert.with_article(type(self).__name__)
         raise TypeError(
-            f"a {type(self).__name__} means nothing in another process, so it does not pickle; "
-            "share an IPC handle"
+            f"{what} means nothing in another process, so it does not pickle; share an IPC handle"
         )
 
 

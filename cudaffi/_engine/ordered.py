@@ -6,13 +6,15 @@ import importlib
 import math
 from _thread import get_ident
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
 
 from . import convert, formulas
 from .call import Call
 from .handle_state import state_of
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .._codegen.schema import Plan
     from .roles.base import Frame, Parameter
     from .scope import Scope

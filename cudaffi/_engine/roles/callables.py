@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 from ...errors import CudaError
 from .. import callbacks, convert, memory
 from .base import INPUTS, POINTERS, Parameter
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .base import Frame
 
 # A library never says when it has made its last call of these.

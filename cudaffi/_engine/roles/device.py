@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 from .. import convert, formulas, memory
 from ..backend import Handle
 from ..elements import Element, element, is_number
 from .base import POINTERS, Parameter
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .base import Frame
 
 _DLPACK_GPUS = (2, 13)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 from .. import convert, memory
 from ..codecs import POINTER
 from .base import OPTIONS, Parameter
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from ..scope import Scope
     from .base import Frame
 
