@@ -8,8 +8,7 @@ from pathlib import Path
 
 from sampling import Results, summarise
 
-ROUNDS = 15
-IMPORTS = {"cudaffi": "cudaffi", "cudaffi ABI": "cudaffi", "cuda.bindings": "cuda.bindings"}
+ROUNDS = 41
 # The driver is loaded beforehand, since that costs every binding the same.
 PROGRAM = """
 import _ctypes, time
@@ -22,28 +21,21 @@ print((time.perf_counter() - start) * 1e3, (resident() - memory) / 1e6)
 """
 
 
-def measure(stand_in: Path | None) -> Results:
-    has_peer = importlib.util.find_spec("cuda") is not None
-    samples: dict[str, list[list[float]]] = {
-        name: [] for name in IMPORTS if has_peer or name != "cuda.bindings"
-    }
+def measure(stand_in: Path | None, baseline: Path | None) -> Results:
+    contenders = {"cudaffi": ("cudaffi", {}), "cudaffi ABI": ("cudaffi", {"CUDAFFI_MODE": "abi"})}
+    if baseline:
+        search = os.pathsep.join(filter(None, [str(baseline), os.environ.get("PYTHONPATH")]))
+        contenders["baseline"] = "cudaffi", {"PYTHONPATH": search}
+    if importlib.util.find_spec("cuda"):
+        contenders["cuda.bindings"] = "cuda.bindings", {}
+    common = os.environ | {"CUDAFFI_MODE": "auto", "PYTHONDONTWRITEBYTECODE": ""}
+    samples: dict[str, list[list[float]]] = {name: [] for name in contenders}
     for _ in range(ROUNDS + 1):
-        for name, taken in samples.items():
-            program = PROGRAM.format(driver=str(stand_in or "libcuda.so.1"), package=IMPORTS[name])
-            environment = os.environ | {
-                "CUDAFFI_MODE": "abi" if "ABI" in name else "auto",
-                "PYTHONDONTWRITEBYTECODE": "",
-            }
-            taken.append(
-                list(
-                    map(
-                        float,
-                        subprocess.check_output(
-                            [sys.executable, "-P", "-c", program], env=environment
-                        ).split(),
-                    )
-                )
-            )
+        for name, (package, settings) in contenders.items():
+            program = PROGRAM.format(driver=str(stand_in or "libcuda.so.1"), package=package)
+            command = [sys.executable, "-P", "-c", program]
+            printed = subprocess.check_output(command, env=common | settings)
+            samples[name].append([float(word) for word in printed.split()])
     # The first round compiles the bytecode.
     return {
         case: {

@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from calls import REPEATS
-from sampling import Results, interleave, summarise
+from sampling import Results, Statement, time_statements
 from workbench import SOURCE, Workbench
 
 SMALL, LARGE = 1 << 10, 4 << 20
@@ -148,7 +147,7 @@ def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
     spaces = {name: common | _ours(bench, module) for name, module in bench.copies.items()}
     spaces |= {name: common | names for name, names in _peers(bench).items()}
     # All cases take turns too, so that one form can be compared with another.
-    runs, settings = {}, {}
+    runs = {}
     for title, case in cases.items():
         statements = dict.fromkeys(bench.copies, case.ours)
         statements |= {"CuPy": case.cupy, "cuda.core": case.core, "PyTorch": case.torch}
@@ -156,13 +155,11 @@ def measure(bench: Workbench, cases: dict[str, Case], rounds: int) -> Results:
             statements.pop("baseline", None)
         for name, statement in statements.items():
             if statement and name in spaces and _has_names(spaces[name], statement, case.within):
-                timer = timeit.Timer(statement, "global x, y", globals=spaces[name])
-                runs[title, name] = partial(timer.timeit, REPEATS)
-                settings[title, name] = partial(eval, case.within or "ExitStack()", spaces[name])
+                within = partial(eval, case.within or "ExitStack()", spaces[name])
+                runs[title, name] = Statement(statement, spaces[name], "global x, y", within)
     results: Results = {}
-    for (title, name), taken in interleave(runs, rounds, bench.synchronize, settings).items():
-        nanoseconds = [seconds * 1e9 / REPEATS for seconds in taken]
-        results.setdefault(title, {})[name] = summarise(nanoseconds)
+    for (title, name), figure in time_statements(runs, REPEATS, rounds, bench.synchronize).items():
+        results.setdefault(title, {})[name] = figure
     return results
 
 

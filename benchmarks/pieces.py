@@ -1,11 +1,9 @@
 """What the objects ask of the driver and of other packages around a launch, in nanoseconds."""
 
-import timeit
-from functools import partial
 from typing import Any
 
 from calls import REPEATS
-from sampling import Results, interleave, summarise
+from sampling import Results, Statement, time_statements
 from workbench import Workbench
 
 import cudaffi
@@ -49,12 +47,8 @@ def measure(bench: Workbench, rounds: int) -> Results:
         names |= {"cublas": cudaffi.cublas, "handle": cudaffi.cublas.cublasCreate()}
         pieces |= OF_CUBLAS
 
-    timers = {title: timeit.Timer(text, globals=names) for title, text in pieces.items()}
-    loops = {title: partial(timer.timeit, REPEATS) for title, timer in timers.items()}
-    samples = interleave(loops, rounds, bench.synchronize)
+    statements = {title: Statement(text, names) for title, text in pieces.items()}
+    figures = time_statements(statements, REPEATS, rounds, bench.synchronize)
     if "handle" in names:
         cudaffi.cublas.cublasDestroy(names["handle"])
-    return {
-        title: {"takes": summarise([seconds / REPEATS * 1e9 for seconds in samples[title]])}
-        for title in pieces
-    }
+    return {title: {"takes": figure} for title, figure in figures.items()}

@@ -9,7 +9,7 @@ TITLES = {
     "launches": "Launches by their arguments, in ns",
     "forms": "Forms of a launch, in ns",
     "operations": "Other operations, in ns",
-    "libraries": "A product of 32 x 32 matrices, in ns",
+    "libraries": "Calls of libraries, in ns",
     "pieces": "What the objects ask around a launch, in ns",
     "jobs": "Whole jobs, in ms",
     "transfers": "Transfers, in GB/s",

@@ -29,7 +29,7 @@ def main() -> None:
         "--out", type=Path, help="a folder for results.md, results.json and chart.svg"
     )
     parser.add_argument(
-        "--baseline", type=Path, help="a folder with another build of cudaffi, for its objects"
+        "--baseline", type=Path, help="a folder with another build of cudaffi, to compare with"
     )
     options = parser.parse_args()
     if options.rounds < 3:
@@ -63,7 +63,7 @@ def main() -> None:
             "jobs": lambda: jobs.measure(bench, options.rounds),
             "transfers": lambda: transfers.measure(bench, options.rounds),
             "compiling": lambda: compiling.measure(bench, Path(scratch), options.rounds),
-            "import": lambda: importing.measure(stand_in),
+            "import": lambda: importing.measure(stand_in, options.baseline),
             "start": starting.measure,
         }
         results = {group: measure[group]() for group in groups}

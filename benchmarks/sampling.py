@@ -4,14 +4,25 @@ import gc
 import random
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 Name = TypeVar("Name")
 # A median, and half the interquartile range.
 Figure = tuple[float, float]
 Results = dict[str, dict[str, Figure]]
+
+
+class Statement(NamedTuple):
+    """Code to time, with its global names, and what it runs within."""
+
+    text: str
+    names: dict[str, Any]
+    setup: str = "pass"
+    within: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 def summarise(samples: list[float]) -> Figure:
@@ -43,3 +54,18 @@ def interleave(
             del result
     gc.enable()
     return {name: taken[2:] for name, taken in samples.items()}
+
+
+def time_statements(
+    statements: dict[Name, Statement], repeats: int, rounds: int, settle: Callable[[], object]
+) -> dict[Name, Figure]:
+    """The nanoseconds that each takes. A sample is the mean of `repeats` runs."""
+    loops = {
+        name: partial(timeit.Timer(each.text, each.setup, globals=each.names).timeit, repeats)
+        for name, each in statements.items()
+    }
+    settings = {name: each.within for name, each in statements.items()}
+    return {
+        name: summarise([seconds * 1e9 / repeats for seconds in taken])
+        for name, taken in interleave(loops, rounds, settle, settings).items()
+    }
