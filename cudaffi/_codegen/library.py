@@ -97,12 +97,15 @@ class Library:
         parts: list[bytes] = []
         distance = 0
 
-        def place(part: Entry | Interface) -> int:
+        def place(part: Entry | Interface | dict[str, int]) -> int:
             nonlocal distance
             parts.append(_dump(part))
             distance += len(parts[-1])
             return distance
 
+        tables: dict[int, dict[str, int]] = {}
+        for name, entry in self.entries.items():
+            tables.setdefault(len(name), {})[name] = place(entry)
         catalog = Catalog(
             library=self.rules["library"],
             advice=self.rules["advice"],
@@ -122,7 +125,7 @@ class Library:
             },
             modules={v: (name, self.modules[name].stamp) for v, name in self.module_names.items()},
             interfaces={version: place(self._interface(version)) for version in self.headers},
-            entries={name: place(entry) for name, entry in self.entries.items()},
+            tables={length: place(table) for length, table in tables.items()},
             skipped=self.skipped,
             sources=sources,
             long_bytes=assumed_long(self.headers[max(self.headers)]),
@@ -149,5 +152,5 @@ class Library:
         return name
 
 
-def _dump(value: Catalog | Entry | Interface) -> bytes:
+def _dump(value: Mapping[str, object]) -> bytes:
     return marshal.dumps(value, _MARSHAL_VERSION)  # type: ignore[arg-type]

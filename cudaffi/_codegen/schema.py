@@ -120,8 +120,8 @@ class Interface(TypedDict):
 class Catalog(TypedDict):
     """Everything about one library. It is marshalled at the start of its file.
 
-    The entries and interfaces follow, each marshalled alone so that it can be read on demand. Here
-    they are given by their distance from the file's end.
+    The entries, their tables and the interfaces follow, each marshalled alone so that it can be
+    read on demand. Each is given by its distance from the file's end.
     """
 
     library: dict[str, Any]
@@ -131,7 +131,8 @@ class Catalog(TypedDict):
     # Each snapshot's module name, less `_api` or `_abi`, and that module's stamp.
     modules: dict[int, tuple[str, int]]
     interfaces: dict[int, int]
-    entries: dict[str, int]
+    # By the length of a name, a table of those entries: one of all is slow to load.
+    tables: dict[int, int]
     # Functions that only `lib` offers, and why. Only a user's own snapshots can have any.
     skipped: dict[str, str]
     sources: int

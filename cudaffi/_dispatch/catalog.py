@@ -58,18 +58,27 @@ class Catalog:
         self.modules = data["modules"]
         self.skipped = data["skipped"]
         self.versions = sorted(self.modules)
+        self._tables: dict[int, dict[str, int]] = {}
 
     sibling = staticmethod(catalog)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._data["entries"]
+        return name in self._table(len(str(name)))
 
     def __getitem__(self, name: str) -> Entry:
-        entry: Entry = self.artifacts.part(self._data["entries"][name])
+        entry: Entry = self.artifacts.part(self._table(len(name))[name])
         return entry
 
     def names(self) -> list[str]:
-        return [name for name in self._data["entries"] if name.isidentifier()]
+        tables = map(self._table, self._data["tables"])
+        placed = sorted((place, name) for table in tables for name, place in table.items())
+        return [name for _, name in placed if name.isidentifier()]
+
+    def _table(self, length: int) -> dict[str, int]:
+        if length not in self._tables:
+            distance = self._data["tables"].get(length)
+            self._tables[length] = self.artifacts.part(distance) if distance else {}
+        return self._tables[length]
 
     def explain_absence(self, name: str) -> str:
         if name in self.skipped:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         formulas,
         inline,
         ordered,
+        shared_names,
     )
     from .roles import attributes, callables, device, options
 
@@ -36,9 +37,12 @@ if TYPE_CHECKING:
         "inline",
         "options",
         "ordered",
+        "shared_names",
     ]
 else:
-    _modules = "arrays bridges callback_fields enums failure fields formulas inline ordered"
+    _modules = (
+        "arrays bridges callback_fields enums failure fields formulas inline ordered shared_names"
+    )
     for _name in _modules.split():
         globals()[_name] = LateModule(f"{__package__}.{_name}")
     for _name in "attributes callables device options".split():

@@ -5,9 +5,9 @@ from __future__ import annotations
 from .._dispatch.loader import default_loader
 from .._dispatch.lock import lock
 from ..errors import LibraryNotFoundError
+from . import late
 from .codecs import EnumCodec, HandleCodec, built_in
 from .function import Function, find_plan
-from .shared_names import shared
 from .structs import StructCodec, make_struct_class
 
 TYPE_CHECKING = False
@@ -82,7 +82,9 @@ class Scope:
             return Function(self, name, entry).public
         if entry["kind"] == "struct":
             return make_struct_class(self, name, entry)
-        return self[entry["type"]] if entry["kind"] == "alias" else shared(self.catalog.name, name)
+        if entry["kind"] == "alias":
+            return self[entry["type"]]
+        return late.shared_names.shared(self.catalog.name, name)
 
     def _build_codec(self, name: str) -> Codec:
         owner, entry = self.catalog, self.catalog[name]
