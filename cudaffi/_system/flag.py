@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from . import IS_WINDOWS, system
 from .c import ffi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # `create` makes one, `RAISE` is the C function, and `take` frees one that it finds raised.
 if IS_WINDOWS:
