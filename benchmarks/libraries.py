@@ -5,7 +5,9 @@ Ours check their arrays and order them. CuPy's bare bindings take integers, and 
 
 import importlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,59 +16,63 @@ from sampling import Results, Statement, time_statements
 from workbench import Workbench
 
 import cudaffi
-from cudaffi import cublas, cublaslt, cufft, curand, nccl, runtime
 
 SIZE, REPEATS, WORKSPACE = 32, 200, 32 << 20
 Names = dict[str, Any]
 
 
-def _blas(_: Names, ending: ExitStack) -> Names:
-    ending.callback(cublas.cublasDestroy, handle := cublas.cublasCreate())
+# Each of these makes what a case's statement needs, through one copy of cudaffi.
+def _blas(ours: ModuleType, ending: ExitStack) -> Names:
+    ending.callback(ours.cublas.cublasDestroy, handle := ours.cublas.cublasCreate())
     return {"handle": handle}
 
 
-def _blas_with_workspace(common: Names, ending: ExitStack) -> Names:
-    """CuPy's binding cannot keep one: it sets the stream in each call, which takes that away."""
-    handle = _blas(common, ending)["handle"]
-    cublas.cublasSetWorkspace(handle, common["dev"].allocate(WORKSPACE), WORKSPACE)
-    return {"handle": handle, "cupy_handle": _blas(common, ending)["handle"]}
+def _blas_with_workspace(ours: ModuleType, ending: ExitStack) -> Names:
+    """CuPy's binding loses it: that sets the stream in each call, which takes a workspace away."""
+    names = _blas(ours, ending)
+    ours.cublas.cublasSetWorkspace(names["handle"], ours.Device(0).allocate(WORKSPACE), WORKSPACE)
+    return names
 
 
-def _blas_on(stream: str) -> Callable[[Names, ExitStack], Names]:
-    def prepare(common: Names, ending: ExitStack) -> Names:
-        handle = _blas(common, ending)["handle"]
-        cublas.cublasSetStream(handle, common[stream])
-        return {"handle": handle, "cupy_handle": _blas(common, ending)["handle"]}
-
-    return prepare
+def _blas_on_our_stream(ours: ModuleType, ending: ExitStack) -> Names:
+    names = _blas(ours, ending)
+    ours.cublas.cublasSetStream(names["handle"], ours.Device(0).create_stream(nonblocking=True))
+    return names
 
 
-def _light(_: Names, ending: ExitStack) -> Names:
-    handle, single = cublaslt.cublasLtCreate(), runtime.CUDA_R_32F
-    product = cublaslt.cublasLtMatmulDescCreate(cublas.CUBLAS_COMPUTE_32F, single)
-    square = cublaslt.cublasLtMatrixLayoutCreate(single, SIZE, SIZE, SIZE)
-    ending.callback(cublaslt.cublasLtDestroy, handle)
-    ending.callback(cublaslt.cublasLtMatmulDescDestroy, product)
-    ending.callback(cublaslt.cublasLtMatrixLayoutDestroy, square)
+def _blas_on_a_side_stream(ours: ModuleType, ending: ExitStack) -> Names:
+    names, cuda = _blas(ours, ending), importlib.import_module("torch").cuda
+    ours.cublas.cublasSetStream(names["handle"], side := cuda.Stream())
+    return names | {"within": partial(cuda.stream, side)}
+
+
+def _light(ours: ModuleType, ending: ExitStack) -> Names:
+    lt, single = ours.cublaslt, ours.runtime.CUDA_R_32F
+    handle = lt.cublasLtCreate()
+    product = lt.cublasLtMatmulDescCreate(ours.cublas.CUBLAS_COMPUTE_32F, single)
+    square = lt.cublasLtMatrixLayoutCreate(single, SIZE, SIZE, SIZE)
+    ending.callback(lt.cublasLtDestroy, handle)
+    ending.callback(lt.cublasLtMatmulDescDestroy, product)
+    ending.callback(lt.cublasLtMatrixLayoutDestroy, square)
     return {"handle": handle, "product": product, "square": square}
 
 
-def _transform(_: Names, ending: ExitStack) -> Names:
-    plan = cufft.cufftPlan1d(SIZE * SIZE, cufft.CUFFT_C2C, 1)
-    ending.callback(cufft.cufftDestroy, plan)
+def _transform(ours: ModuleType, ending: ExitStack) -> Names:
+    plan = ours.cufft.cufftPlan1d(SIZE * SIZE, ours.cufft.CUFFT_C2C, 1)
+    ending.callback(ours.cufft.cufftDestroy, plan)
     return {"handle": plan}
 
 
-def _generator(_: Names, ending: ExitStack) -> Names:
-    generator = curand.curandCreateGenerator(curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
-    ending.callback(curand.curandDestroyGenerator, generator)
+def _generator(ours: ModuleType, ending: ExitStack) -> Names:
+    generator = ours.curand.curandCreateGenerator(ours.curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
+    ending.callback(ours.curand.curandDestroyGenerator, generator)
     return {"handle": generator}
 
 
-def _one_rank(_: Names, ending: ExitStack) -> Names:
-    ending.callback(
-        nccl.ncclCommDestroy, comm := nccl.ncclCommInitRank(1, nccl.ncclGetUniqueId(), 0)
-    )
+def _one_rank(ours: ModuleType, ending: ExitStack) -> Names:
+    nccl = ours.nccl
+    comm = nccl.ncclCommInitRank(1, nccl.ncclGetUniqueId(), 0)
+    ending.callback(nccl.ncclCommDestroy, comm)
     return {"handle": comm, "single": nccl.ncclFloat32, "add": nccl.ncclSum}
 
 
@@ -75,7 +81,7 @@ class Case(NamedTuple):
 
     function: str
     statement: str
-    prepare: Callable[[Names, ExitStack], Names]
+    prepare: Callable[[ModuleType, ExitStack], Names]
     cupy: str | None = None
     arrays: str = "ours"
     dtype: str = "f4"
@@ -88,10 +94,10 @@ CASES = {
     "`cublasSgemm`, 32 x 32": SGEMM,
     "the same, with a workspace": SGEMM._replace(prepare=_blas_with_workspace),
     "the same, with other sizes each time": SGEMM._replace(statement=f"n ^= 48; {PRODUCT}"),
-    "the same, on our stream": SGEMM._replace(prepare=_blas_on("stream"), has_side_stream=True),
+    "the same, on our stream": SGEMM._replace(prepare=_blas_on_our_stream, has_side_stream=True),
     "the same, on tensors": SGEMM._replace(arrays="torch"),
     "the same, on tensors and their side stream": SGEMM._replace(
-        prepare=_blas_on("side"), arrays="torch", has_side_stream=True
+        prepare=_blas_on_a_side_stream, arrays="torch", has_side_stream=True
     ),
     "the same, on CuPy's arrays": SGEMM._replace(arrays="cupy"),
     "`cublasSaxpy`": Case(
@@ -127,61 +133,51 @@ CASES = {
 
 def measure(bench: Workbench, rounds: int) -> Results:
     results: Results = {}
-    common = {"dev": bench.device, "stream": bench.stream}
-    common["side"] = bench.torch and bench.torch.cuda.Stream()
     for title, case in CASES.items():
         library, function = case.function.split(".")
         has_arrays = case.arrays == "ours" or getattr(bench, case.arrays)
         if has_arrays and cudaffi.load(library).available(function):
             with ExitStack() as ending:
-                statements = _contenders(bench, case, common | case.prepare(common, ending))
-                results[title] = time_statements(statements, REPEATS, rounds, bench.synchronize)
+                contenders = {
+                    name: _checked(bench, case, copy, ending)
+                    for name, copy in bench.copies.items()
+                    if hasattr(copy, library)
+                }
+                contenders |= _bare(bench, case, contenders["cudaffi"], ending)
+                results[title] = time_statements(contenders, REPEATS, rounds, bench.synchronize)
                 bench.synchronize()
     return results
 
 
-def _contenders(bench: Workbench, case: Case, common: Names) -> dict[str, Statement]:
-    library, function = case.function.split(".")
+def _checked(bench: Workbench, case: Case, ours: ModuleType, ending: ExitStack) -> Statement:
+    names = case.prepare(ours, ending) | _arrays(bench, case.arrays, case.dtype, ours)
+    names |= {"call": attrgetter(case.function)(ours), "n": SIZE, "one": 1.0, "zero": 0.0}
+    return Statement(case.statement, names, "global n", names.get("within", nullcontext))
 
-    def statement(call: object, arrays: Any, scalars: Any, **more: Any) -> Statement:
-        names = common | {"call": call, "n": SIZE} | more
-        names |= dict(zip(("a", "b", "c", "one", "zero"), (*arrays, *scalars), strict=True))
-        return Statement(case.statement, names, "global n")
 
-    contenders = {}
-    for name, copy in bench.copies.items():
-        if hasattr(copy, library):
-            # Each copy has its own classes of handles.
-            theirs = {k: int(v) for k, v in common.items() if hasattr(v, "__index__")}
-            call = getattr(getattr(copy, library), function)
-            arrays, handles = _arrays(bench, case, copy), {} if copy is cudaffi else theirs
-            contenders[name] = statement(call, arrays, (1.0, 0.0), **handles)
-            if case.arrays == "torch" and case.has_side_stream:
-                within = lambda: bench.torch.cuda.stream(common["side"])  # noqa: E731
-                contenders[name] = contenders[name]._replace(within=within)
-
-    ours, host = _arrays(bench, case._replace(arrays="ours"), cudaffi), np.float32([1, 0])
-    addresses, scalars = [int(a.handle) for a in ours], (host.ctypes.data, host.ctypes.data + 4)
-    common["alive"] = ours, host
-    pointers = map(cudaffi.driver.CUdeviceptr, scalars)
-    contenders["cudaffi, on integers"] = statement(
-        getattr(getattr(cudaffi, library), function), addresses, pointers
-    )
+def _bare(
+    bench: Workbench, case: Case, checked: Statement, ending: ExitStack
+) -> dict[str, Statement]:
+    """They share the checked call's handle where they can, so that the library does the same."""
+    arrays, host = _arrays(bench, "ours", case.dtype, cudaffi), np.float32([1, 0])
+    scalars = {"one": host.ctypes.data, "zero": host.ctypes.data + 4}
+    names = checked.names | {name: int(array.handle) for name, array in arrays.items()}
+    names["alive"] = arrays, host
+    pointers = {name: cudaffi.driver.CUdeviceptr(address) for name, address in scalars.items()}
+    contenders = {"cudaffi, on integers": checked._replace(names=names | pointers)}
     if bench.cupy and case.cupy:
-        module, _, name = case.cupy.rpartition(".")
-        handle = int(common.get("cupy_handle", common["handle"]))
-        bare = statement(
-            getattr(importlib.import_module(module), name), addresses, scalars, handle=handle
-        )
-        if case.has_side_stream:
-            side = bench.cupy.cuda.Stream(non_blocking=True)
-            bare = bare._replace(within=lambda: side)
-        contenders["CuPy, on integers"] = bare
+        module, _, function = case.cupy.rpartition(".")
+        names |= scalars | {"call": getattr(importlib.import_module(module), function)}
+        if case.prepare in (_blas_with_workspace, _blas_on_our_stream, _blas_on_a_side_stream):
+            names |= _blas(cudaffi, ending)
+        names["handle"] = int(names["handle"])
+        side = bench.cupy.cuda.Stream(non_blocking=True) if case.has_side_stream else nullcontext()
+        contenders["CuPy, on integers"] = checked._replace(names=names, within=lambda: side)
     return contenders
 
 
-def _arrays(bench: Workbench, case: Case, copy: ModuleType) -> list[Any]:
-    if case.arrays == "torch":
-        return list(bench.torch.zeros((3, SIZE, SIZE), device="cuda"))
-    maker = bench.cupy if case.arrays == "cupy" else copy.Device(0)
-    return [maker.zeros((SIZE, SIZE), case.dtype) for _ in "abc"]
+def _arrays(bench: Workbench, package: str, dtype: str, ours: ModuleType) -> Names:
+    if package == "torch":
+        return {name: bench.torch.zeros((SIZE, SIZE), device="cuda") for name in "abc"}
+    maker = bench.cupy if package == "cupy" else ours.Device(0)
+    return {name: maker.zeros((SIZE, SIZE), dtype) for name in "abc"}
