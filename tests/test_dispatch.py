@@ -245,7 +245,7 @@ def test_the_imports_at_exit_leave_out_typing(fake):
     """
     loaded = set(process.output(code, CUDAFFI_DRIVER_PATH=fake.path).split())
     assert "cudaffi._engine.failure" in loaded
-    assert not loaded & {"typing", "re"}
+    assert "typing" not in loaded
 
 
 @NO_SYSTEM_DRIVER

@@ -4,6 +4,7 @@ Calls are repeated, since only a function's later ones can run in C.
 """
 
 import weakref
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from support.cases import Case, plans
 from support.leaks import FEWER, drift, enters_python
 
 import cudaffi
+from cudaffi import driver as cu
 from cudaffi._dispatch.catalog import LIBRARIES, catalog
 
 THRICE = range(3)
@@ -247,6 +249,20 @@ class TestOrder:
                 copy(x, None)
                 assert sim.take_trace().count("cuEventRecord") == events
             sim.settle()
+
+    def test_a_read_is_refused_once_our_stream_captures_unless_it_was_waited_for(
+        self, blas, copy, dev
+    ):
+        x, stream = dev.empty(4, "f4"), dev.create_stream(nonblocking=True)
+        blas.cublasSetStream(HANDLE, stream)
+        for is_waited_for in (False, True) * 2:
+            copy(x, None)
+            if is_waited_for:
+                stream.synchronize()
+            cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_RELAXED)
+            with nullcontext() if is_waited_for else pytest.raises(ValueError, match="synchronize"):
+                x.to_host()
+            cu.cuGraphDestroy(cu.cuStreamEndCapture(stream))
 
     def test_memory_outlasts_a_call_on_a_stream_that_is_then_dropped(self, blas, copy, dev):
         for _ in THRICE:

@@ -123,7 +123,7 @@ def test_tensors_leave_nothing_behind(sim, dev, kernel_of):
 
 @pytest.mark.parametrize("signature", [b"intptr_t (int)", b"intptr_t (int, int)"])
 def test_cupy_is_asked_for_its_stream_in_c_unless_the_signature_has_changed(
-    sim, mode, kernel_of, their_stream, monkeypatch, signature
+    sim, kernel_of, their_stream, monkeypatch, signature
 ):
     stream, asked, cupy = their_stream(), [], packages.Package("cupy")
     function = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int)(
@@ -138,6 +138,6 @@ def test_cupy_is_asked_for_its_stream_in_c_unless_the_signature_has_changed(
     for _ in range(3):
         kernel(array, grid=1, block=1)
         assert sim.launch_stream == stream
-    assert set(asked) == ({0} if mode == "api" and signature == b"intptr_t (int)" else set())
+    assert (len(asked) >= 3) if signature == b"intptr_t (int)" else not asked
     del array
     cupy.reset()

@@ -65,6 +65,7 @@ class _ExchangeTable(ctypes.Structure):
         return stream.value
 
 
+_StreamOn = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int)
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -117,11 +118,13 @@ def _cupy_stream_function() -> int:
 
 
 def _cupy(cupy: Any) -> tuple[type, Package]:
+    # Where it is offered, it alone knows that the null stream may stand for the per-thread one.
+    function = _cupy_stream_function()
     return cupy.ndarray, Package(
         0,
-        _cupy_stream_function(),
-        cupy.cuda.get_current_stream,
-        attrgetter("ptr"),
+        function,
+        _StreamOn(function) if function else cupy.cuda.get_current_stream,
+        int if function else attrgetter("ptr"),
         attrgetter("data.ptr"),
         attrgetter("data.device_id"),
         is_contiguous=attrgetter("_c_contiguous"),

@@ -159,7 +159,7 @@ class Queue(QueueBase):
         if slot is None and number > self.finished:
             raise ValueError(
                 "this has to wait for work on a stream that is now capturing a graph; "
-                "synchronize that stream before the capture begins"
+                "call that Stream's synchronize() before the capture begins"
             )
         return slot
 
