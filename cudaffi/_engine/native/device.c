@@ -31,7 +31,7 @@ HOT bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dty
     return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / element->size;
 }
 
-static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target)
+NEVER_INLINED static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target)
 {
     Word word = {0};
     PyObject *part = PyComplex_CheckExact(value)
@@ -45,7 +45,7 @@ static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target
     return is_packed || decline();
 }
 
-static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
+HOT static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
 {
     const Element *element = element_of(pointer, frame);
     int64_t needed;
@@ -65,7 +65,7 @@ static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject *va
     return is_packed;
 }
 
-static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
+NEVER_INLINED static bool pack_host_array(const DevicePointer *pointer, Frame *frame, PyObject *value, Word *word)
 {
     Py_buffer *view = &frame->buffers[frame->buffer_count];
     if (frame->buffer_count == MAX_BUFFERS || PyObject_GetBuffer(value, view, pointer->is_written ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0)

@@ -36,13 +36,18 @@ void formula_free(Formula *formula)
 }
 
 static int64_t compute_operation(const Formula *formula, Frame *frame);
+static int64_t ask_once(const Formula *formula, Frame *frame);
 
-/* Most nodes are leaves, which thus cost no call. */
+/* Most nodes are leaves or answered questions, which thus cost no call. */
 HOT static int64_t compute(const Formula *formula, Frame *frame)
 {
     if (formula->operation == FORMULA_NUMBER)
         return formula->number;
-    return formula->operation == FORMULA_SIGNED ? (int64_t)frame->words[formula->number].integer : compute_operation(formula, frame);
+    if (formula->operation == FORMULA_SIGNED)
+        return (int64_t)frame->words[formula->number].integer;
+    if (formula->operation < FORMULA_NOTED)
+        return compute_operation(formula, frame);
+    return frame->answered >> formula->number & 1 ? frame->answers[formula->number] : ask_once(formula, frame);
 }
 
 NEVER_INLINED static bool ask_python(const Formula *formula, const int64_t *operands, int64_t *result)
@@ -57,7 +62,7 @@ NEVER_INLINED static bool ask_python(const Formula *formula, const int64_t *oper
 }
 
 /* The answer is the same throughout one call, so the question is asked once. */
-NEVER_INLINED static void ask_once(const Formula *formula, Frame *frame)
+NEVER_INLINED static int64_t ask_once(const Formula *formula, Frame *frame)
 {
     int64_t operands[2] = {0}, *answer = &frame->answers[formula->number];
     for (int i = 0; i < formula->count; i++)
@@ -69,6 +74,7 @@ NEVER_INLINED static void ask_once(const Formula *formula, Frame *frame)
         *answer = 0;
     }
     frame->answered |= (uint64_t)1 << formula->number;
+    return *answer;
 }
 
 HOT static int64_t combine(Arithmetic operation, int64_t left, int64_t right, Frame *frame)
@@ -119,11 +125,6 @@ HOT static int64_t compute_unless_repeated(const Formula *formula, Frame *frame)
 static int64_t compute_operation(const Formula *formula, Frame *frame)
 {
     Arithmetic operation = formula->operation;
-    if (operation >= FORMULA_NOTED) {
-        if (!(frame->answered >> formula->number & 1))
-            ask_once(formula, frame);
-        return frame->answers[formula->number];
-    }
     if (operation == FORMULA_UNSIGNED) {
         int64_t word = (int64_t)frame->words[formula->number].integer;
         frame->is_unsure |= word < 0;
