@@ -10,6 +10,7 @@ import pytest
 from support import packages
 from support.leaks import FEWER, drift
 
+import cudaffi
 from cudaffi.core.streams.packages import _cupy, array_types
 
 CAPSULE_NAME = b"dlpack_exchange_api"
@@ -123,12 +124,13 @@ def test_tensors_leave_nothing_behind(sim, dev, kernel_of):
 
 @pytest.mark.parametrize("signature", [b"intptr_t (int)", b"intptr_t (int, int)"])
 def test_cupy_is_asked_for_its_stream_in_c_unless_the_signature_has_changed(
-    sim, kernel_of, their_stream, monkeypatch, signature
+    sim, dev, kernel_of, their_stream, monkeypatch, signature
 ):
     stream, asked, cupy = their_stream(), [], packages.Package("cupy")
     function = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int)(
         lambda n: asked.append(n) or stream
     )
+    cupy.ndarray.keeps_alive = function
     exports = {"get_stream_ptr": new_capsule(function, signature, None)}
     backend = SimpleNamespace(__pyx_capi__=exports)
     monkeypatch.setitem(sys.modules, "cupy_backends.cuda.stream", backend)
@@ -139,5 +141,11 @@ def test_cupy_is_asked_for_its_stream_in_c_unless_the_signature_has_changed(
         kernel(array, grid=1, block=1)
         assert sim.launch_stream == stream
     assert (len(asked) >= 3) if signature == b"intptr_t (int)" else not asked
-    del array
+    graph = cudaffi.Graph(dev)
+    with graph.capture() as capturing:
+        kernel(array, grid=1, block=1, stream=capturing)
+    asked.clear()
+    graph.launch()
+    assert bool(asked) == (signature == b"intptr_t (int)")
+    del array, graph
     cupy.reset()

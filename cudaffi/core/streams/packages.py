@@ -6,6 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -123,7 +124,8 @@ def _cupy(cupy: Any) -> tuple[type, Package]:
     return cupy.ndarray, Package(
         0,
         function,
-        _StreamOn(function) if function else cupy.cuda.get_current_stream,
+        # A graph hashes its packages, and a function of ctypes has no hash.
+        partial(_StreamOn(function)) if function else cupy.cuda.get_current_stream,
         int if function else attrgetter("ptr"),
         attrgetter("data.ptr"),
         attrgetter("data.device_id"),
