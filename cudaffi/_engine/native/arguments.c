@@ -196,13 +196,13 @@ static bool pack_typed_params(Frame *frame, const Step *step, PyObject *value, W
 /* NULL for an attribute whose value is not a scalar. */
 HOT const Scalar *output_scalar(const Step *step, const Word *words)
 {
-    if (step->operation == STEP_OUT)
+    if (USUALLY(step->operation == STEP_OUT))
         return &step->scalar;
     uint64_t attribute = words[step->related].integer;
     return attribute < MAX_ATTRIBUTE && step->attributes[attribute].size != 0 ? &step->attributes[attribute] : NULL;
 }
 
-static bool prepare_output(Frame *frame, const Step *step, Word *word)
+NEVER_INLINED static bool prepare_output(Frame *frame, const Step *step, Word *word)
 {
     Word *output = &frame->outputs[step->target];
     output->integer = 0;
@@ -221,7 +221,7 @@ static bool prepare_output(Frame *frame, const Step *step, Word *word)
     return output->pointer != NULL;
 }
 
-static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)
+NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)
 {
     if (value == Py_None && step->optional) {
         word->pointer = NULL;
@@ -251,7 +251,7 @@ static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *wo
 }
 
 /* Whatever it returns, the frame needs frame_release. */
-bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
+HOT bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
 {
     frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
     frame->number_count = frame->array_count = 0;
@@ -263,13 +263,13 @@ bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
                       : step->operation == STEP_DEVICE  ? pack_device_pointer(frame, step, args[step->source], word)
                       : step->operation >= STEP_IGNORED ? prepare_output(frame, step, word)
                                                         : pack_input(frame, step, args[step->source], word);
-        if (!filled && !accept_owner(step, args, word))
+        if (RARELY(!filled) && !accept_owner(step, args, word))
             return false;
     }
     return true;
 }
 
-void frame_release(Frame *frame)
+HOT void frame_release(Frame *frame)
 {
     for (int i = 0; i < frame->buffer_count; i++)
         PyBuffer_Release(&frame->buffers[i]);

@@ -90,7 +90,8 @@ static PyObject *make_array(PyObject *device, const Given *given, PyObject **str
     *stream = values[2];
     PyObject *known = dict_get(known_dtypes, values[1]);
     PyObject *cache = known == NULL ? NULL : PyObject_GetAttr(device, names._cache);
-    decline();
+    if (cache == NULL)
+        decline();
     PyObject *array = cache != NULL && PyObject_TypeCheck(cache, CacheType) ? lend_array((Cache *)cache, values[0], known, *stream) : NULL;
     Py_XDECREF(known);
     Py_XDECREF(cache);

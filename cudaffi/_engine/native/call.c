@@ -21,7 +21,7 @@ PyObject *dict_from_keywords(PyObject *keywords, PyObject *const *values)
 }
 
 /* PyObject_Vectorcall, which the limited API of 3.11 lacks. */
-PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+COLD PyObject *call_python(PyObject *callable, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
     PyObject *positional = tuple_from_array(args, count);
     PyObject *named = positional == NULL ? NULL : dict_from_keywords(keywords, args + count);
@@ -56,7 +56,7 @@ static PyObject *read_output(const Frame *frame, const Step *step)
 static PyObject *build_result(const Plan *plan, const Frame *frame)
 {
     const Step *first = plan->steps + plan->step_count - plan->outputs;
-    if (plan->outputs == 0)
+    if (USUALLY(plan->outputs == 0))
         return Py_NewRef(plan->not_ready ? Py_True : Py_None);
     if (plan->outputs == 1)
         return read_output(frame, first);
@@ -98,7 +98,7 @@ static PyObject *build_status_tuple(const Plan *plan, const Frame *frame, int st
     return tuple;
 }
 
-static PyObject *report_failure(const Plan *plan, int status, PyObject *const *args)
+NEVER_INLINED static PyObject *report_failure(const Plan *plan, int status, PyObject *const *args)
 {
     if (status == plan->not_ready)
         return Py_NewRef(Py_False);
@@ -117,9 +117,9 @@ NEVER_INLINED static PyObject *call_with_frame(const Plan *plan, PyObject *const
     }
     if (!is_ordered)
         status = run_thunk(plan, frame.words);
-    PyObject *result = plan->success != NULL ? build_status_tuple(plan, &frame, status)
-                       : status == 0         ? build_result(plan, &frame)
-                                             : report_failure(plan, status, args);
+    PyObject *result = plan->success != NULL  ? build_status_tuple(plan, &frame, status)
+                       : USUALLY(status == 0) ? build_result(plan, &frame)
+                                              : report_failure(plan, status, args);
     frame_release(&frame);
     return result;
 }
@@ -159,11 +159,12 @@ HOT bool call_with_integers(const Plan *plan, const int64_t *operands, int count
     const Scalar *kind = NULL;
     for (const Step *step = plan->steps, *end = step + plan->step_count; step < end; step++) {
         Word *word = &words[step->target];
-        if (step->operation == STEP_VALUE && is_whole_number(&step->scalar) && scalar_holds(&step->scalar, operands[step->source]))
+        if (step->operation == STEP_VALUE && USUALLY(is_whole_number(&step->scalar) && scalar_holds(&step->scalar, operands[step->source])))
             word->integer = (uint64_t)operands[step->source];
-        else if (step->operation == STEP_IGNORED)
+        else if (RARELY(step->operation == STEP_IGNORED))
             word->pointer = &ignored;
-        else if (step->operation < STEP_SIZE_OF || step->operation == STEP_OUT_STRUCT || (kind = output_scalar(step, words)) == NULL)
+        else if (RARELY(step->operation < STEP_SIZE_OF || step->operation == STEP_OUT_STRUCT
+                        || (kind = output_scalar(step, words)) == NULL))
             return false;
         else
             *word = step->operation == STEP_SIZE_OF ? (Word){(uint64_t)kind->size} : (Word){.pointer = &output};

@@ -8,7 +8,7 @@ HOT static Element *element_of(const DevicePointer *pointer, Frame *frame)
 {
     int64_t number;
     bool is_listed = formula_compute(&pointer->element, frame, &number) && number >= 0 && number < pointer->element_count;
-    return is_listed && pointer->elements[number].dtypes != NULL ? &pointer->elements[number] : NULL;
+    return USUALLY(is_listed && pointer->elements[number].dtypes != NULL) ? &pointer->elements[number] : NULL;
 }
 
 /* The dict never loses an entry. */
@@ -26,9 +26,10 @@ HOT bool accept_extent(const DevicePointer *pointer, Frame *frame, PyObject *dty
     int64_t needed;
     if (element == NULL)
         return false;
-    if (dtype != NULL && dtype != atomic_load_explicit(&element->last_dtype, memory_order_relaxed) && !look_up_dtype(element, dtype))
+    bool is_new = dtype != NULL && dtype != atomic_load_explicit(&element->last_dtype, memory_order_relaxed);
+    if (RARELY(is_new) && !look_up_dtype(element, dtype))
         return false;
-    return formula_compute(&pointer->length, frame, &needed) && needed <= nbytes / element->size;
+    return formula_compute(&pointer->length, frame, &needed) && USUALLY(needed <= nbytes / element->size);
 }
 
 NEVER_INLINED static bool pack_part(int size, PyObject *value, bool is_imaginary, char *target)
@@ -49,18 +50,18 @@ HOT static bool pack_number(const DevicePointer *pointer, Frame *frame, PyObject
 {
     const Element *element = element_of(pointer, frame);
     int64_t needed;
-    if (element == NULL || frame->number_count == MAX_NUMBERS || !formula_compute(&pointer->length, frame, &needed) || needed > 1)
+    if (RARELY(element == NULL || frame->number_count == MAX_NUMBERS || !formula_compute(&pointer->length, frame, &needed) || needed > 1))
         return false;
     const char *parts = element->parts;
     Word *number = word->pointer = frame->numbers[frame->number_count++];
     int size = parts[0] == 'd' ? 8 : 4;
     bool is_packed = false, is_float = parts[0] == 'f' || parts[0] == 'd';
-    if (parts[0] == 'i')
+    if (RARELY(parts[0] == 'i'))
         is_packed = scalar_pack(&(Scalar){.kind = SCALAR_INTEGER, .size = 4, .is_signed = true}, value, number);
-    else if (is_float && parts[1] != '\0')
+    else if (is_float && RARELY(parts[1] != '\0'))
         is_packed = pack_part(size, value, false, (char *)number) && pack_part(size, value, true, (char *)number + size);
     else if (is_float)
-        is_packed = scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = size}, value, number)
+        is_packed = USUALLY(scalar_pack(&(Scalar){.kind = SCALAR_FLOAT, .size = size}, value, number))
                     || (!PyComplex_CheckExact(value) && pack_part(size, value, false, (char *)number));
     return is_packed;
 }
@@ -90,8 +91,10 @@ HOT bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Wo
     if (!formula_compute(&pointer->on_host, frame, &is_on_host))
         return false;
     if (is_on_host) {
-        bool is_array = !is_plain && !PyFloat_CheckExact(value) && foreign_is(value, FOREIGN_BUFFER);
-        return is_array ? pack_host_array(pointer, frame, value, word) : pointer->takes_number && pack_number(pointer, frame, value, word);
+        bool is_array = RARELY(!is_plain && !PyFloat_CheckExact(value)) && foreign_is(value, FOREIGN_BUFFER);
+        if (RARELY(is_array))
+            return pack_host_array(pointer, frame, value, word);
+        return pointer->takes_number && pack_number(pointer, frame, value, word);
     }
     frame->arrays[frame->array_count++] = (LentArray){value, step};
     return true;

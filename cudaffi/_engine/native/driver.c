@@ -44,16 +44,16 @@ bool succeeded(const char *function, int status)
 }
 
 /* 0 for none. */
-uint64_t current_context(void)
+HOT uint64_t current_context(void)
 {
     uint64_t context;
     return driver.is_ready && driver.cuCtxGetCurrent(&context) == 0 ? context : 0;
 }
 
-StreamState stream_state(uint64_t stream)
+HOT StreamState stream_state(uint64_t stream)
 {
     int capture;
-    if (driver.cuStreamIsCapturing(stream, &capture) != 0)
+    if (RARELY(driver.cuStreamIsCapturing(stream, &capture) != 0))
         return STREAM_UNUSABLE;
     return capture ? STREAM_CAPTURING : STREAM_RUNNING;
 }

@@ -68,8 +68,9 @@ NEVER_INLINED static int64_t ask_once(const Formula *formula, Frame *frame)
     for (int i = 0; i < formula->count; i++)
         operands[i] = compute(&formula->operands[i], frame);
     bool is_answered = !frame->is_unsure
-                       && (call_with_integers(formula->plan, operands, formula->count, answer) || ask_python(formula, operands, answer));
-    if (!is_answered) {
+                       && (USUALLY(call_with_integers(formula->plan, operands, formula->count, answer))
+                           || ask_python(formula, operands, answer));
+    if (RARELY(!is_answered)) {
         frame->is_unsure = true;
         *answer = 0;
     }
@@ -117,7 +118,7 @@ HOT static int64_t compute_unless_repeated(const Formula *formula, Frame *frame)
     bool is_same = body->has_last;
     for (const Formula *input = body + 1; input < body + formula->count; input++)
         is_same &= input->last == (int64_t)frame->words[input->number].integer;
-    int64_t result = is_same ? body->last : compute_and_remember(formula, frame);
+    int64_t result = USUALLY(is_same) ? body->last : compute_and_remember(formula, frame);
     UNLOCK();
     return result;
 }
@@ -139,6 +140,9 @@ static int64_t compute_operation(const Formula *formula, Frame *frame)
 
 HOT bool formula_compute(const Formula *formula, Frame *frame, int64_t *result)
 {
-    *result = formula->operation == FORMULA_REPEATED ? compute_unless_repeated(formula, frame) : compute(formula, frame);
-    return !frame->is_unsure;
+    if (USUALLY(formula->operation == FORMULA_NUMBER))
+        *result = formula->number;
+    else
+        *result = formula->operation == FORMULA_REPEATED ? compute_unless_repeated(formula, frame) : compute(formula, frame);
+    return USUALLY(!frame->is_unsure);
 }

@@ -13,15 +13,16 @@ typedef struct {
 /* `step` is NULL for an array that a handle keeps, which was checked when the handle got it. */
 HOT static bool accept_our_array(Work *work, Frame *frame, const Step *step, Memory *memory)
 {
-    if (memory->context != work->home->context || memory->content != NULL)
+    if (RARELY(memory->context != work->home->context || memory->content != NULL))
         return false;
     work->memory[work->use_count] = memory;
     work->uses[work->use_count++] = memory->uses;
     if (step == NULL)
         return true;
     frame->words[step->target].integer = memory->address;
-    return !(memory->is_readonly && step->device->is_written)
-           && (memory->is_contiguous || (memory->shape != NULL && is_in_fortran_order(memory->shape, memory->strides, memory->itemsize)))
+    return !(RARELY(memory->is_readonly) && step->device->is_written)
+           && (USUALLY(memory->is_contiguous)
+               || (memory->shape != NULL && is_in_fortran_order(memory->shape, memory->strides, memory->itemsize)))
            && accept_extent(step->device, frame, memory->dtype, memory->nbytes);
 }
 
@@ -53,16 +54,18 @@ NEVER_INLINED static bool accept_their_array(Work *work, Frame *frame, const Ste
 
 HOT static bool accept_lent(Work *work, Frame *frame, const Step *step, PyObject *array)
 {
-    if (work->use_count == MAX_LENT || work->array_count == MAX_LENT)
+    if (RARELY(work->use_count == MAX_LENT || work->array_count == MAX_LENT))
         return false;
-    return is_our_memory(array) ? accept_our_array(work, frame, step, (Memory *)array) : accept_their_array(work, frame, step, array);
+    if (USUALLY(is_our_memory(array)))
+        return accept_our_array(work, frame, step, (Memory *)array);
+    return accept_their_array(work, frame, step, array);
 }
 
 /* The frame owns the tuples of arrays that the call's handles keep. Gives their number. */
-static int find_kept(const Ordering *ordering, Frame *frame, PyObject **kept)
+NEVER_INLINED static int find_kept(const Ordering *ordering, Frame *frame, PyObject **kept)
 {
     int count = 0;
-    for (Py_ssize_t i = 0, end = PyDict_Size(ordering->kept) == 0 ? 0 : Py_SIZE(ordering->keepers); i < end; i++) {
+    for (Py_ssize_t i = 0; i < Py_SIZE(ordering->keepers); i++) {
         PyObject *arrays = dict_get_by_number(ordering->kept, frame->words[number_at(ordering->keepers, i)].integer);
         if (arrays != NULL)
             kept[count++] = frame->owned[frame->owned_count++] = arrays;
@@ -73,7 +76,7 @@ static int find_kept(const Ordering *ordering, Frame *frame, PyObject **kept)
 static bool accept_all_lent(Work *work, Frame *frame, PyObject **kept, int kept_count)
 {
     for (const LentArray *lent = frame->arrays; lent < frame->arrays + frame->array_count; lent++) {
-        if (!accept_lent(work, frame, lent->step, lent->array))
+        if (RARELY(!accept_lent(work, frame, lent->step, lent->array)))
             return false;
     }
     for (int i = 0; i < kept_count; i++) {
@@ -91,7 +94,7 @@ static Queue *current_home(const Ordering *ordering)
     static _Atomic(Queue *) last;
     uint64_t context = current_context();
     Queue *home = last;
-    if (home == NULL || home->context != context) {
+    if (RARELY(home == NULL || home->context != context)) {
         last = home = (Queue *)dict_get_by_number(ordering->homes, context);
         Py_XDECREF((PyObject *)home);
     }
@@ -103,8 +106,9 @@ bool run_on_stream(const Plan *plan, Frame *frame, int *status)
 {
     const Ordering *ordering = &plan->ordering;
     PyObject *kept[MAX_PARAMETERS];
-    int kept_count = find_kept(ordering, frame, kept);
-    if (PyErr_Occurred())
+    bool may_keep = PyDict_Size(ordering->kept) != 0;
+    int kept_count = may_keep ? find_kept(ordering, frame, kept) : 0;
+    if (may_keep && PyErr_Occurred())
         return false;
     if (frame->array_count == 0 && kept_count == 0) {
         *status = run_thunk(plan, frame->words);
@@ -122,7 +126,7 @@ bool run_on_stream(const Plan *plan, Frame *frame, int *status)
         return false;
     bool is_done = accept_all_lent(work, frame, kept, kept_count) && accept_on_its_stream(work)
                    && !(work->recording && frame->writes_host_array) && work_begin(work);
-    if (is_done) {
+    if (USUALLY(is_done)) {
         *status = run_thunk(plan, frame->words);
         is_done = work_end(work);
     }

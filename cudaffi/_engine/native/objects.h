@@ -30,7 +30,7 @@ typedef struct {
 } Names;
 
 extern Names names;
-extern PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
+extern PyObject *modules, *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
 
 bool state_setup(PyObject *module);
 bool decline(void);
@@ -132,10 +132,21 @@ extern PyMethodDef primitives[];
 
 /* packages.c */
 
+enum { MAX_PACKAGES = 4 };
+
+/* A package, and the C functions that give its current stream. Either may be NULL. */
+typedef struct {
+    PyObject *package;
+    int (*by_exchange)(int32_t device_type, int32_t device_id, uint64_t *stream);
+    intptr_t (*by_ordinal)(int ordinal);
+} StreamSource;
+
 typedef struct {
     PyObject_HEAD
-    PyObject *loaded;
+    PyObject *loaded; /* a list that only grows */
     Py_ssize_t module_count;
+    _Atomic int source_count;
+    StreamSource sources[MAX_PACKAGES]; /* of `loaded` */
 } Packages;
 
 typedef struct {
@@ -150,7 +161,9 @@ typedef struct {
 enum { DLPACK_CUDA = 2, DLPACK_COMPLEX = 5 };
 
 extern PyType_Spec packages_spec;
-bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream);
+StreamSource stream_source_of(PyObject *package);
+bool accept_sources(Packages *packages);
+bool accept_current_stream(const StreamSource *source, int ordinal, uint64_t *stream);
 /* `is_contiguous` may be NULL. */
 bool accept_array(PyObject *package, PyObject *array, int ordinal, uint64_t *address, bool *is_contiguous);
 bool accept_fortran_order(PyObject *package, PyObject *array);
@@ -237,8 +250,6 @@ bool is_open_array(const Memory *memory);
 bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize);
 
 /* work.c: the twin of core/streams/work.py */
-
-enum { MAX_PACKAGES = 4 };
 
 typedef struct {
     Queue *home;

@@ -56,7 +56,7 @@ HOT bool is_our_memory(PyObject *value)
 {
     /* The class of the first array that was met, which is kept alive for good. */
     static _Atomic(PyTypeObject *) usual;
-    if (Py_TYPE(value) == usual)
+    if (USUALLY(Py_TYPE(value) == usual))
         return true;
     if (!PyType_IsSubtype(Py_TYPE(value), MemoryType))
         return false;
@@ -71,7 +71,7 @@ bool is_open_array(const Memory *memory)
     return memory->context != 0 && memory->shape != NULL && memory->nbytes != PY_SSIZE_T_MAX;
 }
 
-bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize)
+NEVER_INLINED bool is_in_fortran_order(PyObject *shape, PyObject *strides, Py_ssize_t itemsize)
 {
     uint64_t step = (uint64_t)itemsize;
     for (Py_ssize_t axis = 0; axis < PyTuple_Size(shape); step *= number_at(shape, axis++)) {
@@ -98,7 +98,7 @@ static bool is_long_enough(const Step *step, PyObject *const *args, const Memory
 }
 
 /* One of our objects, where a binding takes its handle. */
-bool accept_owner(const Step *step, PyObject *const *args, Word *word)
+NEVER_INLINED bool accept_owner(const Step *step, PyObject *const *args, Word *word)
 {
     if (step->count_source == NO_ARRAYS)
         return false;

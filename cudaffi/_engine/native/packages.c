@@ -35,23 +35,53 @@ static bool accept_number(PyObject *answer, uint64_t *number)
     return is_number || decline();
 }
 
-static bool accept_asked_stream(PyObject *package, int ordinal, uint64_t *stream)
-{
-    intptr_t (*stream_on)(int) = (intptr_t (*)(int))(uintptr_t)number_at(package, C_STREAM_ON);
-    if (stream_on == NULL)
-        return accept_number(ask(package, HANDLE_OF, ask(package, STREAM_ON, PyLong_FromLong(ordinal))), stream);
-    *stream = (uint64_t)stream_on(ordinal);
-    return !PyErr_Occurred() || decline();
-}
-
-bool accept_current_stream(PyObject *package, int ordinal, uint64_t *stream)
+StreamSource stream_source_of(PyObject *package)
 {
     const Exchange *exchange = exchange_of(package);
-    bool is_known = exchange != NULL ? exchange->current_stream(DLPACK_CUDA, ordinal, stream) == 0 || decline()
-                                     : accept_asked_stream(package, ordinal, stream);
-    if (is_known && *stream == 0)
-        *stream = LEGACY;
-    return is_known;
+    if (exchange != NULL)
+        return (StreamSource){package, .by_exchange = exchange->current_stream};
+    return (StreamSource){package, .by_ordinal = (intptr_t (*)(int))(uintptr_t)number_at(package, C_STREAM_ON)};
+}
+
+COLD static bool add_sources(Packages *packages)
+{
+    LOCK();
+    for (int i = packages->source_count; i < Py_MIN(Py_SIZE(packages->loaded), MAX_PACKAGES); i++) {
+        packages->sources[i] = stream_source_of(PyList_GetItem(packages->loaded, i));
+        packages->source_count = i + 1;
+    }
+    UNLOCK();
+    return packages->source_count == Py_SIZE(packages->loaded);
+}
+
+/* Afterwards `sources` has each package that is imported. */
+HOT bool accept_sources(Packages *packages)
+{
+    if (RARELY(PyDict_Size(modules) != packages->module_count) && !call_method(packages, names.look_again))
+        return decline();
+    return packages->source_count == Py_SIZE(packages->loaded) || add_sources(packages);
+}
+
+NEVER_INLINED static bool accept_asked_stream(PyObject *package, int ordinal, uint64_t *stream)
+{
+    return accept_number(ask(package, HANDLE_OF, ask(package, STREAM_ON, PyLong_FromLong(ordinal))), stream);
+}
+
+HOT bool accept_current_stream(const StreamSource *source, int ordinal, uint64_t *stream)
+{
+    bool is_known;
+    if (source->by_exchange != NULL) {
+        is_known = source->by_exchange(DLPACK_CUDA, ordinal, stream) == 0;
+    } else if (USUALLY(source->by_ordinal != NULL)) {
+        *stream = (uint64_t)source->by_ordinal(ordinal);
+        is_known = !PyErr_Occurred();
+    } else {
+        is_known = accept_asked_stream(source->package, ordinal, stream);
+    }
+    if (!is_known)
+        return decline();
+    *stream = *stream == 0 ? LEGACY : *stream;
+    return true;
 }
 
 static bool accept_unless(PyObject *package, int test, PyObject *array)

@@ -70,8 +70,9 @@ static bool count_bytes(Queue *queue, PyObject *array)
     PyObject *nbytes = PyObject_GetAttr(array, names.nbytes);
     uint64_t size = nbytes != NULL && PyLong_Check(nbytes) ? PyLong_AsUnsignedLongLongMask(nbytes) : 0;
     queue->untended_bytes += (Py_ssize_t)Py_MAX(size, TEND_BYTES / RING);
+    if (nbytes == NULL)
+        decline();
     Py_XDECREF(nbytes);
-    decline();
     return !PyErr_Occurred();
 }
 
@@ -109,14 +110,15 @@ void queue_let_go(Queue *queue)
         queue->untended_bytes = 0;
     }
     UNLOCK();
+    if (all_have_run && dropped_here == NULL)
+        decline();
     Py_XDECREF(dropped_here);
-    decline();
 }
 
 /* A new reference. Python makes the queue of a stream that is met for the first time. */
-Queue *queue_of(Queue *home, uint64_t stream)
+HOT Queue *queue_of(Queue *home, uint64_t stream)
 {
-    if (stream == LEGACY)
+    if (USUALLY(stream == LEGACY))
         return (Queue *)Py_NewRef((PyObject *)home);
     uint64_t key = stream == PER_THREAD ? PyThread_get_thread_ident() : stream;
     if (driver.cuStreamGetId != NULL && !succeeded("cuStreamGetId", driver.cuStreamGetId(stream, &key)))

@@ -16,7 +16,7 @@ int scalar_parse(PyObject *description, Scalar *scalar)
     return 1;
 }
 
-static bool pack_above_int64(PyObject *value, Word *word)
+NEVER_INLINED static bool pack_above_int64(PyObject *value, Word *word)
 {
     word->integer = PyLong_AsUnsignedLongLong(value);
     bool fits = !PyErr_Occurred();
@@ -41,7 +41,7 @@ HOT static bool pack_long(const Scalar *scalar, PyObject *value, Word *word)
     int overflow;
     long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
     word->integer = (uint64_t)number;
-    if (overflow)
+    if (RARELY(overflow))
         return scalar->size == 8 && !scalar->is_signed && pack_above_int64(value, word);
     return scalar_holds(scalar, number);
 }
@@ -67,13 +67,13 @@ HOT static bool pack_float(const Scalar *scalar, PyObject *value, Word *word)
     if (!PyFloat_CheckExact(value) && !PyLong_CheckExact(value))
         return false;
     double number = PyFloat_AsDouble(value);
-    if (number == -1.0 && PyErr_Occurred()) {
+    if (RARELY(number == -1.0) && PyErr_Occurred()) {
         PyErr_Clear();
         return false;
     }
     if (scalar->size == 8)
         word->wide = number;
-    else if (fabs(number) <= FLT_MAX || !isfinite(number))
+    else if (USUALLY(fabs(number) <= FLT_MAX) || !isfinite(number))
         word->single = (float)number;
     else
         return false;
@@ -88,7 +88,7 @@ static bool pack_kin(const Scalar *scalar, PyObject *value, Word *word)
     return scalar->size == 8;
 }
 
-static bool pack_any(const Scalar *scalar, PyObject *value, Word *word)
+NEVER_INLINED static bool pack_any(const Scalar *scalar, PyObject *value, Word *word)
 {
     PyObject *type = (PyObject *)Py_TYPE(value);
     switch (scalar->kind) {
@@ -117,7 +117,7 @@ HOT bool scalar_pack(const Scalar *scalar, PyObject *value, Word *word)
         return true;
     }
     bool takes_int = scalar->kind != SCALAR_FLOAT && scalar->kind != SCALAR_TRUTH;
-    if ((takes_int && PyLong_CheckExact(value)) || (is_own && scalar->kind == SCALAR_ENUM))
+    if (USUALLY(takes_int && PyLong_CheckExact(value)) || (is_own && scalar->kind == SCALAR_ENUM))
         return pack_long(scalar, value, word);
     return scalar->kind == SCALAR_FLOAT ? pack_float(scalar, value, word) : pack_any(scalar, value, word);
 }

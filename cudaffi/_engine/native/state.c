@@ -2,7 +2,7 @@
 #include "objects.h"
 
 Names names;
-PyObject *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
+PyObject *modules, *dropped, *waiting, *watchers, *recordings, *capturing_threads, *array_types, *dlpack_types, *known_dtypes;
 
 static bool share(PyObject *module, const char *name, PyObject **global, PyObject *value)
 {
@@ -14,6 +14,7 @@ bool state_setup(PyObject *module)
 {
 #define X(name) && (names.name = PyUnicode_InternFromString(#name))
 #define SHARE(name, value) share(module, #name, &name, value)
+    modules = Py_NewRef(PyImport_GetModuleDict());
     return true NAMES(X) && SHARE(dropped, PyList_New(0)) && SHARE(waiting, PyDict_New())
            && SHARE(watchers, PySet_New(NULL)) && SHARE(recordings, PyDict_New())
            && SHARE(capturing_threads, PyDict_New()) && SHARE(array_types, PyDict_New())
@@ -24,10 +25,16 @@ bool state_setup(PyObject *module)
 }
 
 /* Python will meet the same error again, and word it. It would not meet an interrupt again. */
-bool decline(void)
+COLD static void clear_unless_interrupt(void)
 {
     if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear();
+}
+
+/* The compiler takes any path that calls this for a rare one. */
+HOT bool decline(void)
+{
+    clear_unless_interrupt();
     return false;
 }
 
@@ -90,7 +97,7 @@ uint64_t number_at(PyObject *tuple, Py_ssize_t index)
     return PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(tuple, index));
 }
 
-bool call_method(void *self, PyObject *name)
+NEVER_INLINED bool call_method(void *self, PyObject *name)
 {
     PyObject *result = PyObject_CallMethodObjArgs(self, name, NULL);
     Py_XDECREF(result);

@@ -10,13 +10,22 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow value is the start of its word");
 #endif
 
-/* The files are compiled as one unit, so a HOT function can be inlined into another file. */
+/* The files are compiled as one unit, so a HOT function can be inlined into another file.
+ *
+ * USUALLY, RARELY and COLD lay the usual case out in a straight line. A call of a library such as
+ * cuBLAS leaves the processor's caches and branch history cold, and each jump then counts. */
 #ifdef _MSC_VER
 #define HOT __forceinline
 #define NEVER_INLINED __declspec(noinline)
+#define COLD __declspec(noinline)
+#define USUALLY(test) (test)
+#define RARELY(test) (test)
 #else
 #define HOT __attribute__((always_inline)) inline
 #define NEVER_INLINED __attribute__((noinline))
+#define COLD __attribute__((noinline, cold))
+#define USUALLY(test) __builtin_expect(!!(test), 1)
+#define RARELY(test) __builtin_expect(!!(test), 0)
 #endif
 
 /* Only these compilers can have one function use more of a processor than the others. */

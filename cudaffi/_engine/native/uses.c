@@ -12,7 +12,7 @@ static uint64_t latest_use(Uses *uses, Queue *queue)
     return value;
 }
 
-static bool store_use(Uses *uses, Queue *queue, uint64_t number, bool *is_first)
+NEVER_INLINED static bool store_use(Uses *uses, Queue *queue, uint64_t number, bool *is_first)
 {
     uint64_t earlier = uses->noted_queue == queue ? uses->noted_number : latest_use(uses, queue);
     *is_first = earlier == 0;
@@ -32,9 +32,9 @@ HOT bool uses_note(Uses *uses, Queue *queue, uint64_t number)
 {
     bool is_first = false;
     LOCK();
-    bool is_noted = (uses->noted_queue == queue && uses->noted_number >= number) || store_use(uses, queue, number, &is_first);
+    bool is_noted = USUALLY(uses->noted_queue == queue && uses->noted_number >= number) || store_use(uses, queue, number, &is_first);
     UNLOCK();
-    return is_noted && (!is_first || PyDict_Size(uses->latest) % PRUNE_STEP != 0 || call_method(uses, names.prune));
+    return is_noted && (USUALLY(!is_first) || PyDict_Size(uses->latest) % PRUNE_STEP != 0 || call_method(uses, names.prune));
 }
 
 /* A new reference to the queue of a write that is not known to have run, or NULL. */

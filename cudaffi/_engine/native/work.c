@@ -47,45 +47,55 @@ HOT bool accept_stream(Work *work, Queue *home, PyObject *stream)
     return is_known;
 }
 
-/* Packages live as long as the process. */
-static bool accept_package(Work *work, PyObject *package)
+HOT static bool has_package(const Work *work, int count, PyObject *package)
 {
-    for (int i = 0; i < work->package_count; i++) {
+    for (int i = 0; i < count; i++) {
         if (work->packages[i] == package)
             return true;
     }
-    if (work->package_count == MAX_PACKAGES)
+    return false;
+}
+
+/* Packages live as long as the process. */
+HOT static bool accept_package(Work *work, const StreamSource *source)
+{
+    if (RARELY(work->package_count == MAX_PACKAGES))
         return false;
-    work->packages[work->package_count] = package;
-    return accept_current_stream(package, work->home->ordinal, &work->currents[work->package_count++]);
+    work->packages[work->package_count] = source->package;
+    return accept_current_stream(source, work->home->ordinal, &work->currents[work->package_count++]);
 }
 
 bool accept_producer(Work *work, PyObject *package)
 {
-    bool is_accepted = accept_package(work, package);
+    bool is_accepted = has_package(work, work->package_count, package);
+    if (!is_accepted) {
+        StreamSource source = stream_source_of(package);
+        is_accepted = accept_package(work, &source);
+    }
     work->producer_count = work->package_count;
     return is_accepted;
 }
 
 /* None of them may be capturing. */
-bool accept_imported_packages(Work *work)
+HOT bool accept_imported_packages(Work *work)
 {
     Packages *packages = work->home->packages;
-    if (PyDict_Size(PyImport_GetModuleDict()) != packages->module_count && !call_method(packages, names.look_again))
-        return decline();
-    for (Py_ssize_t i = 0; i < PyList_Size(packages->loaded); i++) {
-        if (!accept_package(work, PyList_GetItem(packages->loaded, i)))
+    if (RARELY(!accept_sources(packages)))
+        return false;
+    for (int i = 0, known = work->package_count; i < packages->source_count; i++) {
+        const StreamSource *source = &packages->sources[i];
+        if (!has_package(work, known, source->package) && RARELY(!accept_package(work, source)))
             return false;
     }
     for (int i = 0; i < work->package_count; i++) {
         uint64_t stream = work->currents[i];
-        if (stream != work->handle && stream != LEGACY && stream_state(stream) != STREAM_RUNNING)
+        if (RARELY(stream != work->handle && stream != LEGACY) && stream_state(stream) != STREAM_RUNNING)
             return false;
     }
     return true;
 }
 
-static bool is_joined(const Work *work, uint64_t stream)
+HOT static bool is_joined(const Work *work, uint64_t stream)
 {
     for (int i = 0; i < work->joined_count; i++) {
         if (work->joined[i] == stream)
@@ -94,24 +104,24 @@ static bool is_joined(const Work *work, uint64_t stream)
     return stream == work->handle;
 }
 
-static bool accept_join(Work *work, uint64_t stream)
+HOT static bool accept_join(Work *work, uint64_t stream)
 {
-    if (is_joined(work, stream))
+    if (USUALLY(is_joined(work, stream)))
         return true;
     work->joined[work->joined_count++] = stream;
     return stream_state(stream) == STREAM_RUNNING;
 }
 
-static bool is_this_thread_capturing(void)
+HOT static bool is_this_thread_capturing(void)
 {
-    if (PyDict_Size(capturing_threads) == 0)
+    if (USUALLY(PyDict_Size(capturing_threads) == 0))
         return false;
     PyObject *streams = dict_get_by_number(capturing_threads, PyThread_get_thread_ident());
     Py_XDECREF(streams);
     return streams != NULL || PyErr_Occurred();
 }
 
-static bool accept_outside_capture(Work *work)
+HOT static bool accept_outside_capture(Work *work)
 {
     if (is_this_thread_capturing() || !accept_imported_packages(work))
         return decline();
@@ -141,7 +151,7 @@ static bool is_our_graph(const Work *work)
 }
 
 /* Python meets each of another package's captures first. */
-static bool accept_capture(Work *work)
+NEVER_INLINED static bool accept_capture(Work *work)
 {
     int state, status;
     uint64_t id;
@@ -157,7 +167,7 @@ static bool accept_capture(Work *work)
     return is_our_graph(work) || !has_pending_write(work);
 }
 
-static bool uses_shared_memory(const Work *work)
+HOT static bool uses_shared_memory(const Work *work)
 {
     for (Py_ssize_t i = 0; i < work->use_count; i++) {
         if (work->uses[i]->is_shared)
@@ -170,7 +180,7 @@ static bool uses_shared_memory(const Work *work)
 HOT bool accept_on_its_stream(Work *work)
 {
     StreamState state = stream_state(work->handle);
-    return state == STREAM_RUNNING ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
+    return USUALLY(state == STREAM_RUNNING) ? accept_outside_capture(work) : state == STREAM_CAPTURING && accept_capture(work);
 }
 
 HOT bool accept_launch(Work *work)
@@ -207,7 +217,7 @@ static bool keep_arrays(Work *work)
     return true;
 }
 
-static bool begin_in_capture(Work *work)
+NEVER_INLINED static bool begin_in_capture(Work *work)
 {
     for (Py_ssize_t i = 0; i < work->use_count; i++) {
         PyObject *allocation = read_field((PyObject *)work->memory[i], &work->memory[i]->resource);
@@ -227,7 +237,7 @@ HOT static bool wait_for_write(Work *work, Uses *uses)
 {
     uint64_t number;
     Queue *queue = uses_pending_write(uses, &number);
-    if (queue == NULL)
+    if (USUALLY(queue == NULL))
         return true;
     bool is_same = queue == (work->handle == LEGACY ? work->home : work->queue) && !queue->is_ambiguous;
     bool is_ordered = is_same || queue_precede(queue, number, work->handle);
@@ -237,7 +247,7 @@ HOT static bool wait_for_write(Work *work, Uses *uses)
 
 HOT bool work_begin(Work *work)
 {
-    if (work->recording != NULL)
+    if (RARELY(work->recording != NULL))
         return begin_in_capture(work);
     for (Py_ssize_t i = 0; i < work->use_count; i++) {
         if (!wait_for_write(work, work->uses[i]))
@@ -250,7 +260,7 @@ HOT bool work_begin(Work *work)
     return true;
 }
 
-static bool lead_followers(Work *work)
+HOT static bool lead_followers(Work *work)
 {
     for (int i = uses_shared_memory(work) ? 0 : work->package_count; i < work->package_count; i++) {
         if (!is_joined(work, work->currents[i]) && stream_state(work->currents[i]) == STREAM_RUNNING)
@@ -263,12 +273,12 @@ static bool lead_followers(Work *work)
     return true;
 }
 
-bool work_find_queue(Work *work)
+HOT bool work_find_queue(Work *work)
 {
     return work->queue != NULL || (work->queue = queue_of(work->home, work->handle)) != NULL;
 }
 
-static bool hold_arrays(Work *work, Py_ssize_t held_count, uint64_t number)
+NEVER_INLINED static bool hold_arrays(Work *work, Py_ssize_t held_count, uint64_t number)
 {
     Queue *queue = work->queue;
     for (Py_ssize_t i = 0; i < held_count; i++) {
@@ -286,7 +296,7 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
     uint64_t number = queue->now;
     Uses *written = work->is_given ? NULL : work->written;
     bool needs_fence = queue->is_borrowed || held_count != 0 || written != NULL;
-    if (needs_fence && !queue_fence(queue, &number))
+    if (RARELY(needs_fence) && !queue_fence(queue, &number))
         return false;
     if (number > queue->newest_use)
         queue->newest_use = number;
@@ -294,13 +304,13 @@ HOT static bool remember(Work *work, Py_ssize_t held_count)
         if (!uses_note(work->uses[i], queue, number))
             return false;
     }
-    if (written != NULL) {
+    if (RARELY(written != NULL)) {
         PyObject *write = Py_BuildValue("OK", queue, number);
         if (write == NULL)
             return false;
         write_field((PyObject *)written, &written->write, write);
     }
-    return held_count == 0 || hold_arrays(work, held_count, number);
+    return USUALLY(held_count == 0) || hold_arrays(work, held_count, number);
 }
 
 HOT static bool finish(Work *work)
@@ -316,7 +326,7 @@ HOT static bool finish(Work *work)
 
 HOT bool work_end(Work *work)
 {
-    if (work->recording != NULL || finish(work))
+    if (RARELY(work->recording != NULL) || USUALLY(finish(work)))
         return true;
     /* An interrupt may have kept a use from being noted. */
     for (Py_ssize_t i = 0; i < work->use_count; i++)
