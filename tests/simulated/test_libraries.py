@@ -14,6 +14,7 @@ import pytest
 from support import standin as standins
 from support.cases import Case, plans
 from support.leaks import FEWER, drift, enters_python
+from support.packages import ExportingInteger
 
 import cudaffi
 from cudaffi import driver as cu
@@ -190,6 +191,12 @@ def test_transposes_buffers_and_unchecked_views_are_taken(working_cublas, blas, 
     arguments = HANDLE, 0, 0, 2, 2, 2, np.float32(1), a.T, 2, buffer, 2, 0, a, 2
     blas.cublasSgemm(*arguments)
     assert enters_python(partial(blas.cublasSgemm, *arguments)) == (mode == "abi")
+
+
+def test_numpys_integer_is_an_address_though_it_speaks_dlpack(working_cublas, blas):
+    working_cublas.script("cublasSgemm_v2")
+    gemm(blas, ExportingInteger(0x5000), None, None)
+    assert working_cublas.word(7) == 0x5000
 
 
 def test_scalars_agree_with_the_pointer_mode(working_cublas, blas, dev):

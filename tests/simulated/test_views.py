@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import views
+from support.packages import ExportingInteger
 
 import cudaffi
 from cudaffi.core.arrays import copies
@@ -116,6 +117,10 @@ def test_to_device_converts_and_a_pool_makes_arrays(dev):
     assert (array.dtype, array.to_host().tolist()) == (np.float16, [1, 2])
     array = dev.create_pool().empty((2, 3), "i2", stream=dev.create_stream())
     assert (array.shape, array.buffer.nbytes) == ((2, 3), 12)
+
+
+def test_numpys_integer_is_an_index_though_it_speaks_dlpack(dev):
+    assert np.array_equal(dev.to_device(GRID)[ExportingInteger(2), ::2].to_host(), GRID[2, ::2])
 
 
 def test_what_is_wrong_is_refused(dev):

@@ -115,6 +115,16 @@ class _Block:
         weakref.finalize(self, package.freed.append, (address, package.current, self.recorded))
 
 
+class ExportingInteger(np.int64):
+    """As NumPy's scalars are in 2.6."""
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, **options):
+        return np.asarray(self).__dlpack__(**options)
+
+
 class Package(ModuleType):
     def __init__(self, name):
         super().__init__(name)

@@ -140,7 +140,8 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def bare_address(value: Any) -> int:
-    if hasattr(type(value), "__dlpack_device__"):
+    # NumPy's scalars may speak DLPack too.
+    if hasattr(type(value), "__dlpack_device__") and not memory.uses_of(value) & memory.SIZED:
         what = convert.with_article(type(value).__name__)
         raise TypeError(f"is {what} on the host, and not a NumPy array")
     expected = "a GPU array, an address or None"

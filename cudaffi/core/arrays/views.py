@@ -111,8 +111,9 @@ def broadcast(shape: Numbers, strides: Numbers, target: Numbers) -> Numbers:
 def _basic(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
-    is_array = isinstance(item, bool | np.bool_ | np.ndarray) or hasattr(item, "__dlpack__")
-    if is_array or not hasattr(item, "__index__"):
+    # NumPy's scalars may speak DLPack too.
+    is_array = hasattr(item, "__dlpack__") and not isinstance(item, np.generic)
+    if is_array or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
         raise IndexError(_FANCY.format(with_article(type(item).__name__)))
     return operator.index(item)
 
