@@ -2,6 +2,7 @@ import functools
 import os
 import signal
 import sysconfig
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def pytest_configure(config):
     # A run in the background ignores Ctrl-C, and so would the programs that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line("markers", "alone: needs the GPU to itself")
     config.addinivalue_line("markers", "toolkit: depends on which CUDA toolkit is installed")
     config.addinivalue_line("markers", "slow: takes many seconds")
     config.addinivalue_line("markers", "linux: needs what only Linux has")
@@ -71,6 +73,23 @@ def pytest_runtest_setup(item):
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(
             f"no GPU: {reason}"
         )
+
+
+def pytest_collection_modifyitems(items):
+    # Run last, the tests that need the GPU to themselves keep no worker idle for long.
+    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The gpu tests of all workers and runs share a lock, which one marked `alone` takes whole."""
+    if IS_WINDOWS or not item.get_closest_marker("gpu"):
+        return (yield)
+    import fcntl
+
+    with Path(tempfile.gettempdir(), f"cudaffi-gpu-{os.getuid()}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -218,8 +218,8 @@ def test_interrupts_at_any_moment_leave_copies_right():
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_the_cache_is_bounded_and_gives_way(dev):
-    """It needs the GPU to itself."""
     dev.zeros(1).to_host()
     dev.trim()
     before, sizes, peak = dev.memory_info(), random.Random(0), 0
@@ -238,9 +238,8 @@ def test_the_cache_is_bounded_and_gives_way(dev):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_loop_keeps_a_large_block_which_then_goes_back_by_itself(dev):
-    """It needs the GPU to itself."""
-
     def free():
         return cu.cuMemGetInfo()[0]
 
@@ -275,8 +274,8 @@ def test_many_small_arrays_keep_their_values_and_go_to_another_process(dev):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_an_idle_pool_gives_way(dev):
-    """It needs the GPU to itself."""
     dev.trim()
     pool, stream = dev.create_pool(), dev.create_stream(nonblocking=True)
     size = dev.memory_info().free * 2 // 3

@@ -71,8 +71,9 @@ def test_what_was_received_is_not_overwritten_after_its_sender_has_ended(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_sender_frees_what_its_receiver_has_dropped(tmp_path):
-    """It needs the GPU to itself. In all, 6 GiB are sent."""
+    """In all, 6 GiB are sent."""
     main = """
     ours, theirs = spawn.Pipe()
     (producer := spawn.Process(target=produce, args=(theirs,), daemon=True)).start()

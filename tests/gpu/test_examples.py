@@ -81,17 +81,14 @@ def test_compute_sanitizer_finds_no_error_and_no_leak(example):
     # In CUDA 13.0, though not 13.1, its backtraces leak Python's frames and the arrays in them.
     options.append("--show-backtrace=no")
     options.append("--report-api-errors=no" if example.stem in LEAKY else "--leak-check=full")
-    for _ in range(4):
-        done = subprocess.run(
-            ["compute-sanitizer", *options, sys.executable, "-P", example],
-            capture_output=True,
-            text=True,
-            env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0"},
-            check=False,
-        )
-        # Its own fault in a loop on the device, which docs/limits.md describes.
-        has_loop = "while_(" in example.read_text("utf-8")
-        if not has_loop or "warp illegal address" not in done.stdout.lower():
-            break
+    done = subprocess.run(
+        ["compute-sanitizer", *options, sys.executable, "-P", example],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0"},
+        check=False,
+    )
+    if "while_(" in example.read_text("utf-8") and "warp illegal address" in done.stdout.lower():
+        pytest.xfail("the sanitizer itself faults in a loop on the device; see docs/limits.md")
     assert done.returncode == 0, done.stdout
     assert ("ERROR SUMMARY: 0" if example.stem in LEAKY else "LEAK SUMMARY: 0 bytes") in done.stdout

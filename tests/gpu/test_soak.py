@@ -155,6 +155,7 @@ def work(dev, saxpy, seed, deadline):
     return turn
 
 
+@pytest.mark.alone
 def test_mixed_work_on_many_threads(pytestconfig):
     dev, seconds = cudaffi.Device(), pytestconfig.getoption("--soak")
     saxpy = cudaffi.Program(kernels.SAXPY).compile().kernel("saxpy")

@@ -384,6 +384,7 @@ def test_letting_go_and_exporting_wait_for_no_unrelated_work(dev, k, package):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_pytorch_can_have_memory_that_we_have_just_dropped():
     pytest.importorskip("torch")
     code = """

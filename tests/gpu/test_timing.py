@@ -82,6 +82,7 @@ def bench(request):
 
 
 @pytest.mark.parametrize("on_a_stream", [False, True])
+@pytest.mark.alone
 def test_bench_agrees_with_the_gpus_own_clock(bench, dev, code, on_a_stream):
     stream = dev.create_stream(nonblocking=True) if on_a_stream else None
     spin = code.kernel("spin").configure(grid=1, block=1, stream=stream)
@@ -89,6 +90,7 @@ def test_bench_agrees_with_the_gpus_own_clock(bench, dev, code, on_a_stream):
 
 
 @pytest.mark.cudaffi("driver", ">=12.5")
+@pytest.mark.alone
 def test_bench_sees_pytorchs_work_on_a_stream_that_it_is_not_told_of(bench):
     torch = pytest.importorskip("torch")
     side = torch.cuda.Stream()
@@ -197,6 +199,7 @@ def test_tuning_a_kernel_that_accumulates_gives_the_result_of_one_call(add, arra
     assert [trial.reason is None for trial in result.trials] == [0, 0, 0, *[1, 1, 0] * 3]
 
 
+@pytest.mark.alone
 def test_tuning_restores_variables_and_picks_the_quickest(code):
     spin, count = code.kernel("spin"), code.kernel("count")
     code.variable("calls").fill(0)
