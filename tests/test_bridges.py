@@ -31,14 +31,14 @@ def test_a_plain_name_calls_the_newest_revision_that_there_is(standin, version, 
     assert str(inspect.signature(fake.load().cuCtxCreate)) == "(ctxCreateParams, flags, dev)"
 
 
-def test_old_revisions_stay_usable_on_13(standin):
+def test_the_drivers_old_revisions_stay_usable_on_13(standin):
     fake = standin("driver", 13050, NEWEST_EXPORTS)
     fake.script("cuCtxCreate_v2")
     fake.load().cuCtxCreate_v2(4, 1)
     assert (fake.trace[-1], fake.word(1), fake.word(2)) == ("cuCtxCreate_v2", 4, 1)
 
 
-def test_the_runtimes_old_revisions_do_not(standin):
+def test_the_runtimes_old_revisions_are_unavailable_on_13(standin):
     with pytest.raises(cudaffi.SymbolUnavailableError, match="removed after CUDA 12.9"):
         standin("runtime", 13050).load().cudaGetDeviceProperties_v2(0)
 
@@ -62,7 +62,9 @@ def test_missing_outputs_are_none_and_inexpressible_arguments_raise(standin, lib
     ("library", "prefix", "location"),
     [("driver", "cu", "CUmemLocation"), ("runtime", "cuda", "cudaMemLocation")],
 )
-def test_a_location_becomes_a_device(standin, library, prefix, location):
+def test_a_location_becomes_a_device_ordinal_on_an_older_library(
+    standin, library, prefix, location
+):
     fake = standin(library, 12000)
     binding = fake.load()
     location = getattr(binding, location)
@@ -85,7 +87,9 @@ def test_a_location_becomes_a_device(standin, library, prefix, location):
 
 
 @pytest.mark.parametrize(("library", "prefix"), [("driver", "cu"), ("runtime", "cuda")])
-def test_graph_updates_and_instantiation_on_11_8(standin, library, prefix):
+def test_graph_updates_and_instantiation_have_the_newest_signatures_on_11_8(
+    standin, library, prefix
+):
     fake = standin(library, 11080)
     binding, name = fake.load(), f"{prefix}GraphExecUpdate"
     fake.script(name, status=910, poke={2: struct.pack("Q", 7), 3: struct.pack("I", 2)})

@@ -52,7 +52,7 @@ def test_a_callable_that_is_false_is_called(fake):
     assert calls == ["data"]
 
 
-def test_a_failed_call_keeps_nothing(fake):
+def test_a_failed_call_does_not_keep_its_callback(fake):
     callback = Recorder([])
     alive = weakref.ref(callback)
     fake.script("cuLaunchHostFunc", status=1)

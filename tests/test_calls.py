@@ -30,7 +30,7 @@ def refused(fake, call, error, message):
         assert set(fake.trace) <= {"cuDriverGetVersion"}
 
 
-def test_signatures_and_docstrings(cu):
+def test_a_function_has_a_signature_and_a_docstring_and_pickles(cu):
     assert str(inspect.signature(cu.cuGraphAddDependencies)) == "(hGraph, from_, to, edgeData)"
     assert cu.cuLogsCurrent.__doc__.splitlines() == [
         "Returns iterator_out.",
@@ -49,13 +49,13 @@ def test_keywords_are_those_of_13_5_where_headers_swapped_them(standin):
     assert (fake.word(0), fake.word(1)) == (1, 2)
 
 
-def test_wrong_counts_and_keywords(cu, fake):
+def test_wrong_argument_counts_and_keywords_are_refused(cu, fake):
     refused(fake, lambda: cu.cuMemAlloc(), TypeError, "cuMemAlloc.*'bytesize'")
     refused(fake, lambda: cu.cuMemAlloc(1, 2), TypeError, "cuMemAlloc")
     refused(fake, lambda: cu.cuMemAlloc(size=1), TypeError, "cuMemAlloc.*'size'")
 
 
-def test_what_void_pointers_take(cu, fake):
+def test_a_void_pointer_takes_an_address_or_a_fitting_buffer(cu, fake):
     array = np.zeros(8, np.uint8)
     for value, address in [(array, array.ctypes.data), (5, 5), (cu.CUdeviceptr(6), 6), (None, 0)]:
         fake.script("cuMemcpyDtoH_v2")
@@ -79,7 +79,7 @@ def test_a_pitched_copy_needs_its_whole_extent(standin):
     refused(fake, lambda: copy(bytearray(39), 16, 1, 16, 8, 3, 0), ValueError, "needs 40")
 
 
-def test_kernel_parameters(cu, fake):
+def test_kernel_parameters_take_only_values_with_a_c_size(cu, fake):
     def launch(parameters):
         return cu.cuLaunchKernel(1, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
 
@@ -109,7 +109,7 @@ def test_kernel_parameters(cu, fake):
         )
 
 
-def test_text(cu, fake, tmp_path):
+def test_text_parameters_take_paths_and_refuse_what_c_cannot_hold(cu, fake, tmp_path):
     fake.script("cuModuleLoad", peek={1: len(bytes(tmp_path))})
     cu.cuModuleLoad(tmp_path)
     assert fake.pointee(1) == bytes(tmp_path)
@@ -134,7 +134,7 @@ def test_lists_that_share_a_count_must_agree(cu, fake):
     assert (fake.word(3), fake.word(4)) == (0, 2)
 
 
-def test_size_then_fill_asks_first_and_grows(cu, fake, standin):
+def test_a_returned_list_is_sized_by_a_first_call_and_grows_if_too_small(cu, fake, standin):
     fake.script("cuGraphGetNodes", poke={1: struct.pack("3Q", 7, 8, 9)})
     assert cu.cuGraphGetNodes(1) == [7, 8, 9]
     assert fake.trace == ["cuGraphGetNodes"] * 2
@@ -268,7 +268,7 @@ def test_a_handle_left_by_a_failed_create_is_freed(standin):
     assert fake.trace[-1] == "__nvJitLinkDestroy_13_5"
 
 
-def test_cufile_statuses_and_counts(standin):
+def test_cufile_returns_counts_and_raises_each_kind_of_failure(standin):
     fake = standin("cufile")
     cufile, buffer = fake.load(), bytearray(16)
     fake.script("cuFileDriverOpen", status=801 << 32)

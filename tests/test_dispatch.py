@@ -91,7 +91,7 @@ def test_with_a_real_export_list_every_name_of_its_time_is_available(standin, ve
         getattr(driver, ABSENT)(1, 0)
 
 
-def test_a_driver_that_claims_14_gets_the_newest_snapshot_and_slack(standin):
+def test_a_driver_that_claims_14_gets_the_newest_snapshot_and_padded_structs(standin):
     fake = standin("driver", 14000)
     driver = fake.load()
     assert (driver.info.version, driver.info.snapshot) == (Version("14.0"), Version("13.5"))
@@ -107,7 +107,7 @@ def test_a_version_between_snapshots_gets_the_older(standin):
     assert standin("driver", 12070).load().info.snapshot == Version("12.6")
 
 
-def test_logs_came_with_12_9(real_driver):
+def test_a_function_of_12_9_is_unavailable_when_the_driver_acts_as_12_8(real_driver):
     question = "driver.available('cuLogsCurrent'), driver.cuDriverGetVersion()"
     assert ask_real_driver(real_driver("12.9"), question) == (True, 12090)
     assert ask_real_driver(real_driver("12.9"), question, CUDAFFI_CUDA="12.8") == (False, 12080)
@@ -162,7 +162,7 @@ def test_per_thread_streams_pick_the_other_symbols(fake, monkeypatch, tmp_path, 
     assert fake.trace[-3:] == [f"cuStreamSynchronize{suffix}"] * 3
 
 
-def test_two_drivers_side_by_side(standin):
+def test_two_drivers_load_side_by_side_and_share_their_types(standin):
     old, new = standin("driver", 12000), standin("driver", 13050)
     old.load().cuInit(0), new.load().cuInit(0)
     old.script(""), new.script("")

@@ -50,7 +50,7 @@ def test_every_declared_symbol_has_a_checked_form(library):
     assert known.skipped == {}
 
 
-def test_what_the_rules_leave_to_lib_is_there_and_says_so(standin):
+def test_a_function_that_only_lib_offers_points_to_lib_and_works_there(standin):
     fake = standin("cusparse")
     binding = fake.load()
     with pytest.raises(AttributeError, match="is deprecated, .* call lib.cusparseCreateColorInfo"):

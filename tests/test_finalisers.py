@@ -50,24 +50,24 @@ def owner(package, before=LOAD, calls=CALLS):
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_the_first_use_of_a_function(run, package):
+def test_a_finaliser_can_call_a_function_for_the_first_time(run, package):
     assert run(owner(package)) == "called"
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_the_first_use_of_a_library(run, package):
+def test_a_finaliser_can_load_a_library(run, package):
     # A compiled module cannot be loaded that late, so the mode must be free to change.
     assert run(owner(package, before=""), CUDAFFI_MODE=None) == "called"
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_an_object_of_a_module_that_python_has_to_empty(run, package, tmp_path):
+def test_a_finaliser_can_call_while_python_empties_its_module(run, package, tmp_path):
     leak = "import ctypes, sys; ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.modules[__name__]))"
     (tmp_path / "kept.py").write_text(owner(package).replace("owner =", f"{leak}\n_owner ="))
     assert run(f"import sys; sys.path.append({str(tmp_path)!r}); import kept") == "called"
 
 
-def test_failures_are_still_told_as_such(run, standin, c_library):
+def test_a_failure_in_a_finaliser_raises_its_usual_error(run, standin, c_library):
     source = """
         int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
         int cuStreamDestroy_v2(void *stream) { return 400; }

@@ -38,11 +38,11 @@ def test_importing_and_calling_leave_the_gil_off(standin, mode):
 
 
 @free_threaded
-def test_the_other_tests_run_without_the_gil():
+def test_the_suite_runs_without_the_gil():
     assert not sys._is_gil_enabled()
 
 
-def test_threads_race_to_bind_functions_and_structs(standin, tmp_path):
+def test_threads_that_race_to_bind_functions_and_structs_get_right_results(standin, tmp_path):
     """While one thread gives a function its quick path, the others are calling it."""
     fake = standin()
     fake.script("")

@@ -114,7 +114,7 @@ def test_a_pointer_without_a_rule_stops_the_generator(read, declaration):
         plan({12000: header})
 
 
-def test_other_gaps_in_the_rules_stop_it_too(read):
+def test_missing_unused_and_conflicting_rules_stop_the_generator(read):
     with pytest.raises(GeneratorError, match="no rule covers `int \\*items`"):
         plan({12000: read("typedef struct { int *items; } list;")})
     with pytest.raises(GeneratorError, match="unused rule functions.get.nothing"):

@@ -34,7 +34,7 @@ def compat(fake, name):
     return CompatScope(fake.load()._scope)[PREFIXES[fake.library] + name]
 
 
-def test_every_version_has_all_three(library):
+def test_every_version_has_opengl_egl_and_vdpau(library):
     known = catalog(library)
     for name in "GraphicsGLRegisterImage", "EGLStreamProducerPresentFrame", "VDPAUGetDevice":
         routes = known[PREFIXES[library] + name]["routes"]
@@ -73,7 +73,7 @@ def test_compat_takes_an_egl_streams_pointers_as_handles_views_or_addresses(fake
         acquire(connection, cudaffi.driver.CUgraphicsResource(), None, 0)
 
 
-def test_waiting_in_vain_for_a_frame_is_not_taken_for_a_lost_context(fake, library):
+def test_a_timeout_on_a_frame_is_not_taken_for_a_lost_context(fake, library):
     fake.script(symbol(library, "EGLStreamProducerReturnFrame"), status=702)
     with pytest.raises(cudaffi.CudaError, match="no frame for this call yet"):
         native(fake, "EGLStreamProducerReturnFrame")(1, None)

@@ -96,29 +96,29 @@ def assert_flat_in_c(mode):
 
 
 @pytest.mark.parametrize("shape", IN_C)
-def test_calls_that_stay_in_c(cu, compat, assert_flat_in_c, shape):
+def test_calls_that_stay_in_c_leak_nothing(cu, compat, assert_flat_in_c, shape):
     assert_flat_in_c(partial(*IN_C[shape](cu, compat)))
 
 
 @pytest.mark.parametrize("shape", IN_PYTHON)
-def test_calls_that_are_left_to_python(cu, shape):
+def test_calls_that_are_left_to_python_leak_nothing(cu, shape):
     assert drift(partial(*IN_PYTHON[shape](cu)), FEWER) == {}
 
 
-def test_a_query_that_is_not_ready(fake, cu, assert_flat_in_c):
+def test_a_query_that_is_not_ready_leaks_nothing(fake, cu, assert_flat_in_c):
     fake.script("cuStreamQuery", status=NOT_READY)
     assert cu.cuStreamQuery(BIG) is False
     assert_flat_in_c(partial(cu.cuStreamQuery, BIG))
 
 
-def test_a_failure_in_compat(fake, compat, assert_flat_in_c):
+def test_a_failure_in_compat_leaks_nothing(fake, compat, assert_flat_in_c):
     fake.script("cuArrayGetDescriptor_v2", status=INVALID_VALUE)
     assert compat["cuArrayGetDescriptor"](BIG) == (INVALID_VALUE, None)
     assert_flat_in_c(partial(compat["cuArrayGetDescriptor"], BIG))
 
 
 @pytest.mark.parametrize("explained", [False, True])
-def test_a_failure_that_raises(fake, cu, mode, monkeypatch, explained):
+def test_a_failure_that_raises_leaks_nothing(fake, cu, mode, monkeypatch, explained):
     """The message is what takes the time, and the C engine has no part in it."""
     monkeypatch.setattr(failure, "_quiet", SimpleNamespace(active=not explained))
     fake.script("cuMemcpyDtoH_v2", status=INVALID_VALUE)

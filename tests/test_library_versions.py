@@ -72,7 +72,9 @@ def shown(c_library, tmp_path):
         ("cufft", "12.99.0", "13.6", "13.5", True),
     ],
 )
-def test_its_own_number_gives_cudas(numbered, library, number, cuda, snapshot, is_newer):
+def test_a_librarys_own_version_gives_its_cuda_version(
+    numbered, library, number, cuda, snapshot, is_newer
+):
     info = cudaffi.load(library, path=numbered(library, number)).info
     assert (info.library_version, info.version) == (Version(number), cuda and Version(cuda))
     assert (info.snapshot, info.newer_than_snapshots) == (Version(snapshot), is_newer)
@@ -97,7 +99,9 @@ def test_cufft_12_is_not_taken_on_a_driver_for_cuda_12(numbered, install, shown,
 
 
 @pytest.mark.parametrize("newer_is_a_wheel", [False, True])
-def test_an_unknown_library_fits_the_driver_too(c_library, install, shown, newer_is_a_wheel):
+def test_a_library_without_a_binding_is_chosen_to_fit_the_driver(
+    c_library, install, shown, newer_is_a_wheel
+):
     old, new = (c_library(file_name("toy", major), "int f;") for major in (12, 13))
     if newer_is_a_wheel:
         install(new, "toy", "13.0.0", 13)

@@ -16,12 +16,12 @@ def nccl(c_library):
     return cudaffi.load("nccl", path=c_library("libnccl.so.2", source))
 
 
-def test_it_has_no_cuda_version(nccl):
+def test_nccl_has_no_cuda_version(nccl):
     assert (nccl.info.library_version, nccl.info.version) == (Version("2.21.5"), None)
     assert nccl.info.snapshot == Version("12.4")
 
 
-def test_errors_and_require_use_its_own_numbers(nccl):
+def test_errors_and_require_use_nccls_own_versions(nccl):
     with pytest.raises(
         cudaffi.SymbolUnavailableError, match="Install NCCL 2.28 or later"
     ) as caught:
@@ -32,7 +32,7 @@ def test_errors_and_require_use_its_own_numbers(nccl):
         cudaffi.require(nccl, ">=2.27")
 
 
-def test_check_reports_its_release_apart_from_cuda(tmp_path, capsys):
+def test_check_reports_nccls_release_apart_from_cudas(tmp_path, capsys):
     (tmp_path / "app.py").write_text("from cudaffi import nccl\nnccl.ncclAlltoAll()\n")
     assert main(["check", str(tmp_path), "--cuda", "12.0"]) == 0
     assert "The oldest CUDA that serves is 11.8 (nccl 2.28)." in capsys.readouterr().out

@@ -68,7 +68,7 @@ def chosen(standin, tmp_path):
     return chosen
 
 
-def test_the_order_of_the_search(place, wheel, chosen, tmp_path):
+def test_each_place_in_the_search_overrides_those_after_it(place, wheel, chosen, tmp_path):
     place("nvrtc", 13000, "system")
     environment = {SEARCH_VARIABLE: tmp_path / "system"}
     assert chosen("nvrtc", **environment) == ["13.0"]
@@ -153,7 +153,7 @@ def test_a_runtime_of_an_unknown_major_is_refused(standin):
         standin("runtime", 14000).load().cudaGetDeviceCount()
 
 
-def test_cufile_13_3_beside_13_4(standin):
+def test_cufile_13_3_and_13_4_load_side_by_side_with_their_own_layouts(standin):
     old, new = standin("cufile", 13030).load(), standin("cufile", 13040).load()
     assert (old.info.version, new.info.version) == (Version("13.3"), Version("13.4"))
     for level in ("L1", "L2", "L3"):
@@ -215,7 +215,7 @@ def test_the_current_folder_is_never_searched(place, standin, tmp_path):
 
 @pytest.mark.windows
 @pytest.mark.parametrize("library", ["cufile", "nccl"])
-def test_what_windows_lacks_imports_and_says_so(library):
+def test_a_library_that_windows_lacks_imports_and_says_so(library):
     with pytest.raises(cudaffi.LibraryNotFoundError, match="does not exist on Windows"):
         _ = getattr(cudaffi, library).info
 

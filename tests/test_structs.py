@@ -87,7 +87,7 @@ def test_pointers_keep_their_targets_alive_through_copies(cu):
     assert alive() is None
 
 
-def test_overwriting_a_member_lets_go_of_what_it_pointed_to(cu):
+def test_overwriting_a_member_releases_what_it_pointed_to(cu):
     host, node = np.zeros(4), cu.CUgraphNodeParams()
     alive = weakref.ref(host)
     node.memcpy.copyParams.dstHost = host

@@ -71,7 +71,7 @@ def test_the_runtimes_handles_are_the_drivers():
     assert cu.CUdevice is int
 
 
-def test_what_a_handle_parameter_takes(fake):
+def test_a_handle_parameter_takes_integers_and_protocols_but_no_other_handle(fake):
     class Foreign:
         def __cuda_stream__(self):
             return 0, 77

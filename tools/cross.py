@@ -30,7 +30,7 @@ UNDER_QEMU = [
         *(f"tests/toolkit/test_{n}.py" for n in ("code", "compilers", "layouts", "types")),
         "tests/test_every_function.py",
         "tests/toolkit/test_headers.py::test_cub_compiles_from_cuda_12_on",
-        "tests/tools/test_doctor.py::test_no_driver",
+        "tests/tools/test_doctor.py::test_a_missing_driver_is_reported_with_the_places_searched",
     ],
     [
         *(f"tests/simulated/test_{n}.py" for n in ("launches", "streams", "staging", "libraries")),

@@ -115,7 +115,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("library", PROGRAMS)
-def test_each_step_gives_what_the_peer_gives(peer_version, toolkit, library):
+def test_each_step_gives_what_cuda_bindings_gives(peer_version, toolkit, library):
     if peer_version // 1000 != toolkit // 1000:
         pytest.skip("the peer needs a toolkit of its own major")
     # Ours first: the peer then finds the same files, already loaded.
@@ -123,7 +123,7 @@ def test_each_step_gives_what_the_peer_gives(peer_version, toolkit, library):
     assert [step for step in theirs if not alike(theirs[step], ours[step])] == []
 
 
-def test_nvrtc():
+def test_nvrtc_gives_statuses_code_and_logs_as_in_cuda_bindings():
     steps = with_nvrtc("cudaffi.compat")
     assert steps["good"] == (nvrtc.nvrtcResult.NVRTC_SUCCESS,)
     assert steps["good name"] == (0, b"_Z1kILi3EEvPi")
@@ -143,7 +143,7 @@ def test_nvrtc():
         ("nvfatbin", 12040, b".entry twice"),
     ],
 )
-def test_the_raising_modules(toolkit, library, since, content):
+def test_nvjitlink_nvvm_and_nvfatbin_produce_code(toolkit, library, since, content):
     if toolkit < since:
         pytest.skip(f"this toolkit has no {library} that takes our input")
     assert content in PROGRAMS[library]("cudaffi.compat")["good"]

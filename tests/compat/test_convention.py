@@ -102,7 +102,7 @@ def test_cpythons_shared_bytes_are_never_written(fake, cu):
 
 
 @twice
-def test_any_number_is_an_integer(fake, cu):
+def test_an_integer_parameter_takes_any_number_but_no_text(fake, cu):
     fake.script("cuMemcpyHtoD_v2")
     cu.cuMemcpyHtoD(np.uint64(1), np.uint64(2), 3.5)
     assert [fake.word(i) for i in range(3)] == [1, 2, 3]
@@ -130,14 +130,14 @@ def test_any_number_is_an_integer(fake, cu):
         (Pair(1, 2), None, struct.pack("2i", 1, 2)),
     ],
 )
-def test_typed_kernel_parameters(fake, cu, value, ctype, content):
+def test_kernel_parameters_are_packed_by_their_ctypes_types(fake, cu, value, ctype, content):
     fake.script("cuLaunchKernel", peek={9: 8}, follow={9: len(content)})
     assert cu.cuLaunchKernel(*LAUNCH, ((value,), (ctype,)), 0) == (SUCCESS,)
     assert fake.followed(9) == [content]
 
 
 @twice
-def test_the_other_forms_of_kernel_parameters(fake, cu):
+def test_kernel_parameters_may_be_none_empty_an_address_or_an_array(fake, cu):
     pointers = np.zeros(2, np.uint64)
     for form, address in (None, 0), (0, 0), (((), ()), 0), (8, 8), (pointers, pointers.ctypes.data):
         fake.script("cuLaunchKernel")
@@ -162,7 +162,7 @@ def test_wrong_kernel_parameters_are_refused(fake, cu, form, error, message):
     assert fake.trace == []
 
 
-def test_nested_members_and_lists(cu):
+def test_a_struct_keeps_its_list_and_a_view_shares_its_memory(cu):
     attribute, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
     attribute.value.clusterDim.x = 4
     config.numAttrs = 2
@@ -198,7 +198,7 @@ def test_the_two_lists_of_a_batch_are_set_together(cu):
         batch.set_dsts_srcs([1], [])
 
 
-def test_the_runtimes_helpers(standin):
+def test_the_runtimes_make_functions_and_sizeof_work(standin):
     code = """
         from cudaffi.compat.runtime import *
         pointer = make_cudaPitchedPtr(1, 2, 3, 4)
@@ -211,7 +211,7 @@ def test_the_runtimes_helpers(standin):
         runtime.sizeof(int)
 
 
-def test_what_is_missing_is_a_runtime_error_too(standin, compat_over, tmp_path):
+def test_a_missing_function_or_library_is_a_runtime_error(standin, compat_over, tmp_path):
     with pytest.raises(RuntimeError, match="needs CUDA 12.9") as caught:
         compat_over(standin("driver", 11080)).cuLogsCurrent(0)
     assert isinstance(caught.value, cudaffi.SymbolUnavailableError)
@@ -289,13 +289,15 @@ def test_a_status_that_is_newer_than_the_runtime_has_its_name(standin, compat_ov
 
 
 @pytest.mark.parametrize(("setting", "suffix"), [("1", "_ptsz"), ("0", "")])
-def test_the_peers_variable_for_the_per_thread_stream(fake, cu, monkeypatch, setting, suffix):
+def test_the_variable_of_cuda_bindings_selects_the_per_thread_stream(
+    fake, cu, monkeypatch, setting, suffix
+):
     monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", setting)
     cu.cuStreamSynchronize(0), cu.cuStreamSynchronize(0)
     assert fake.trace[-2:] == [f"cuStreamSynchronize{suffix}"] * 2
 
 
-def test_a_member_is_described_by_the_words_of_its_name():
+def test_an_enum_members_docstring_is_the_words_of_its_name():
     from cudaffi.compat import driver, nvjitlink, runtime
 
     members = (

@@ -118,7 +118,7 @@ def test_a_driver_reports_the_version_that_it_acts_as(run):
 @pytest.mark.parametrize(
     "variable", ["CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "CUDAFFI_PER_THREAD_STREAM"]
 )
-def test_the_per_thread_default_stream_is_heeded(run, variable):
+def test_either_variable_selects_the_per_thread_default_stream(run, variable):
     code = """
         from cuda.bindings._internal.driver import _inspect_function_pointer
         calls = ("driver", "cuStreamSynchronize"), ("runtime", "cudaStreamSynchronize")
@@ -171,7 +171,7 @@ PROPERTIES = """
         (("old", "1", "cuda-python<13.0,>=12.9"), "old requires cuda-python<13.0,>=12.9"),
     ],
 )
-def test_a_caller_that_may_have_the_layouts_of_12_is_refused(
+def test_a_caller_that_may_have_cuda_12s_layouts_is_refused(
     run, assert_refused, tmp_path, package, sign
 ):
     install(tmp_path, *package)
@@ -179,7 +179,7 @@ def test_a_caller_that_may_have_the_layouts_of_12_is_refused(
     assert_refused(done, 36, "MissingFunctionError", sign)
 
 
-def test_packages_that_allow_13_are_no_sign_of_12(run, tmp_path):
+def test_packages_that_allow_cuda_13_are_not_taken_for_builds_for_12(run, tmp_path):
     allowing = "cuda-bindings==13.0.3", "cuda-bindings<14,>=12.9", 'cuda-python<13; extra == "cu12"'
     install(tmp_path, "new", "1", *allowing)
     assert run(PROPERTIES, {"runtime": 13050}, path=tmp_path).stdout.split() == ["0"]

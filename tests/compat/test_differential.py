@@ -101,7 +101,9 @@ def public(module):
 
 
 @pytest.mark.parametrize("library", MAIN)
-def test_every_function_and_field_against_the_standin(peer_version, standin, child_path, library):
+def test_every_function_and_field_behaves_as_in_cuda_bindings(
+    peer_version, standin, child_path, library
+):
     paths = {
         f"CUDAFFI_{n.upper()}_PATH": standin(n, peer_version).path for n in ("driver", library)
     }
@@ -120,7 +122,7 @@ def test_every_function_and_field_against_the_standin(peer_version, standin, chi
 
 @pytest.mark.usefixtures("newest_peer")
 @pytest.mark.parametrize("library", RECORDS)
-def test_every_function_class_and_field_of_records(tmp_path, child_path, library):
+def test_nvml_and_cufile_behave_as_in_cuda_bindings(tmp_path, child_path, library):
     (source := tmp_path / "describe.c").write_text(DESCRIBE)
     path = standins.build(tmp_path, library, 13050, working=[source]).path
     environment = {
@@ -139,7 +141,7 @@ def test_every_function_class_and_field_of_records(tmp_path, child_path, library
 
 @pytest.mark.usefixtures("peer_version")
 @pytest.mark.parametrize("library", [*MAIN, *RAISING, "utils"])
-def test_every_name_exists(library):
+def test_every_public_name_of_cuda_bindings_exists(library):
     theirs, ours = pair(library)
     missing = [name for name in public(theirs) if not hasattr(ours, name)]
     assert [name for name in missing if not INTERNALS.search(name)] == []
@@ -167,7 +169,7 @@ def test_constants_and_members_have_the_same_values(peer_version, library):
 
 @pytest.mark.usefixtures("peer_version")
 @pytest.mark.parametrize("library", RAISING)
-def test_the_raising_modules_have_the_same_keywords(library):
+def test_nvjitlink_nvvm_and_nvfatbin_have_the_same_keywords(library):
     theirs, ours = pair(library)
     functions = [n for n, f in public(theirs).items() if inspect.isroutine(f)]
     assert functions
@@ -203,6 +205,6 @@ def test_the_private_table_of_addresses_has_the_same_functions(real_driver, libr
 
 
 @pytest.mark.usefixtures("newest_peer", "toolkit")
-def test_the_peers_v2_runs_on_our_cython_layer():
+def test_the_v2_package_of_cuda_bindings_runs_on_our_cython_layer():
     code = "from cuda.bindings._v2 import nvrtc; print(nvrtc.version())"
     assert process.run("-m", "cudaffi", "run", "-c", code).stdout == "(13, 5)\n"

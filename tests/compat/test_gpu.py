@@ -49,7 +49,7 @@ def test_a_handle_that_views_memory_reaches_a_kernel_as_that_address():
 @pytest.mark.gpu
 @pytest.mark.cudaffi("driver", ">=13.0")
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
-def test_a_program_behaves_as_with_the_peer(peer_version, name, child_path, record_property):
+def test_a_program_behaves_as_with_cuda_bindings(peer_version, name, child_path, record_property):
     if peer_version < 13000:
         pytest.skip("the scenarios use the signatures of 13")
     # A process of its own, since one scenario resets the primary context.

@@ -31,7 +31,7 @@ def test_getptr_is_the_memory_of_the_value(cls, ctype):
 
 
 @pytest.mark.parametrize(("cls", "ctype"), CLASSES)
-def test_ptr_gives_a_live_view(cls, ctype):
+def test_the_ptr_argument_gives_a_live_view(cls, ctype):
     cell = ctype(5)
     for view in cls(_ptr=ctypes.addressof(cell)), cls(0, ctypes.addressof(cell)):
         cell.value += 1
@@ -54,7 +54,7 @@ def test_a_view_passes_its_present_value(fake, cu):
         assert (fake.word(0), fake.word(1)) == (cell.value, cell.value)
 
 
-def test_what_programs_see_of_a_handle():
+def test_a_handle_prints_and_compares_as_in_cuda_bindings():
     assert repr((driver.CUstream(16), driver.CUdeviceptr(16), driver.CUdevice(-1))) == (
         "(<CUstream 0x10>, <CUdeviceptr 16>, <CUdevice -1>)"
     )
@@ -75,7 +75,7 @@ def test_what_programs_see_of_a_handle():
         (runtime.GLuint, 0, (1 << 32) - 1),
     ],
 )
-def test_a_box_refuses_what_does_not_fit(cls, low, high):
+def test_a_boxed_integer_refuses_what_does_not_fit(cls, low, high):
     assert (int(cls(low)), int(cls(high)), int(cls(init_value=high))) == (low, high, high)
     for value in low - 1, high + 1:
         for build in cls, lambda value: cls(init_value=value):
@@ -83,7 +83,7 @@ def test_a_box_refuses_what_does_not_fit(cls, low, high):
                 build(value)
 
 
-def test_only_a_view_reaches_a_kernel_as_its_memory(fake, cu):
+def test_only_a_view_typed_as_void_p_reaches_a_kernel_as_its_address(fake, cu):
     cell = ctypes.c_uint64(5)
     view, void_p = driver.CUsurfObject(_ptr=ctypes.addressof(cell)), ctypes.c_void_p
     values, types = (view, view, driver.CUsurfObject(6)), (void_p, None, void_p)
@@ -132,14 +132,14 @@ def test_handles_and_structs_pass_between_compat_and_the_native_bindings(fake, c
         assert fake.pointee(0) == struct.pack("Q", 7)
 
 
-def test_the_native_bindings_still_refuse_a_handle_of_another_kind(fake):
+def test_the_native_bindings_refuse_a_compat_handle_of_another_kind(fake):
     for _ in range(2):
         with pytest.raises(TypeError, match="must be a CUstream, not CUevent"):
             fake.load().cuStreamSynchronize(driver.CUevent(1))
 
 
 @pytest.mark.usefixtures("peer_version")
-def test_both_bindings_take_the_peers_handles(fake, cu):
+def test_compat_and_the_native_bindings_take_handles_of_cuda_bindings(fake, cu):
     from cuda.bindings import driver as peer
 
     assert_native_takes(fake, peer)
@@ -149,7 +149,7 @@ def test_both_bindings_take_the_peers_handles(fake, cu):
     assert fake.followed(9) == [struct.pack("Q", 9)]
 
 
-def test_the_peer_takes_ours(peer_version, standin, child_path):
+def test_cuda_bindings_takes_our_handles(peer_version, standin, child_path):
     code = f"""
         from compat.differential import StandIn, import_rewired_peer
         from compat.test_handles import LAUNCH, assert_taken_everywhere, driver, native

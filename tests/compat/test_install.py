@@ -50,7 +50,7 @@ def run(tmp_path):
 
 @pytest.mark.parametrize("version", [None, "12.9.4", "13.0.3"])
 @pytest.mark.parametrize("first", ["", "import cuda"])
-def test_every_name_means_compat(site, run, version, first):
+def test_every_import_of_cuda_bindings_gives_compat(site, run, version, first):
     site("pathfinder", version=version)
     code = """
         import importlib, importlib.metadata as metadata, importlib.util
@@ -80,7 +80,7 @@ def test_the_version_is_that_of_the_newest_snapshot():
     assert numbering.parse(__version__) == catalog("driver").versions[-1]
 
 
-def test_without_any_cuda_package_one_can_still_come_later(run, tmp_path):
+def test_a_cuda_package_that_appears_after_install_can_be_imported(run, tmp_path):
     code = """
         from cuda.bindings import driver
         os.mkdir(folder := os.path.join(os.environ["SITE"], "cuda"))
@@ -93,13 +93,13 @@ def test_without_any_cuda_package_one_can_still_come_later(run, tmp_path):
     assert not (tmp_path / "cuda" / "bindings").exists()
 
 
-def test_it_is_too_late_once_the_real_one_is_imported(site, run):
+def test_install_is_refused_once_cuda_bindings_is_imported(site, run):
     site(version="13.5.1")
     message = run("", first="import cuda.bindings.driver")
     assert "ConfigurationError: cudaffi.compat.install() came too late" in message
 
 
-def test_calling_it_again_changes_nothing(run):
+def test_a_second_install_changes_nothing(run):
     code = """
         import cuda.bindings.driver
         before = list(sys.meta_path), os.environ["PYTHONPATH"]
@@ -119,7 +119,7 @@ def test_calling_it_again_changes_nothing(run):
         ("13.5.1", "from cuda.bindings import cudla; print(cudla.real)", "True"),
     ],
 )
-def test_what_compat_lacks_comes_from_the_peer_or_is_explained(
+def test_what_compat_lacks_comes_from_cuda_bindings_or_is_explained(
     site, run, version, statement, expected
 ):
     site(version=version)
@@ -148,7 +148,7 @@ def test_a_missing_function_is_the_error_that_packages_catch(run, standin):
     assert run(code, CUDAFFI_DRIVER_PATH=path) == "True cuDeviceGetUuid"
 
 
-def test_members_print_and_attributes_return_as_in_the_peer(run, fake):
+def test_after_install_enums_and_attributes_look_as_in_cuda_bindings(run, fake):
     show = """
         from cudaffi.compat import driver as cu
         kind = cu.cuPointerGetAttribute(cu.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 1)[1]

@@ -45,7 +45,7 @@ def test_cuda_core_compiles_and_links_without_a_gpu(chosen):
 @pytest.mark.gpu
 @pytest.mark.cudaffi("driver", ">=13.0")
 @pytest.mark.parametrize("name", NEEDS)
-def test_a_program_prints_what_it_prints_on_the_peer(peer_version, name):
+def test_a_program_prints_the_same_on_compat_as_on_cuda_bindings(peer_version, name):
     require(NEEDS[name])
     if peer_version < 13000:
         pytest.skip("the packages would use their builds for CUDA 12")

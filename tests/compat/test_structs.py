@@ -65,7 +65,7 @@ def test_a_struct_needs_no_library_but_must_fit_one_that_comes_later(standin, tm
     assert "was used before any library could be found, and its layout does not fit" in second
 
 
-def test_what_a_view_allocated_goes_with_it(cu):
+def test_a_pointer_to_what_a_view_allocated_is_cleared_when_the_view_is_dropped(cu):
     owner = cu.CUlaunchConfig()
     view = cu.CUlaunchConfig(_ptr=owner.getPtr(), numAttrs=1, attrs=[cu.CUlaunchAttribute()])
     assert len(owner.attrs) == 1

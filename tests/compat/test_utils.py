@@ -17,7 +17,7 @@ def peer(peer_version):
     return pytest.importorskip("cuda.bindings.utils")
 
 
-def test_the_value_of_an_opaque_handle():
+def test_get_cuda_native_handle_takes_only_opaque_handles():
     cell = ctypes.c_uint64(7)
     handles = [cls(7) for cls in (driver.CUstream, runtime.cudaEvent_t, cudaffi.driver.CUcontext)]
     for handle in *handles, driver.CUgraph(_ptr=ctypes.addressof(cell)):
@@ -27,7 +27,7 @@ def test_the_value_of_an_opaque_handle():
             utils.get_cuda_native_handle(other)
 
 
-def test_it_takes_every_class_that_the_peer_takes(peer):
+def test_get_cuda_native_handle_takes_every_class_that_cuda_bindings_takes(peer):
     import cuda.bindings.runtime  # noqa: F401
 
     assert len(peer._handle_getters) > 40
@@ -37,7 +37,7 @@ def test_it_takes_every_class_that_the_peer_takes(peer):
 
 
 @pytest.mark.parametrize(("text", "meaning"), SWITCHES.items())
-def test_a_switch(monkeypatch, text, meaning):
+def test_envvar_bool_reads_each_spelling_and_defaults_when_blank(monkeypatch, text, meaning):
     monkeypatch.setenv("SOME_SWITCH", text)
     for default in True, False:
         assert utils.envvar_bool("SOME_SWITCH", default) is (
@@ -45,7 +45,7 @@ def test_a_switch(monkeypatch, text, meaning):
         )
 
 
-def test_ptx_versions():
+def test_a_ptx_version_is_read_and_mapped_to_its_cuda_release():
     assert utils.get_ptx_ver("// made by hand\r\n.version\t8.8\r\n.target sm_90") == "8.8"
     releases = map(utils.get_minimal_required_cuda_ver_from_ptx_ver, ["7.0", "8.6", "8.8"])
     assert list(releases) == [11000, 12070, 12090]
@@ -55,7 +55,7 @@ def test_ptx_versions():
         utils.get_minimal_required_cuda_ver_from_ptx_ver("8.9")
 
 
-def test_ptx_versions_are_the_peers(peer):
+def test_ptx_versions_map_to_the_same_releases_as_in_cuda_bindings(peer):
     assert len(peer._ptx_utils._ptx_to_cuda) > 40
     for version in peer._ptx_utils._ptx_to_cuda:
         ours, theirs = (m.get_minimal_required_cuda_ver_from_ptx_ver for m in (utils, peer))
@@ -64,7 +64,7 @@ def test_ptx_versions_are_the_peers(peer):
 
 @pytest.mark.toolkit
 @pytest.mark.usefixtures("toolkit")
-def test_nvvm_options(tmp_path):
+def test_nvvm_options_pass_the_check_only_if_nvvm_takes_them(tmp_path):
     assert utils.check_nvvm_compiler_options(["-arch=compute_80", "-opt=0"]) is True
     assert utils.check_nvvm_compiler_options(["-no-such-option"]) is False
     code = "from cudaffi.compat.utils import *; print(check_nvvm_compiler_options([]))"
@@ -74,7 +74,9 @@ def test_nvvm_options(tmp_path):
 @pytest.mark.parametrize(
     ("version", "silenced", "warnings"), [(12090, "", 1), (12090, "1", 0), (13000, "", 0)]
 )
-def test_the_warning_about_an_older_major(standin, version, silenced, warnings):
+def test_a_driver_of_an_older_major_warns_once_unless_silenced(
+    standin, version, silenced, warnings
+):
     code = "from cudaffi.compat.utils import *" + "\nwarn_if_cuda_major_version_mismatch()" * 2
     done = process.run(
         *("-Walways", "-c", code),

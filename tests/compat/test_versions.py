@@ -25,7 +25,7 @@ def test_both_forms_of_cuctxcreate_reach_either_driver(standin, compat_over, arg
 
 
 @pytest.mark.parametrize(("device", "location"), [(3, (DEVICE, 3)), (-1, (HOST, 0))])
-def test_a_device_becomes_a_location(fake, cu, device, location):
+def test_a_device_ordinal_becomes_a_location_on_a_newer_driver(fake, cu, device, location):
     for call in (
         lambda: cu.cuMemAdvise(1, 2, 3, device),
         lambda: cu.cuMemAdvise(1, 2, 3, device=device),
@@ -67,7 +67,7 @@ def test_a_function_newer_than_the_runtime_returns_a_status(standin, compat_over
     assert rt.cudaGraphGetId(1) == (rt.cudaError_t.cudaErrorCallRequiresNewerDriver, None)
 
 
-def test_a_driver_that_acts_as_an_older_one_says_so(fake, compat_over):
+def test_a_driver_that_acts_as_an_older_one_reports_that_version(fake, compat_over):
     assert compat_over(fake, cuda="12.4").cuDriverGetVersion() == (0, 12040)
 
 

@@ -72,7 +72,9 @@ def python(tmp_path):
 
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 @pytest.mark.parametrize("way", ["folder", "editable", "sdist", "git"])
-def test_install(project, python, call, tmp_path, way, compiler):
+def test_each_way_to_install_works_with_and_without_a_compiler(
+    project, python, call, tmp_path, way, compiler
+):
     target = {
         "folder": [project],
         "editable": ["-e", project],
@@ -190,7 +192,7 @@ def test_a_compile_error_after_a_good_probe_is_fatal(project):
     assert "broken on purpose" in done.stderr
 
 
-def test_a_wrong_cudaffi_build_says_what_is_right(project):
+def test_a_wrong_cudaffi_build_lists_the_valid_values(project):
     done = run(sys.executable, "build_ffi.py", cwd=project, check=False, CUDAFFI_BUILD="12.7")
     assert done.stderr.startswith(
         "cudaffi: CUDAFFI_BUILD='12.7' is not understood. Use all, none, or a list"

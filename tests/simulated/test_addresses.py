@@ -68,7 +68,7 @@ def test_an_address_in_a_pointer_to_const_is_only_read(sim, dev, launcher):
     assert cudaffi.driver.cuGraphGetEdges(graph.handle)[0] == []
 
 
-def test_an_address_of_memory_that_has_died_is_only_a_number(sim, dev, kernel_of):
+def test_an_address_of_freed_memory_is_passed_as_a_plain_number(sim, dev, kernel_of):
     kernel, address = kernel_of("u64"), int(dev.allocate(64).handle)
     dev.trim()
     sim.checks_races = 0

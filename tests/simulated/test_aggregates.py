@@ -81,7 +81,9 @@ def members(dev, code):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_struct_is_filled_from_its_members_and_then_in_c(host, code, members, mode, form):
+def test_a_struct_is_filled_from_its_members_and_later_launches_stay_in_c(
+    host, code, members, mode, form
+):
     kernel, value = code.kernel("step"), FORMS[form](**members)
     for _ in range(2):
         members["out"][0].fill(0)
@@ -126,7 +128,7 @@ def test_a_list_serves_for_a_table_of_arrays_or_of_structs(dev, host, code):
         assert [each.to_host().tolist() for each in arrays] == [[0.5], [1, 2], [1.5, 3, 3]]
 
 
-def test_the_arrays_of_a_table_are_judged_by_their_structs_layout(dev, host, code, members):
+def test_the_arrays_of_a_table_are_checked_against_their_structs_layout(dev, host, code, members):
     kernel, bodies, out = code.kernel("weigh"), members["bodies"], dev.zeros(1, "f8")
     host.run("weigh", kernel, [bodies, bodies[1:]], out)
     assert out.item() == 20
@@ -134,7 +136,7 @@ def test_the_arrays_of_a_table_are_judged_by_their_structs_layout(dev, host, cod
         kernel([bodies, out], out, threads=1)
 
 
-def test_what_would_be_lost_or_cannot_be_named_is_refused(dev, code):
+def test_a_writable_table_of_structs_and_a_bit_field_are_refused(dev, code):
     with pytest.raises(TypeError, match="would be lost; declare the pointer const"):
         code.kernel("rewrite")([(dev.zeros(1, "f4"), 1)], threads=1)
     with pytest.raises(TypeError, match="a union, a bit field"):

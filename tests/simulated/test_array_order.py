@@ -21,7 +21,7 @@ def memory_of(array):
 
 @ORDERS
 @pytest.mark.parametrize("host", [CUBE, FORTRAN, FORTRAN[:, ::-2], FORTRAN.astype(">f4")])
-def test_the_order_is_that_of_the_memory_and_the_values_stay(dev, host, order):
+def test_order_sets_the_memory_layout_and_keeps_the_values(dev, host, order):
     other = dev.to_device(host, order="CF".replace(order, ""))
     expected = host.astype("f4", order=order)
     for array in (dev.to_device(host, order=order), other.copy(order=order)):
@@ -42,7 +42,7 @@ def test_new_arrays_have_numpys_strides(dev, order):
 
 @pytest.mark.skipif(not IS_COMPILED, reason="it needs the objects' C")
 @ORDERS
-def test_an_order_stays_in_c(dev, order):
+def test_allocating_with_an_order_stays_in_c(dev, order):
     entered = []
     for profile in (None, None, lambda frame, event, _: event == "call" and entered.append(frame)):
         sys.setprofile(profile)
@@ -52,14 +52,14 @@ def test_an_order_stays_in_c(dev, order):
     assert entered == []
 
 
-def test_fortran_order_crosses_the_bus_as_it_is(sim, dev):
+def test_a_transfer_in_fortran_order_needs_no_kernel(sim, dev):
     array = dev.to_device(FORTRAN, order="F")
     array.to_host(out=np.empty_like(FORTRAN))
     assert "cuLaunchKernel" not in sim.take_trace()
 
 
 @pytest.mark.parametrize("host", [FORTRAN, CUBE[0].T, FORTRAN[:, :2, 0], FORTRAN[:, None, ::-1]])
-def test_a_host_array_in_fortran_order_must_say(sim, dev, host):
+def test_a_host_array_in_fortran_order_needs_an_explicit_order(sim, dev, host):
     for dtype in (None, "f8"):
         with pytest.raises(ValueError, match=r'in Fortran order.*order="F".*order="C"'):
             dev.to_device(host, dtype)
@@ -76,7 +76,7 @@ def test_a_host_array_in_fortran_order_must_say(sim, dev, host):
         np.broadcast_to(np.arange(3), (2, 3)),
     ],
 )
-def test_any_other_gets_c_order(dev, host):
+def test_a_host_array_that_is_not_clearly_fortran_gets_c_order(dev, host):
     assert memory_of(dev.to_device(host)) == host.tobytes()
 
 
@@ -85,7 +85,7 @@ def test_a_copy_is_in_c_order_unless_told(dev):
 
 
 @pytest.mark.parametrize("order", ["K", "f", "", 1])
-def test_another_order_is_refused(dev, order):
+def test_an_order_other_than_c_or_f_is_refused(dev, order):
     array = dev.zeros((2, 3))
     dev.zeros((2, 3))
     for make, arguments in [(dev.empty, [6]), (dev.zeros, [6]), (dev.to_device, [CUBE])]:
@@ -95,7 +95,7 @@ def test_another_order_is_refused(dev, order):
         array.copy(order=order)
 
 
-def test_no_mask_is_dropped(dev):
+def test_an_array_with_masked_elements_is_refused(dev):
     array, records = dev.zeros(3, "f4"), np.ma.array(np.zeros(1, "f4,i4"), mask=[(False, True)])
     for call in [
         lambda: dev.to_device(MASKED),
@@ -115,6 +115,6 @@ def test_no_mask_is_dropped(dev):
     assert not array.to_host().any()
 
 
-def test_a_mask_that_hides_nothing_is_no_obstacle(dev):
+def test_a_masked_array_without_masked_elements_is_taken(dev):
     for host in (MASKED[::2], np.ma.array([1, 3])):
         assert dev.to_device(host).to_host().tolist() == [1, 3]

@@ -39,7 +39,7 @@ def test_an_element_compares_as_numpys_does(dev):
 
 
 @pytest.mark.parametrize("compare", COMPARISONS)
-def test_any_other_size_does_not_compare_and_nothing_is_copied(sim, dev, compare):
+def test_only_one_element_compares_and_a_refusal_copies_nothing(sim, dev, compare):
     four, one, before = dev.zeros(4), dev.zeros(1), sim.moved
     pairs = [(four, other) for other in (0, np.float64(0), four, one, [0] * 4, np.zeros(4))]
     for pair in [*pairs, (one, [0, 0]), (one, np.zeros(2)), (four[:0], 0)]:
@@ -49,18 +49,18 @@ def test_any_other_size_does_not_compare_and_nothing_is_copied(sim, dev, compare
     assert sim.moved == before
 
 
-def test_another_packages_array_is_not_just_unequal(dev, package):
+def test_comparing_with_another_packages_larger_array_raises(dev, package):
     with pytest.raises(ValueError, match=r"a side has shape \(64,\)"):
         operator.eq(dev.zeros(1, "u1"), package.empty())
 
 
-def test_what_is_no_value_is_unequal(dev):
+def test_an_array_is_unequal_to_none_text_and_other_objects(dev):
     for array in (dev.zeros(1), dev.zeros(4)):
         for other in (None, "auto", object(), np.ndarray, inspect.Parameter.empty):
             assert (array == other, array != other) == (False, True)
 
 
-def test_any_other_size_has_no_truth(dev):
+def test_only_an_array_of_one_element_has_a_truth_value(dev):
     for ask in (lambda: bool(dev.zeros(2)), lambda: not dev.zeros((0, 2))):
         with pytest.raises(ValueError, match=r"neither true nor false; use to_host\(\).any"):
             ask()
@@ -74,7 +74,7 @@ def test_membership_goes_by_value(dev):
     assert (array[0, 2] in [1, 2], array[0, 3] in [1, 2]) == (True, False)
 
 
-def test_only_an_array_that_has_no_value_is_a_key(dev):
+def test_an_array_is_hashable_unless_it_has_one_element(dev):
     first, second = dev.zeros(4), dev.zeros(4)
     assert {first: 1, second: 2}[second] == 2
     with pytest.raises(TypeError, match=r"use item\(\)"):
@@ -117,7 +117,7 @@ def test_printing_copies_only_what_it_shows(sim, dev):
         lambda a: np.zeros(3, like=a),
     ],
 )
-def test_numpy_is_told_the_cure(dev, call):
+def test_numpys_functions_raise_an_error_that_names_to_host(dev, call):
     with pytest.raises(TypeError, match=r"call to_host\(\) for a NumPy copy"):
         call(dev.to_device(GRID))
 
@@ -134,7 +134,7 @@ def test_numpy_may_ask_for_a_shape_or_a_view(dev):
     ("name", "cure"),
     [("get", "to_host"), ("copy_to_host", "to_host"), ("cpu", "to_host"), ("set", "copy_from")],
 )
-def test_another_packages_method_names_ours(dev, name, cure):
+def test_a_method_name_from_another_package_is_answered_with_ours(dev, name, cure):
     array = dev.zeros(4)
     with pytest.raises(AttributeError, match=rf"has no {name}\(\); use {cure}\("):
         getattr(array, name)

@@ -141,7 +141,7 @@ def test_a_read_only_import_stays_so_in_every_view(dev):
     np.testing.assert_array_equal(view.to_host(), GRID.ravel())
 
 
-def test_an_interface_that_cannot_be_followed_is_named(kernel_of):
+def test_an_array_interface_with_a_mask_or_wrong_strides_is_refused(kernel_of):
     kernel = kernel_of("u64")
     for changes, kind, problem in [
         ({"mask": GRID}, TypeError, "has a mask"),
@@ -153,7 +153,7 @@ def test_an_interface_that_cannot_be_followed_is_named(kernel_of):
             kernel(Interface(GRID, **changes), grid=1, block=1)
 
 
-def test_dlpack_with_a_byte_offset_and_null_strides():
+def test_a_dlpack_import_takes_a_byte_offset_and_null_strides():
     imported = cudaffi.asarray(
         Producer(GRID, data=GRID.ctypes.data - 16, byte_offset=16, strides=None)
     )
@@ -236,7 +236,7 @@ def test_a_copy_between_devices_is_ordered_on_both_default_streams(sim, dev, ker
     assert sim.take_faults() == []
 
 
-def test_our_own_array_is_made_ready_for_the_stream_too(sim, dev, racing):
+def test_asarray_orders_our_own_array_for_the_given_stream(sim, dev, racing):
     first, second = dev.create_stream(nonblocking=True), dev.create_stream(nonblocking=True)
     array = dev.zeros(4, stream=first)
     assert cudaffi.asarray(array, stream=second) is array

@@ -40,7 +40,7 @@ def test_a_write_through_an_imported_array_raises_the_version(dev, torch):
 
 
 @pytest.mark.parametrize("how", ["captured", "added"])
-def test_each_launch_of_a_graph_raises_it(dev, torch, mix, how):
+def test_each_launch_of_a_graph_raises_a_written_tensors_version(dev, torch, mix, how):
     written, read, graph = torch.empty(), torch.empty(), cudaffi.Graph(dev)
     if how == "added":
         graph.add(mix.kernel.configure(threads=1), written, read, 64)

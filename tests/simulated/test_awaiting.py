@@ -45,7 +45,7 @@ def test_waits_never_block_and_take_no_thread_or_stream(sim, busy):
     asyncio.run(main())
 
 
-def test_a_failed_kernel_raises(sim, busy):
+def test_awaiting_a_failed_kernel_raises(sim, busy):
     async def main():
         task = await started(busy)
         sim.failure = int(cu.CUDA_ERROR_ILLEGAL_ADDRESS)
@@ -66,7 +66,7 @@ def test_cancelling_ends_cleanly(sim, busy, caplog):
     assert caplog.text == ""
 
 
-def test_a_capturing_stream_is_refused(dev):
+def test_awaiting_a_capturing_stream_is_refused(dev):
     async def main():
         with cudaffi.Graph(dev).capture() as stream:
             dev.empty(4).fill(0, stream=stream)

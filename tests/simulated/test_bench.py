@@ -45,7 +45,7 @@ def microseconds(function, **options):
 
 
 @pytest.mark.parametrize("blocks", [1, 50, 5000])
-def test_neither_the_hosts_time_nor_that_of_events_counts(method, run, blocks):
+def test_a_timing_leaves_out_the_overhead_of_the_host_and_of_events(method, run, blocks):
     timing = cudaffi.bench(lambda: run(blocks))
     assert timing.seconds == pytest.approx(blocks * 1e-6, rel=1e-3)
     assert timing.spread == pytest.approx(0, abs=1e-9)
@@ -64,12 +64,12 @@ def test_l2_is_cleared_before_each_round_unless_told_not_to(method, run, sim):
 
 
 @pytest.mark.parametrize("nonblocking", [False, True])
-def test_work_on_a_stream_of_ours_counts(method, dev, run, nonblocking):
+def test_work_on_a_stream_of_ours_is_timed(method, dev, run, nonblocking):
     stream = dev.create_stream(nonblocking=nonblocking)
     assert microseconds(lambda: run(3, stream)) == pytest.approx(3, abs=0.01 if nonblocking else 2)
 
 
-def test_streams_that_run_side_by_side_count_once(method, dev, mix):
+def test_overlapping_work_on_two_streams_is_timed_once(method, dev, mix):
     lanes = [(dev.zeros(8, "u1"), dev.create_stream(nonblocking=True)) for _ in range(2)]
 
     def both():
@@ -79,12 +79,12 @@ def test_streams_that_run_side_by_side_count_once(method, dev, mix):
     assert microseconds(both) == pytest.approx(1000, abs=6)
 
 
-def test_another_packages_work_on_its_current_stream_counts(method, package, their_stream):
+def test_another_packages_work_on_its_current_stream_is_timed(method, package, their_stream):
     package.use(their_stream())
     assert microseconds(package.empty().touch) == 3
 
 
-def test_work_on_a_stream_that_nobody_names_counts(method, dev, their_stream):
+def test_work_on_a_stream_unknown_to_cudaffi_is_timed(method, dev, their_stream):
     hidden = their_stream()
     kept = dev.empty(8, "u1")
     address = int(kept.handle)
@@ -96,7 +96,7 @@ def test_a_stream_that_lives_for_one_call_is_not_used_afterwards(method, dev, ru
     assert microseconds(lambda: run(100, dev.create_stream(nonblocking=True))) >= 100
 
 
-def test_beside_a_capture_events_keep_to_the_known_streams_and_say_so(events, dev, run):
+def test_during_another_threads_capture_events_time_only_our_streams_and_say_so(events, dev, run):
     stream, began, may_end = dev.create_stream(nonblocking=True), Event(), Event()
 
     captured = dev.empty(1, "u1")
@@ -124,7 +124,7 @@ def test_events_say_when_the_gpu_has_waited_for_the_host(events, dev, run):
     assert "waits for the host" in cudaffi.bench(lambda: (dev.synchronize(), run(1))).method
 
 
-def test_it_prints_its_rates_beside_the_cards(cupti, run):
+def test_a_timing_prints_its_rates_beside_the_cards_peak(cupti, run):
     text = str(cudaffi.bench(lambda: run(2), nbytes=1_024_000, flops=5e6))
     assert re.fullmatch(
         r"2\.00 ± 0\.00 µs; 512 GB/s, 50% of the card's 1\.02 TB/s; 2\.50 TFLOP/s "
@@ -133,7 +133,7 @@ def test_it_prints_its_rates_beside_the_cards(cupti, run):
     )
 
 
-def test_it_detaches_cupti_also_after_an_error(cupti, run):
+def test_bench_detaches_cupti_after_an_error(cupti, run):
     def fail_while_recorded():
         run(1)
         if cupti.is_attached:
@@ -150,7 +150,7 @@ def test_a_function_without_gpu_work_is_refused(cupti):
         cudaffi.bench(lambda: None)
 
 
-def test_it_works_without_cupti_and_says_so(sim, tmp_path):
+def test_bench_uses_events_without_cupti_and_says_so(sim, tmp_path):
     program = f"""
         import cudaffi
         from support.simulator import Simulator
@@ -177,7 +177,7 @@ def test_bad_arguments_are_refused_before_any_call(function, options, error, mes
     assert capsys.readouterr().out == ""
 
 
-def test_it_is_refused_in_a_capture_and_leaves_that_whole(dev, run):
+def test_bench_is_refused_in_a_capture_which_stays_valid(dev, run):
     graph = cudaffi.Graph()
     with graph.capture():
         run(1)

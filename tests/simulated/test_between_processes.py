@@ -98,7 +98,7 @@ def test_a_pickle_holds_only_a_views_elements_and_keeps_fortran_order(dev):
     assert len(pickle.dumps(dev.zeros((1000, 1000))[0, :4])) < 200
 
 
-def test_values_load_where_their_gpu_and_ml_dtypes_were_not_seen(dev):
+def test_an_array_unpickles_without_its_gpu_or_an_import_of_ml_dtypes(dev):
     ml_dtypes = pytest.importorskip("ml_dtypes")
     stored = pickle.dumps(dev.to_device([1.5, 2], ml_dtypes.bfloat16))
     assert dev.uuid.bytes in stored
@@ -108,7 +108,7 @@ def test_values_load_where_their_gpu_and_ml_dtypes_were_not_seen(dev):
 
 
 @pytest.mark.parametrize("key", [np.s_[...], np.s_[::-1, 1::2], np.s_[1, 2], np.s_[:0]], ids=str)
-def test_a_share_arrives_with_its_memory_and_layout(dev, key):
+def test_a_shared_array_arrives_with_its_memory_and_layout(dev, key):
     array = dev.to_device(GRID)
     for shared in (array[key].T.share(), array.share()[key].T):
         arrived = loads_naming_only_ours(pickle.dumps(shared))
@@ -119,7 +119,7 @@ def test_a_share_arrives_with_its_memory_and_layout(dev, key):
     assert copy.deepcopy(array.share()).handle != array.handle
 
 
-def test_sending_waits_for_the_work_so_far(sim, dev, racing):
+def test_pickling_a_shared_array_waits_for_its_queued_work(sim, dev, racing):
     stream = dev.create_stream(nonblocking=True)
     array = dev.zeros(8, stream=stream)
     assert not stream.is_done()
@@ -127,7 +127,7 @@ def test_sending_waits_for_the_work_so_far(sim, dev, racing):
     assert stream.is_done()
 
 
-def test_what_cannot_be_shared_says_so_at_once(dev):
+def test_sharing_a_plain_pools_memory_is_refused_at_once(dev):
     array = dev.create_pool().empty(4)
     with pytest.raises(TypeError, match=r"this is pool memory; share an array's copy\(\)"):
         array.share()
@@ -165,7 +165,7 @@ def test_each_pickle_keeps_the_memory_until_it_is_loaded(sim, dev, peer):
         wait_until_alive(sim, before)
 
 
-def test_a_killed_receiver_lets_go(sim, dev, peer):
+def test_shared_memory_is_freed_when_its_receiver_is_killed(sim, dev, peer):
     before = sim.settle()
     stored = pickle.dumps([dev.zeros(4).share(), dev.create_event(ipc=True)])
     with peer() as ask:
@@ -211,7 +211,7 @@ def test_many_holds_from_many_threads_share_one_connection(sim, peer):
         ReleaseThread.until(lambda: ask("answer = len(holds.kept())") == "0")
 
 
-def test_a_receiver_cannot_share_it_further(peer):
+def test_a_receiver_cannot_share_memory_or_an_event_further(peer):
     with peer() as ask:
         made = "answer = pickle.dumps([dev.zeros(4).share(), dev.create_event(ipc=True)]).hex()"
         array, event = pickle.loads(bytes.fromhex(ask(made)))

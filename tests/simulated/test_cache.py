@@ -65,7 +65,7 @@ def test_a_new_array_does_not_wait_for_a_running_kernel(sim, dev, kernel, racing
 
 
 @pytest.mark.parametrize("how", ["export", "address"])
-def test_memory_that_others_had_comes_back_after_their_work(
+def test_exported_memory_is_reused_only_after_the_consumers_work(
     sim, dev, torch, racing, their_stream, how
 ):
     with torch.stream(their_stream()):
@@ -107,7 +107,7 @@ def test_neither_the_cache_nor_garbage_makes_an_allocation_fail(sim, dev, what):
     assert makers.get(what, dev.create_pool().allocate)(64 * MIB).nbytes == 64 * MIB
 
 
-def test_the_error_gives_the_bytes_wanted_free_and_held(sim, dev):
+def test_out_of_memory_reports_the_bytes_wanted_free_and_held(sim, dev):
     kept, sim.capacity = dev.empty(4 * MIB, "u1"), sim.allocated + 5 * MIB
     with pytest.raises(cudaffi.OutOfMemoryError) as caught:
         dev.empty(8 * MIB, "u1")
@@ -117,7 +117,7 @@ def test_the_error_gives_the_bytes_wanted_free_and_held(sim, dev):
 
 
 @pytest.mark.parametrize(("megabytes", "kept"), [("0", 0), ("1", 1), ("8", 5)])
-def test_the_variable_bounds_it(megabytes, kept):
+def test_cudaffi_memory_cache_mb_bounds_the_cache(megabytes, kept):
     code = """
         import ctypes, os, cudaffi
         library, dev = ctypes.CDLL(os.environ["CUDAFFI_DRIVER_PATH"]), cudaffi.Device(0)
@@ -128,7 +128,7 @@ def test_the_variable_bounds_it(megabytes, kept):
     assert process.output(code, CUDAFFI_MEMORY_CACHE_MB=megabytes) == str(kept)
 
 
-def test_a_wrong_bound_is_named():
+def test_a_wrong_cudaffi_memory_cache_mb_is_named():
     code = "import cudaffi; cudaffi.Device(0).empty(1)"
     done = process.run("-c", code, check=False, CUDAFFI_MEMORY_CACHE_MB="1 GB")
     assert "CUDAFFI_MEMORY_CACHE_MB='1 GB' is not understood" in done.stderr
@@ -143,7 +143,7 @@ def test_memory_that_another_process_had_is_not_reused(sim, dev):
 
 
 @pytest.mark.parametrize("whose", [None, "ours"])
-def test_without_waiting_the_host_goes_on_and_its_array_stays(sim, dev, racing, whose):
+def test_a_copy_without_waiting_does_not_block_and_keeps_the_hosts_array(sim, dev, racing, whose):
     stream = whose and dev.create_stream(nonblocking=True)
     for view in [np.s_[:], np.s_[::-1]] * 2:
         source, out, array = dev.pinned((2, 8)), dev.pinned(8), dev.empty(8)[view]
@@ -157,7 +157,7 @@ def test_without_waiting_the_host_goes_on_and_its_array_stays(sim, dev, racing, 
         assert all(each() is None for each in alive)
 
 
-def test_it_is_captured_and_the_graph_keeps_the_hosts_array(dev):
+def test_a_graph_keeps_the_hosts_array_of_a_captured_copy(dev):
     graph, array, alive = cudaffi.Graph(dev), dev.empty(8), []
     with graph.capture() as stream:
         for _ in range(2):
@@ -168,7 +168,7 @@ def test_it_is_captured_and_the_graph_keeps_the_hosts_array(dev):
     assert all(each() is not None for each in alive)
 
 
-def test_it_needs_pinned_memory(dev):
+def test_a_copy_without_waiting_needs_pinned_memory(dev):
     array, host = dev.zeros(8), np.ones(16)
     with dev.pin(host[:8]) as pinned, dev.pin(pinned):
         array.copy_from(pinned, wait=False)
@@ -234,7 +234,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_ordinary_forms_stay_in_c_and_leave_nothing_behind(sim, dev, mode, form):
+def test_common_array_operations_stay_in_c_and_leak_nothing(sim, dev, mode, form):
     class Fixtures:
         x, y, pinned, stream = dev.zeros(8), dev.zeros(8), dev.pinned(8), dev.create_stream()
 

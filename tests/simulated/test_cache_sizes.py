@@ -52,7 +52,7 @@ def loop_over_a_large_temporary(sim, dev, turns=4):
     return allocations(sim)
 
 
-def test_a_block_is_at_most_an_eighth_too_large_and_both_sides_agree_on_it(sim, dev, mode):
+def test_a_block_is_at_most_an_eighth_too_large_in_c_and_in_python(sim, dev, mode):
     for nbytes in (
         n + step for bits in range(25) for n in (1 << bits, 9 << bits) for step in (0, 1)
     ):
@@ -88,7 +88,7 @@ def test_what_larger_blocks_waste_is_bounded(sim, dev):
     assert 48 * MIB < sim.allocated - before <= 48 * MIB + LIMIT // 2
 
 
-def test_a_larger_block_is_reused_in_order(dev, kernel, racing):
+def test_reuse_of_a_larger_block_waits_for_its_earlier_work(dev, kernel, racing):
     for stream in [dev.create_stream(nonblocking=True) for _ in range(3)]:
         kernel(first := dev.empty(3000, "u1"))
         address, first = first._address, None
@@ -178,7 +178,7 @@ def test_idle_slabs_beyond_the_limit_go_back_at_a_synchronise(sim, dev, in_slabs
     assert sim.allocated - before <= LIMIT
 
 
-def test_a_look_for_idle_memory_spares_what_is_in_use_and_a_busy_device(sim, dev, kernel):
+def test_releasing_idle_memory_spares_blocks_in_use_and_a_busy_device(sim, dev, kernel):
     def look_twice(between):
         for _ in range(2):
             between()
@@ -208,7 +208,7 @@ def test_many_small_arrays_share_few_allocations(sim, dev):
     assert (last.to_host() == 4999).all()
 
 
-def test_neighbours_do_not_wait_for_each_other(sim, dev, racing, in_slabs):
+def test_arrays_in_one_slab_do_not_wait_for_each_other(sim, dev, racing, in_slabs):
     first, second = (dev.create_stream(nonblocking=True) for _ in range(2))
     arrays = [dev.zeros(8, stream=stream) for stream in (first, second)]
     assert abs(arrays[0]._address - arrays[1]._address) == 512
@@ -216,7 +216,7 @@ def test_neighbours_do_not_wait_for_each_other(sim, dev, racing, in_slabs):
 
 
 @pytest.mark.parametrize("how", ["export", "address"])
-def test_a_slabs_block_that_others_had_comes_back_only_after_their_work(
+def test_an_exported_block_of_a_slab_is_reused_only_after_the_consumers_work(
     sim, dev, torch, racing, their_stream, in_slabs, how
 ):
     size, neighbour = 1 << 18, dev.empty(1 << 18, "u1")
@@ -273,7 +273,7 @@ def test_received_blocks_of_one_slab_are_each_found_by_their_address(dev, monkey
     assert closed == [slab._address] * 2
 
 
-def test_the_binding_refuses_a_handle_that_would_open_at_a_neighbour(dev, in_slabs):
+def test_the_binding_refuses_an_ipc_handle_that_would_open_at_another_array(dev, in_slabs):
     first, second = dev.empty(8), dev.empty(8)
     for _ in range(2):
         assert cu.cuIpcGetMemHandle(first) == cu.cuIpcGetMemHandle(dev.allocate(8))
@@ -282,7 +282,7 @@ def test_the_binding_refuses_a_handle_that_would_open_at_a_neighbour(dev, in_sla
                 cu.cuIpcGetMemHandle(form)
 
 
-def test_compat_refuses_that_handle_too(dev, in_slabs):
+def test_compat_refuses_an_ipc_handle_that_would_open_at_another_array(dev, in_slabs):
     first, second = dev.empty(8), dev.empty(8)
     for _ in range(3):
         assert compat.cuIpcGetMemHandle(int(first.handle))[0] == compat.CUresult.CUDA_SUCCESS

@@ -28,7 +28,9 @@ def call_back(request, dev):
 
 @pytest.mark.parametrize("is_named", [True, False])
 @pytest.mark.parametrize("step", [1, 2])
-def test_copies_of_ordinary_memory(sim, dev, call_back, is_named, step):
+def test_a_copy_of_pageable_memory_does_not_deadlock_behind_a_callback(
+    sim, dev, call_back, is_named, step
+):
     stream, host = dev.create_stream(), np.arange(8)
     array, named = dev.zeros(8 * step, host.dtype)[::step], stream if is_named else None
     for turn in range(3):
@@ -39,7 +41,7 @@ def test_copies_of_ordinary_memory(sim, dev, call_back, is_named, step):
     assert sim.take_faults() == []
 
 
-def test_frees(sim, dev, call_back):
+def test_a_free_does_not_deadlock_behind_a_callback(sim, dev, call_back):
     stream, before = dev.create_stream(nonblocking=True), sim.allocated
     buffer = dev.allocate(4096)
     call_back(stream)
@@ -48,7 +50,7 @@ def test_frees(sim, dev, call_back):
     assert (sim.take_faults(), sim.allocated) == ([], before)
 
 
-def test_the_simulator_notices_a_bare_copy(sim, dev, call_back):
+def test_the_simulator_reports_a_raw_copy_behind_a_callback(sim, dev, call_back):
     array = dev.zeros(8, "u1")
     call_back(dev.create_stream())
     cu.cuMemcpyDtoH(bytearray(8), array, 8)

@@ -40,7 +40,9 @@ def capture(request, dev, package, their_stream):
     return cudaffi.Graph(dev).capture() if request.param == "ours" else Theirs()
 
 
-def test_their_graph_keeps_alive_what_it_captured(sim, dev, kernel_of, package, mode, their_stream):
+def test_another_packages_graph_keeps_our_arrays_and_kernels_alive(
+    sim, dev, kernel_of, package, mode, their_stream
+):
     stream = their_stream()
     with package.stream(stream):
         theirs = package.empty()
@@ -57,7 +59,7 @@ def test_their_graph_keeps_alive_what_it_captured(sim, dev, kernel_of, package, 
     assert sim.settle() == before
 
 
-def test_their_graph_leaves_their_arrays_to_them(kernel, package, their_stream):
+def test_we_do_not_keep_another_packages_arrays_for_its_graph(kernel, package, their_stream):
     arrays = [package.empty() for _ in range(3)]
     alive = [weakref.ref(each.data.mem) for each in arrays]
     with package.graph(their_stream()) as outcome:
@@ -67,7 +69,9 @@ def test_their_graph_leaves_their_arrays_to_them(kernel, package, their_stream):
     cu.cuGraphExecDestroy(outcome[0])
 
 
-def test_our_graph_keeps_their_arrays_and_follows_their_stream(dev, kernel, package, their_stream):
+def test_our_graph_keeps_another_packages_arrays_and_follows_its_stream(
+    dev, kernel, package, their_stream
+):
     graph, arrays = cudaffi.Graph(dev), [package.empty() for _ in range(2)]
     with graph.capture() as stream:
         for array in arrays:
@@ -91,7 +95,7 @@ def test_an_export_in_our_capture_comes_after_earlier_work(dev, kernel, package)
     graph.launch()
 
 
-def test_what_dies_and_is_made_during_a_capture_is_harmless(dev, kernel, capture, release_thread):
+def test_creating_and_dropping_objects_leaves_a_capture_valid(dev, kernel, capture, release_thread):
     other = dev.create_stream(nonblocking=True)
     cycle = [dev.zeros(8), dev.create_pool().allocate(8), dev.allocate_growable(8)]
     cycle += [dev.create_stream(), dev.split([8])[0].create_stream(), cudaffi.Graph(), cycle]
@@ -147,9 +151,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_what_cannot_be_captured_is_refused_before_it_spoils_the_capture(
-    dev, kernel, capture, name
-):
+def test_what_cannot_be_captured_is_refused_and_the_capture_stays_valid(dev, kernel, capture, name):
     class Fixtures:
         x, pool, managed = dev.zeros(8), dev.create_pool(), dev.allocate(8, "managed")
         graph, other = cudaffi.Graph(dev), dev.create_stream(nonblocking=True)
@@ -174,7 +176,7 @@ def test_the_default_stream_is_refused_during_a_blocking_capture(dev, kernel, cu
     cu.cuGraphExecDestroy(outcome[0])
 
 
-def test_a_stream_that_joins_a_capture_can_still_be_read_after(dev, kernel):
+def test_earlier_work_can_be_read_after_its_stream_joins_our_capture(dev, kernel):
     x, side, graph = dev.empty(8), dev.create_stream(nonblocking=True), cudaffi.Graph(dev)
     kernel(x, None, stream=side)
     with graph.capture() as stream:
@@ -184,7 +186,9 @@ def test_a_stream_that_joins_a_capture_can_still_be_read_after(dev, kernel):
         stream.wait(side)
 
 
-def test_one_that_another_package_captures_on_says_what_to_do(dev, kernel, package):
+def test_reading_earlier_work_is_refused_once_another_package_captures_its_stream(
+    dev, kernel, package
+):
     x, side = dev.empty(8), dev.create_stream(nonblocking=True)
     kernel(x, None, stream=side)
     with package.graph(side.handle) as outcome, pytest.raises(ValueError, match="synchronize"):
@@ -207,7 +211,9 @@ def test_work_for_a_stream_outside_the_capture_is_refused(sim, dev, kernel, capt
         assert sim.launches == before
 
 
-def test_set_up_runs_at_once_unless_the_capture_has_touched_its_memory(dev, kernel, capture):
+def test_transfers_beside_a_capture_run_at_once_unless_it_has_used_their_memory(
+    dev, kernel, capture
+):
     other, x = dev.create_stream(nonblocking=True), dev.zeros(8)
     with capture:
         kernel(x[:4], None)

@@ -86,7 +86,9 @@ DEDUCED = [
 
 
 @pytest.mark.parametrize(("name", "arguments", "instance"), DEDUCED)
-def test_types_come_from_the_call(sim, dev, program, launched, name, arguments, instance):
+def test_template_arguments_are_deduced_from_the_call(
+    sim, dev, program, launched, name, arguments, instance
+):
     launches = sim.launches
     program.kernel(name)(*arguments(dev.zeros), threads=1)
     assert (launched, sim.launches) == ([instance], launches + 1)
@@ -118,7 +120,7 @@ def test_the_first_arguments_are_given_and_the_rest_deduced(dev, program, torch,
         (lambda p, x: list(p.kernel("scale")), "not iterable"),
     ],
 )
-def test_a_mistake_says_what_to_give(dev, program, call, message):
+def test_a_wrong_use_of_a_template_says_what_to_give(dev, program, call, message):
     with pytest.raises(TypeError, match=message):
         call(program, dev.zeros(1, "f4"))
 
@@ -136,14 +138,14 @@ def test_each_dtype_keeps_its_own_instance_in_c(sim, dev, program, mode):
         assert enters_python(partial(kernel, 1, array, threads=1)) == (mode == "abi")
 
 
-def test_an_instance_that_a_tuples_item_told_is_chosen_anew(dev, program, launched):
+def test_an_instance_deduced_from_a_tuples_item_follows_that_items_dtype(dev, program, launched):
     kernel = program.kernel("held")
     for dtype in ("f4", "f4", "f8"):
         kernel((cudaffi.unchecked(dev.zeros(1, dtype)),), threads=1)
     assert launched == ["held<float>", "held<double>"]
 
 
-def test_threads_race_into_the_first_launch(sim, dev, program):
+def test_threads_that_race_into_the_first_launch_all_launch(sim, dev, program):
     kernel, launches = program.kernel("whole"), sim.launches
     arrays = [dev.zeros((1,) * (1 + i % 2), "f4") for i in range(6)]
     threads = [threading.Thread(target=kernel.configure(threads=1), args=[x]) for x in arrays]
@@ -161,7 +163,7 @@ def test_the_first_launch_may_be_captured_or_a_node(dev, program, launched):
     assert launched == ["whole<float, 1>", "scale<float>"]
 
 
-def test_it_pickles_without_compiling(dev, program, launched):
+def test_a_kernel_pickles_without_compiling(dev, program, launched):
     stored = pickle.dumps(program.kernel("tiled", defines={"UNUSED": 1})[8])
     assert launched == []
     pickle.loads(stored)(dev.zeros(1, "i4"), threads=1)
@@ -194,7 +196,7 @@ def test_no_build_gets_its_own_copy_of_a_variable_that_kernels_change(dev, sourc
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_variable_that_the_user_can_set_is_never_there_twice(order):
+def test_a_second_build_of_a_variable_that_the_user_can_set_is_refused(order):
     nvrtc_or_skip()
     program = cudaffi.Program("__constant__ int n; __global__ void get(int *x) { *x = n; }")
     first, second = [program.compile, lambda: program.kernel("get").parameters][::order]

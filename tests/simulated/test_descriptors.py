@@ -31,7 +31,7 @@ def last(sim, kind, name):
         ((5, 6, 7, 2), {}, (7, 6, 5, 2)),
     ],
 )
-def test_a_textures_axes_and_content(sim, dev, shape, options, expected):
+def test_a_texture_has_the_axes_and_content_of_its_array(sim, dev, shape, options, expected):
     host = np.arange(np.prod(shape), dtype="f4").reshape(shape)
     texture = Texture(host, **options)
     made = last(sim, cu.CUDA_ARRAY3D_DESCRIPTOR, "last_array")
@@ -75,12 +75,12 @@ def test_sampling_follows_the_arrays_order_of_axes(sim):
         ((5000, 5), "f4", {}, "axis 0 has 5000 elements.*at most 4096"),
     ],
 )
-def test_what_a_texture_cannot_be(shape, dtype, options, message):
+def test_an_impossible_texture_is_refused_with_the_reason(shape, dtype, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Texture(np.zeros(shape, dtype), **options)
 
 
-def test_a_texture_in_the_wrong_place(kernel_of):
+def test_a_misused_or_closed_texture_is_refused(kernel_of):
     texture = Texture(np.zeros(5, "f4"))
     with pytest.raises(ValueError, match="writable=True"):
         texture.surface  # noqa: B018
@@ -108,7 +108,7 @@ def test_whichever_step_fails_no_texture_is_left(sim):
 
 @pytest.mark.usefixtures("racing")
 @pytest.mark.parametrize("what", ["texture", "surface", "tensor map"])
-def test_they_are_ordered_and_may_be_dropped_at_once(
+def test_textures_and_tensor_maps_are_ordered_and_may_be_dropped_at_once(
     sim, dev, kernel_of, torch, their_stream, what
 ):
     kernel = kernel_of(128 if what == "tensor map" else "u64")
@@ -147,7 +147,9 @@ def test_a_tensor_map_gives_the_driver_its_axes_innermost_first(sim, dev, kernel
 
 
 @pytest.mark.usefixtures("racing")
-def test_a_map_of_their_array_launches_as_that_array(sim, kernel_of, package, their_stream):
+def test_a_tensor_map_keeps_another_packages_array_and_follows_its_stream(
+    sim, kernel_of, package, their_stream
+):
     kernel, side = kernel_of(128), their_stream()
     for _ in range(3):
         with package.stream(side):
@@ -181,7 +183,9 @@ def test_a_map_of_their_array_launches_as_that_array(sim, kernel_of, package, th
         (lambda a: a.to_host(), (8, 8), 0, "not an array on a GPU"),
     ],
 )
-def test_each_rule_of_a_tensor_map_names_its_axis_and_number(dev, view, box, swizzle, message):
+def test_an_invalid_tensor_map_is_refused_with_the_axis_and_the_number(
+    dev, view, box, swizzle, message
+):
     with pytest.raises((TypeError, ValueError), match=message):
         TensorMap(view(dev.empty((8, 320), "f4")), box, swizzle=swizzle)
 

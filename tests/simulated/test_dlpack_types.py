@@ -56,7 +56,7 @@ class Producer:
 
 
 @pytest.mark.parametrize("name", TYPES)
-def test_a_type_goes_both_ways(dev, name):
+def test_each_dtype_is_exported_and_imported_unchanged(dev, name):
     host = np.ones((2, 3)).astype(getattr(ml_dtypes, name, name))
     array = dev.to_device(host)
     for _ in range(2):

@@ -133,7 +133,7 @@ def test_what_cannot_be_called_says_why(code, name, error, message):
         code.function(name)
 
 
-def test_a_function_without_a_stream_takes_none(dev, code):
+def test_a_function_without_a_stream_parameter_refuses_a_stream(dev, code):
     with pytest.raises(TypeError, match="no cudaStream_t parameter"):
         code.function("count")(stream=dev.create_stream())
 
@@ -144,12 +144,12 @@ def test_a_second_compile_takes_the_library_from_the_cache(code, compiled, monke
     assert compiled(SOURCE).function("count")() == 0
 
 
-def test_a_templates_instance_beside_a_function_that_a_condition_hides(compiled):
+def test_a_templates_instance_is_callable_beside_a_function_under_if_0(compiled):
     source = "#if 0\nvoid gone() {}\n#endif\ntemplate <class T> T half(T x) { return x / 2; }"
     assert compiled(source).function("half<float>")(3) == 1.5
 
 
-def test_the_real_runtime_links_and_a_variable_is_never_there_twice():
+def test_the_real_runtime_links_and_a_second_copy_of_a_variable_is_refused():
     code = cudaffi.Program("""__device__ int total;
     __global__ void add() { total++; }
     void start(cudaStream_t s) { add<<<1, 1, 0, s>>>(); }""").compile(compiler="nvcc")
@@ -160,7 +160,7 @@ def test_the_real_runtime_links_and_a_variable_is_never_there_twice():
         cudaffi.ObjectCode(code.code).function("start")
 
 
-def test_tuning_undoes_its_writes_and_notices_an_edit_of_host_code_alone(dev, compiled):
+def test_tuning_undoes_a_host_functions_writes_and_notices_an_edit_of_it(dev, compiled):
     source = 'extern "C" int last; void bump(unsigned char *x, cudaStream_t) { *x += %d; }'
     for step, is_stored in [(1, False), (1, True), (2, False)]:
         bump, x = compiled(source % step).function("bump"), dev.zeros(1, "u1")

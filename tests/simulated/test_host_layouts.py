@@ -35,12 +35,12 @@ def without_a_copy_of(array):
         tracemalloc.stop()
 
 
-def test_any_transfer_is_numpys(dev):
+def test_any_transfer_matches_numpy(dev):
     for seed in range(150):
         strides.check_transfers(dev, seed)
 
 
-def test_any_transfer_in_parts_is_numpys(dev, small_parts):
+def test_any_transfer_in_parts_matches_numpy(dev, small_parts):
     for seed in range(150, 300):
         strides.check_transfers(dev, seed)
 
@@ -90,7 +90,7 @@ def test_the_host_converts_only_after_a_queued_copy_has_landed(dev, racing):
 
 
 @pytest.mark.parametrize("is_upload", [True, False])
-def test_both_sides_may_be_the_same_pinned_memory(dev, small_parts, is_upload):
+def test_source_and_target_may_be_the_same_pinned_memory(dev, small_parts, is_upload):
     square = np.arange(40_000.0).reshape(200, 200)
     buffer = dev.allocate(square.nbytes, "pinned")
     array = cudaffi.DeviceArray(buffer, square.shape, square.dtype)

@@ -20,7 +20,7 @@ def tidy(sim):
 
 
 @pytest.mark.parametrize("configured", [False, True])
-def test_launches_that_stay_in_c(sim, dev, kernel_of, mode, tidy, configured):
+def test_launches_that_stay_in_c_leak_nothing(sim, dev, kernel_of, mode, tidy, configured):
     kernel, stream = kernel_of("u64", "u64", "f32", "u32", "f64", 8), dev.create_stream()
     values = dev.empty(1), 1 << 40, 1.5, np.int32(1), np.float64(1), cu.CUmemLocation()
     geometry = {"grid": (1000, 2), "block": 1, "shared": 1000, "stream": stream}
@@ -35,7 +35,7 @@ def test_launches_that_stay_in_c(sim, dev, kernel_of, mode, tidy, configured):
     assert sim.launches - before >= calls
 
 
-def test_launches_that_alternate_between_streams(dev, kernel_of, tidy):
+def test_launches_that_alternate_between_streams_leak_nothing(dev, kernel_of, tidy):
     kernel, array = kernel_of("u64"), dev.empty(1)
     streams = [dev.create_stream(), dev.create_stream()]
 
@@ -47,7 +47,7 @@ def test_launches_that_alternate_between_streams(dev, kernel_of, tidy):
     assert drift(partial(launch), FEWER, watch, tidy) == {}
 
 
-def test_launchers_that_come_and_go(dev, kernel_of, tidy):
+def test_temporary_launchers_leak_nothing(dev, kernel_of, tidy):
     kernel, stream = kernel_of("f32"), dev.create_stream()
 
     def launch():
@@ -56,7 +56,7 @@ def test_launchers_that_come_and_go(dev, kernel_of, tidy):
     assert drift(partial(launch), FEWER, [kernel, stream], tidy) == {}
 
 
-def test_launches_that_fail_or_are_refused(sim, dev, kernel_of, tidy):
+def test_launches_that_fail_or_are_refused_leak_nothing(sim, dev, kernel_of, tidy):
     kernel, array = kernel_of("u64", "u32"), dev.empty(1)
     kernel(array, 1, grid=1, block=1)
 

@@ -99,7 +99,7 @@ def test_arrays_structs_and_geometry_arrive(sim, dev, kernel_of):
         kernel(array, cu.CUmemLocation(), **ONE)
 
 
-def test_wrong_launches(dev, kernel_of):
+def test_a_launch_with_wrong_arguments_or_options_is_refused(dev, kernel_of):
     kernel = kernel_of("f32")
     kernel(1, **ONE)
     for launch, error, message in [
@@ -134,7 +134,7 @@ def test_without_ptx_sizes_come_from_the_driver_and_values_must_be_sized(sim):
                 kernel(*values, **ONE)
 
 
-def test_where_nothing_is_known_only_sized_values_are_taken():
+def test_without_ptx_or_parameter_sizes_only_sized_values_are_taken():
     code = """
         import cudaffi, numpy
         kernel = cudaffi.ObjectCode(b"\\x7fELF").kernel("k")
@@ -192,7 +192,7 @@ def test_a_failed_launch_raises(sim, kernel_of):
         kernel(**ONE)
 
 
-def test_threads_launch_on_their_own_streams(sim, dev, kernel_of):
+def test_no_launch_is_lost_when_threads_use_their_own_streams(sim, dev, kernel_of):
     kernel, shared, before = kernel_of("u64", "u64", "f32"), dev.empty(1), sim.launches
     barrier = threading.Barrier(16)
 
@@ -206,7 +206,7 @@ def test_threads_launch_on_their_own_streams(sim, dev, kernel_of):
     assert sim.launches - before == 16 * 200
 
 
-def test_launches_by_vectorcall(sim, kernel_of, mode):
+def test_a_launch_by_vectorcall_packs_and_checks_its_arguments(sim, kernel_of, mode):
     """From 3.12 on Python calls kernels this way. 3.11, where the sanitizers run, must be asked."""
     if mode == "abi":
         pytest.skip("only the C engine has two calling conventions")
@@ -223,7 +223,7 @@ def test_launches_by_vectorcall(sim, kernel_of, mode):
             vectorcall(target, (3, 0.5), keywords | {"bogus": 1})
 
 
-def test_clusters_and_cooperation_arrive(sim, kernel_of):
+def test_cluster_and_cooperative_reach_the_driver(sim, kernel_of):
     kernel = kernel_of()
     for options, cluster, cooperative in [
         ({"cluster": (2, 3)}, [2, 3, 1], 0),

@@ -238,7 +238,7 @@ def test_transposes_buffers_and_unchecked_views_are_taken(working_cublas, blas, 
     assert enters_python(partial(blas.cublasSgemm, *arguments)) == (mode == "abi")
 
 
-def test_numpys_integer_is_an_address_though_it_speaks_dlpack(working_cublas, blas):
+def test_numpys_integer_is_an_address_though_it_has_dlpack(working_cublas, blas):
     working_cublas.script("cublasSgemm_v2")
     gemm(blas, ExportingInteger(0x5000), None, None)
     assert working_cublas.word(7) == 0x5000
@@ -341,7 +341,9 @@ class TestOrder:
         sim.settle()
         assert alive() is None
 
-    def test_the_default_stream_is_joined_both_ways(self, copy, package, their_stream, mode, blas):
+    def test_a_call_on_the_default_stream_is_ordered_both_ways_with_a_packages(
+        self, copy, package, their_stream, mode, blas
+    ):
         package.use(their_stream())
         for _ in THRICE:
             array = floats_of(package)
@@ -398,7 +400,7 @@ class TestOrder:
         graph.close()
         assert sim.settle() <= kept - 3
 
-    def test_a_call_that_misses_a_capture_is_refused(self, copy, dev):
+    def test_a_call_on_a_stream_outside_the_capture_is_refused(self, copy, dev):
         x = dev.empty(4, "f4")
         copy(x, x)
         with cudaffi.Graph(dev) as graph, graph.capture():

@@ -50,7 +50,9 @@ def multiply(blas, a, b, c, count=3):
     blas.cublasSgemmBatched(HANDLE, N, N, 2, 4, 3, 1, a, 2, b, 3, 0, c, 2, count)
 
 
-def test_the_call_gets_their_addresses_and_is_ordered_with_them(fake, dev, blas, lists, racing):
+def test_a_call_gets_the_addresses_of_listed_arrays_and_is_ordered_with_them(
+    fake, dev, blas, lists, racing
+):
     stream, other = (dev.create_stream(nonblocking=True) for _ in range(2))
     blas.cublasSetStream(HANDLE, stream)
     for _ in range(3):
@@ -61,7 +63,7 @@ def test_the_call_gets_their_addresses_and_is_ordered_with_them(fake, dev, blas,
     assert list(seen) == [each._address for each in lists[2]]
 
 
-def test_a_graph_keeps_them(dev, blas, lists, racing):
+def test_a_graph_keeps_the_listed_arrays(dev, blas, lists, racing):
     graph, kept = cudaffi.Graph(dev), weakref.ref(lists[0][-1]._resource)
     with graph.capture() as stream:
         blas.cublasSetStream(HANDLE, stream)

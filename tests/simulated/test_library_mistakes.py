@@ -95,7 +95,7 @@ class TestOverlap:
         for name, arguments, _ in in_place.forms_within_one_matrix(c):
             blas.takes(f"cublas{letter}{name}", HANDLE, *arguments, in_c=False)
 
-    def test_any_other_output_that_overlaps_is_refused(self, blas, dev):
+    def test_an_output_that_overlaps_an_input_illegally_is_refused(self, blas, dev):
         a, b, c = dev.empty((3, 64), "f4")
         for words, name, right, wrong in (
             ("'C' .* 'A'", "gemm", (N, N, 4, 4, 4, 1, a, 4, b, 4, 0, c, 4), {11: a}),
@@ -116,7 +116,7 @@ class TestOverlap:
             blas.refuses(words, f"cublasS{name}", HANDLE, *changed)
         blas.takes("cublasSaxpy", HANDLE, 4, 1, a, 1, cudaffi.unchecked(a[1:]), 1, in_c=False)
 
-    def test_it_is_refused_exactly_if_an_element_is_shared(self, blas, dev):
+    def test_two_matrices_are_refused_exactly_if_they_share_an_element(self, blas, dev):
         memory, generator, outcomes = dev.empty(200, "f4"), random.Random(0), set()
         for _ in range(400):
             m, n = generator.randint(1, 4), generator.randint(1, 4)
@@ -143,7 +143,7 @@ class TestOverlap:
         blas.takes("cublasSscal", HANDLE, 7, x, x[1:], 1)
         blas.refuses("overlaps 'alpha'", "cublasSscal", HANDLE, 8, x, x, 1)
 
-    def test_a_table_of_outputs_may_not_be_one_of_inputs(self, blas, dev):
+    def test_a_table_of_outputs_may_not_be_a_table_of_inputs_too(self, blas, dev):
         a, c = dev.empty((2, 3), "u8")
         product = "cublasSgemmBatched", HANDLE, N, N, 2, 2, 2, 1, a, 2, a, 2, 0
         blas.takes(*product, c, 2, 3)
@@ -216,7 +216,7 @@ class TestLayout:
         blas.takes("cublasSaxpy", HANDLE, 16, 1, x.T, 1, y.reshape(-1), 1, in_c=False)
         blas.refuses("in different orders", "cublasSaxpy", HANDLE, 16, 1, x.T, 1, y, 1)
 
-    def test_a_type_that_numpy_lacks_is_still_measured(self, blas, dev):
+    def test_an_arrays_length_is_checked_for_a_type_that_numpy_lacks(self, blas, dev):
         halves, norm = dev.empty(8, "f2"), np.zeros(1, "f4")
         types = runtime.CUDA_C_16F, 1, norm, runtime.CUDA_R_32F, runtime.CUDA_R_32F
         blas.takes("cublasNrm2Ex", HANDLE, 4, halves, *types)
@@ -230,7 +230,7 @@ class TestFft:
         arrays = dev.empty(64, DTYPES[kind[0]]), dev.empty(64, DTYPES[kind[2]])
         return f"cufftExec{kind}", plan, *arrays, *[fft.CUFFT_FORWARD] * (kind[0] == kind[2])
 
-    def test_only_the_function_of_the_plans_type_runs_it(self, fft, dev):
+    def test_a_plan_runs_only_through_the_function_of_its_type(self, fft, dev):
         for made, called in itertools.product(KINDS, KINDS):
             plan = fft.cufftPlan1d(8, getattr(fft, f"CUFFT_{made}"), 1)
             name, _, x, y, *direction = call = self.execution(fft, dev, called, plan)
@@ -332,7 +332,7 @@ class TestGraphs:
         assert fft.fake.trace == ["cufftDestroy"]
 
     @pytest.mark.parametrize("library", ["cublas", "curand"])
-    def test_other_handles_outlive_a_destroy_call_within_the_capture(
+    def test_cublas_and_curand_handles_outlive_a_destroy_call_within_the_capture(
         self, sim, standin, dev, library
     ):
         fake, x = standin(library), dev.empty(8, "f4")
@@ -390,7 +390,7 @@ class TestLt:
         for layout in (lt.LAYOUT, lt.OTHER):
             lt.cublasLtMatrixLayoutDestroy(layout)
 
-    def test_a_batch_of_vectors_of_alpha_is_measured(self, lt, dev):
+    def test_the_length_of_a_batch_of_alpha_vectors_is_checked(self, lt, dev):
         a, d, alpha = dev.empty((3, 24), "f4")
         lt.lay_out(BATCH_COUNT=3, STRIDED_BATCH_OFFSET=8)
         lt.describe(POINTER_MODE=lt.CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_HOST)
@@ -420,7 +420,7 @@ class TestLt:
         lt.describe(BETA_BATCH_STRIDE=1)
         lt.refuses("'beta' must be an array of uint64", *lt.call(a, d, table, one), kind=TypeError)
 
-    def test_only_c_may_be_d_and_only_with_its_layout(self, lt, dev):
+    def test_matrix_d_may_overlap_only_c_and_only_with_the_same_layout(self, lt, dev):
         a, d = aligned(dev, 64, "f4"), dev.empty(64, "f4")
         for layout in (lt.LAYOUT, lt.OTHER, None):
             lt.takes(*lt.call(a, d, c_layout=layout))
@@ -464,7 +464,9 @@ class TestLt:
             ({"TYPE": runtime.CUDA_R_4F_E2M1}, "u1", 4),
         ],
     )
-    def test_tiles_and_packed_floats_are_measured(self, lt, dev, layout, dtype, needed):
+    def test_the_lengths_of_tiled_and_packed_matrices_are_checked(
+        self, lt, dev, layout, dtype, needed
+    ):
         a, d = dev.empty((2, needed), dtype)
         lt.lay_out(**layout)
         lt.takes(*lt.call(a, d))
@@ -490,7 +492,7 @@ class TestLt:
     @pytest.mark.parametrize(
         ("epilogue", "dtype", "needed"), [("RELU_AUX", "u1", 17), ("GELU_AUX", "f4", 132)]
     )
-    def test_an_auxiliary_matrix_is_measured(self, lt, dev, epilogue, dtype, needed):
+    def test_the_length_of_an_auxiliary_matrix_is_checked(self, lt, dev, epilogue, dtype, needed):
         (a, d), aux = dev.empty((2, 8), "f4"), dev.empty(needed, dtype)
         lt.describe(EPILOGUE=getattr(lt, f"CUBLASLT_EPILOGUE_{epilogue}"), EPILOGUE_AUX_LD=128)
         lt.describe(EPILOGUE_AUX_POINTER=aux)

@@ -38,7 +38,9 @@ def through_a_graph(dev, kernel, stream):
 
 
 @pytest.mark.slow
-def test_nothing_stays_alive_and_no_capture_is_spoilt(dev, sim, kernel_of, release_thread):
+def test_mixed_work_on_many_threads_leaks_nothing_and_invalidates_no_capture(
+    dev, sim, kernel_of, release_thread
+):
     kernel, ways = kernel_of("u64"), [through_arrays, through_a_pool, through_a_graph]
 
     def work(first):

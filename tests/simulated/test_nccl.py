@@ -87,7 +87,7 @@ def group(nccl, is_wanted):
         nccl.ncclGroupEnd()
 
 
-def test_in_progress_is_no_error(nccl):
+def test_the_status_in_progress_is_no_error(nccl):
     comm = nccl.ncclCommInitRankConfig(1, nccl.ncclUniqueId(), 0, None)
     assert (comm, nccl.ncclCommGetAsyncError(comm)) == (NONBLOCKING, nccl.ncclInProgress)
     for _ in range(3):
@@ -121,7 +121,7 @@ def test_handles_that_are_written_late_arrive(sim, nccl, dev, comm, is_grouped):
     assert sim.settle() == kept - 1
 
 
-def test_a_length_counts_the_ranks(nccl, dev):
+def test_all_gather_needs_room_for_every_rank(nccl, dev):
     part = dev.empty(4, "i4")
     with pytest.raises(ValueError, match="'recvbuff' holds 4 elements, but the call needs 12"):
         nccl.ncclAllGather(part, part, 4, nccl.ncclInt32, 1, None)

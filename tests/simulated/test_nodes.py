@@ -103,7 +103,7 @@ def test_old_arguments_live_until_their_launches_are_done(sim, dev, graph, touch
     assert not any(each() for each in old)
 
 
-def test_callbacks_and_children(dev, graph):
+def test_callbacks_and_child_graphs_run_as_nodes(dev, graph):
     calls, child = [], cudaffi.Graph(dev)
     child.add(calls.append, "child")
     node = graph.add(lambda first, *, second: calls.append((first, second)), 1, second=2)
@@ -151,7 +151,7 @@ def test_a_captured_priority_is_heeded(sim, graph, kernel_of):
         assert bool(sim.instantiation_flags) == bool(options)
 
 
-def test_what_cannot_be_a_node(dev, graph, kernel_of):
+def test_what_cannot_be_a_node_is_refused(dev, graph, kernel_of):
     kernel, array, other = kernel_of(), dev.empty(4), cudaffi.Graph(dev)
     for add, error, message in [
         (lambda: graph.add(kernel), TypeError, "k.configure"),
@@ -176,7 +176,7 @@ def test_what_cannot_be_a_node(dev, graph, kernel_of):
         node.update(1)
 
 
-def test_whichever_step_fails_nothing_is_left(sim, dev, touch):
+def test_building_a_graph_leaks_nothing_whichever_step_fails(sim, dev, touch):
     array, failures = dev.empty(8), 0
     for step in range(1, 60):
         sim.fail_in = step
@@ -190,7 +190,9 @@ def test_whichever_step_fails_nothing_is_left(sim, dev, touch):
     assert 10 < failures < 59
 
 
-def test_a_handle_outlives_a_capture_but_its_memory_need_not(sim, dev, graph, package, kernel_of):
+def test_a_new_capture_leaves_old_handles_valid_but_frees_their_arrays(
+    sim, dev, graph, package, kernel_of
+):
     kernel, handles, old = kernel_of("u64"), [graph.handle], []
     for _ in range(2):
         with graph.capture() as stream:
@@ -237,7 +239,7 @@ def test_nodes_from_the_bindings_join_a_graph_which_launches_in_c(sim, dev, grap
     assert calls == [1]
 
 
-def test_a_captured_callbacks_arguments_go_with_the_graph(dev, graph):
+def test_a_captured_callbacks_arguments_are_released_with_the_graph(dev, graph):
     thing = Thing()
     with graph.capture() as stream:
         stream.add_callback(id, thing)
@@ -250,7 +252,7 @@ def test_a_captured_callbacks_arguments_go_with_the_graph(dev, graph):
     assert thing() is None
 
 
-def test_but_stay_for_an_executable_of_the_users_own(dev, graph):
+def test_a_captured_callbacks_arguments_live_as_long_as_the_users_executable(dev, graph):
     calls, thing = [], Thing()
     with graph.capture() as stream:
         stream.add_callback(calls.append, thing)
@@ -264,7 +266,7 @@ def test_but_stay_for_an_executable_of_the_users_own(dev, graph):
 
 
 @pytest.mark.parametrize("is_general", [False, True])
-def test_a_host_nodes_callbacks_go_with_its_graph(is_general):
+def test_a_host_nodes_callbacks_live_as_long_as_its_graph_or_executable(is_general):
     calls, things, graph = [], [Thing(), Thing()], cu.cuGraphCreate(0)
 
     def call(thing):
@@ -322,7 +324,7 @@ def test_mistakes_that_would_loop_for_ever_are_refused(dev, graph, kernel_of):
         graph.launch()
 
 
-def test_what_cannot_be_a_condition(dev, graph, kernel_of):
+def test_what_cannot_be_a_condition_is_refused(dev, graph, kernel_of):
     flag, wrong = dev.zeros(1, "i4"), (dev.empty(2), dev.empty(1, "c8"))
     with pytest.raises(ValueError, match="belongs inside"):
         graph.if_(flag)

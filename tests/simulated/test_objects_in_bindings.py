@@ -18,7 +18,7 @@ def test_memory_goes_where_a_device_pointer_does(dev):
     assert cu.CUdeviceptr(array[1]) == array.handle + 4
 
 
-def test_its_length_is_checked(sim, dev):
+def test_an_array_that_does_not_fit_its_parameter_is_refused(sim, dev):
     array, closed = dev.zeros(8, "u4"), dev.zeros(8, "u4")
     cu.cuMemsetD32Async(closed, 0, 8, None), cu.cuMemsetD32Async(array, 0, 8, None)
     closed.close()

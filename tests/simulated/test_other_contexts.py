@@ -31,7 +31,7 @@ def without_the_protocol(module, name, attribute, handle):
 
 
 @pytest.mark.parametrize("whose", ["PyTorch 2.9", "CuPy 13", "torch.accelerator"])
-def test_streams_without_the_protocol_are_taken(
+def test_streams_without_the_cuda_stream_protocol_are_taken(
     sim, dev, torch, kernel_of, their_stream, monkeypatch, whose
 ):
     class Generic:

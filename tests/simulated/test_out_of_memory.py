@@ -23,7 +23,7 @@ def idle_pool(dev, **options):
 
 
 @pytest.mark.parametrize("way", ["array", "buffer", "another pool"])
-def test_an_idle_pool_gives_way(dev, way):
+def test_an_idle_pool_is_trimmed_before_an_allocation_fails(dev, way):
     pool = idle_pool(dev)
     if way == "array":
         made = dev.empty(2 * MIB, "u1")
@@ -32,7 +32,7 @@ def test_an_idle_pool_gives_way(dev, way):
     assert (made.nbytes, pool.reserved) == (2 * MIB, 0)
 
 
-def test_a_closed_pool_that_one_buffer_keeps_gives_way(dev):
+def test_a_closed_pool_that_one_buffer_keeps_is_trimmed_before_an_allocation_fails(dev):
     with idle_pool(dev) as pool:
         kept = pool.allocate(8)
     assert (dev.allocate(2 * MIB).nbytes, kept.nbytes) == (2 * MIB, 8)

@@ -55,7 +55,7 @@ def test_every_owner_closes_the_same_way(sim, dev, kind):
 
 @pytest.mark.parametrize("kind", sorted(MAKERS.keys() - {"code"}))
 @pytest.mark.parametrize("current", [None, 0])
-def test_the_last_reference_may_die_on_any_thread(sim, kind, current):
+def test_the_last_reference_may_be_dropped_on_any_thread(sim, kind, current):
     before = sim.alive
     holder, contexts = held_by_no_thread(lambda: MAKERS[kind](cudaffi.Device(1))), []
 
@@ -191,7 +191,7 @@ def test_two_threads_never_destroy_a_graph_and_its_executable_at_once(sim, dev):
     assert (overlapped, sim.misuses) == (True, 0)
 
 
-def test_what_dies_in_a_callback_is_freed_later(sim, dev):
+def test_what_a_callback_drops_is_freed_later(sim, dev):
     stream, before = dev.create_stream(), sim.alive
     holder = held_by_no_thread(lambda: dev.allocate(8))
     stream.add_callback(holder.clear)
@@ -288,7 +288,7 @@ def test_discovered_sm_counts_are_aligned_on_a_13_4_driver(dev):
             dev.split(impossible)
 
 
-def test_devices(dev):
+def test_a_device_reports_its_facts_and_refuses_wrong_ordinals_and_attributes(dev):
     assert cudaffi.is_available()
     assert (cudaffi.Device.count(), dev.name, dev.arch) == (2, "Simulator", "sm_90")
     assert pickle.loads(pickle.dumps(cudaffi.Device(1))) is cudaffi.Device(1)

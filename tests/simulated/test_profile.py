@@ -34,7 +34,7 @@ def mixed(dev, scale):
     return profile
 
 
-def test_events_are_those_of_the_block_with_their_facts(mixed):
+def test_a_profile_has_each_event_of_its_block_with_its_details(mixed):
     copy, first, second, fill = mixed.events
     assert (copy.kind, copy.name, copy.start, copy.nbytes) == (
         "copy",
@@ -63,7 +63,7 @@ def test_the_table_has_a_row_for_each_name_with_the_longest_first(mixed):
     assert " ".join(summary).startswith("4 events kept the GPU busy for 36.0 µs of")
 
 
-def test_a_name_stays_text_in_html(mixed):
+def test_a_kernels_name_is_escaped_in_html(mixed):
     assert ">sim::scale&lt;float&gt;</td>" in mixed._repr_html_()
 
 
@@ -81,7 +81,7 @@ def test_the_trace_has_each_event_in_microseconds(mixed, tmp_path):
     assert {"name": f"stream {spans[1]['tid']}"} in [entry["args"] for entry in entries]
 
 
-def test_it_sees_other_packages_graphs_and_devices(scale, torch):
+def test_a_profile_sees_other_packages_graphs_and_devices(scale, torch):
     tensor, graph = torch.empty(), cudaffi.Graph()
     there = cudaffi.Device(1).empty(8, "u1")
     with graph.capture():
@@ -124,7 +124,7 @@ def test_a_cupti_that_cannot_attach_twice_stays_attached_but_records_nothing(cup
     assert (cupti.is_attached, cupti.is_subscribed, cupti.enabled_kinds) == (1, 0, 0)
 
 
-def test_an_error_in_the_block_passes_and_detaches(cupti, scale):
+def test_an_error_in_the_block_propagates_and_detaches_cupti(cupti, scale):
     with pytest.raises(ZeroDivisionError), cudaffi.profile() as profile:
         scale(1 // 0)
     assert not cupti.is_attached
@@ -132,7 +132,7 @@ def test_an_error_in_the_block_passes_and_detaches(cupti, scale):
         profile.save("unwritten.json")
 
 
-def test_it_is_refused_inside_another_profile_which_goes_on(scale):
+def test_a_nested_profile_is_refused_and_the_outer_one_goes_on(scale):
     with cudaffi.profile() as outer:
         with pytest.raises(RuntimeError, match="one profiler at a time"), cudaffi.profile():
             pass
@@ -140,7 +140,7 @@ def test_it_is_refused_inside_another_profile_which_goes_on(scale):
     assert len(outer.events) == 1
 
 
-def test_it_is_refused_inside_pytorchs_profiler(cupti, monkeypatch):
+def test_a_profile_is_refused_inside_pytorchs_profiler(cupti, monkeypatch):
     running = SimpleNamespace(_is_profiler_enabled=True)
     monkeypatch.setitem(sys.modules, "torch.autograd.profiler", running)
     with pytest.raises(RuntimeError, match="torch.profiler is running"), cudaffi.profile():
@@ -149,7 +149,7 @@ def test_it_is_refused_inside_pytorchs_profiler(cupti, monkeypatch):
 
 
 @pytest.mark.parametrize("why", ["no PyTorch", "a tool"])
-def test_it_is_refused_beside_another_subscriber(cupti, monkeypatch, why):
+def test_a_profile_is_refused_beside_another_subscriber(cupti, monkeypatch, why):
     cupti.is_subscribed = 1
     if why == "a tool":
         monkeypatch.setenv("CUDA_INJECTION64_PATH", "libToolsInjection64.so")
@@ -160,7 +160,7 @@ def test_it_is_refused_beside_another_subscriber(cupti, monkeypatch, why):
     assert (cupti.is_subscribed, cupti.enabled_kinds) == (1, 0)
 
 
-def test_it_takes_turns_with_pytorch_which_stays_subscribed_and_has_left_a_buffer(cupti, scale):
+def test_a_profile_works_after_pytorchs_which_stays_subscribed_and_left_a_buffer(cupti, scale):
     cupti.is_subscribed = 1
     cupti.library.start_another_profiler()
     scale()
@@ -181,7 +181,7 @@ def test_a_profiler_that_takes_the_records_meanwhile_is_an_error(cupti, scale):
         disturbed()
 
 
-def test_it_is_refused_in_a_capture(scale):
+def test_a_profile_is_refused_in_a_capture(scale):
     with cudaffi.Graph().capture():
         scale()
         with pytest.raises(ValueError, match="cannot be inside a capture"), cudaffi.profile():

@@ -131,7 +131,7 @@ def test_a_kernel_reads_a_texture_and_writes_its_surface(sim, dev, kernel_of, st
         assert sim.is_ordered(*streams[::-1])
 
 
-def test_a_pointer_of_unknown_type_is_written(sim, kernel_of, new, streams):
+def test_a_pointer_of_unknown_type_counts_as_written(sim, kernel_of, new, streams):
     kernel, x = kernel_of("u64"), new()
     for _ in THRICE:
         for stream in streams:
@@ -209,7 +209,9 @@ class TestUnordered:
             written.to_host(stream=streams[1])
             assert not streams[0].is_done()
 
-    def test_a_signal_without_it_warns_first(self, sim, spin, new, streams):
+    def test_signalling_a_running_kernel_without_unordered_warns_first(
+        self, sim, spin, new, streams
+    ):
         flag = new()
         for _ in THRICE:
             spin(flag, stream=streams[0])
@@ -227,19 +229,25 @@ class TestUnordered:
             sim.run_stream(streams[0])
             flag.fill(1, stream=streams[1])
 
-    def test_it_comes_after_the_writes_that_made_the_array(self, sim, dev, spin, streams):
+    def test_an_unordered_use_waits_for_the_writes_that_made_the_array(
+        self, sim, dev, spin, streams
+    ):
         for _ in THRICE:
             spin(unordered(dev.zeros(1, "u1", stream=streams[0])), stream=streams[1])
             assert sim.is_ordered(*streams)
 
-    def test_its_memory_stays_alive(self, sim, dev, spin, streams):
+    def test_an_unordered_arrays_memory_is_not_reused_under_its_kernel(
+        self, sim, dev, spin, streams
+    ):
         for _ in THRICE:
             flag = dev.empty(1, "u1", stream=streams[0])
             spin(unordered(flag), stream=streams[0])
             address, flag = flag._address, None
             assert dev.empty(1, "u1", stream=streams[1])._address != address
 
-    def test_another_packages_array_is_not_joined(self, sim, spin, package, streams):
+    def test_a_packages_stream_does_not_wait_for_an_unordered_use(
+        self, sim, spin, package, streams
+    ):
         for wrap in (unordered, lambda x: unchecked(unordered(x))) * 2:
             spin(wrap(array := package.empty()), stream=streams[0])
             array.touch()

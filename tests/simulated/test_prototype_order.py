@@ -197,7 +197,7 @@ def test_nothing_is_kept_by_a_handle_that_no_function_destroys(sim, path, dev):
     assert sim.settle() == before
 
 
-def test_a_call_with_a_stream_is_captured_and_one_without_leaves_the_capture_whole(sim, toy, dev):
+def test_a_call_with_a_stream_is_captured_and_one_without_is_refused(sim, toy, dev):
     before = sim.settle()
     x, graph = dev.zeros(4, "f4"), cudaffi.Graph(dev)
     with graph.capture() as stream:

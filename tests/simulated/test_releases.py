@@ -69,7 +69,9 @@ def test_memory_goes_back_without_another_call_once_the_gpu_is_idle(
     release_thread.until(lambda: sim.allocated == before)
 
 
-def test_a_small_free_waits_for_company(sim, dev, torch, their_stream, release_thread):
+def test_a_small_free_is_deferred_though_our_streams_are_idle(
+    sim, dev, torch, their_stream, release_thread
+):
     """The driver's free would hold up all threads behind a kernel that we cannot see."""
     sim.busy, waits = 1, sim.waits
     with torch.stream(their_stream()):
@@ -89,7 +91,7 @@ def test_much_memory_goes_back_although_the_gpu_is_busy(sim, dev, running, relea
 
 
 @pytest.mark.parametrize("source", ["device", "pool"])
-def test_the_bytes_that_are_put_off_are_bounded(sim, dev, kernel_of, running, source):
+def test_the_bytes_of_deferred_frees_are_bounded(sim, dev, kernel_of, running, source):
     kernel, before, peak = kernel_of("u64"), sim.allocated, 0
     allocator = dev if source == "device" else dev.create_pool()
     for _ in range(50):
@@ -100,7 +102,7 @@ def test_the_bytes_that_are_put_off_are_bounded(sim, dev, kernel_of, running, so
     assert LIMIT < peak <= LIMIT + 17 * MIB
 
 
-def test_the_number_that_is_put_off_is_bounded(sim, dev, running):
+def test_the_number_of_deferred_frees_is_bounded(sim, dev, running):
     before, peak = sim.alive, 0
     for _ in range(3 * releases.MAX_COUNT):
         dev.allocate(8)
@@ -108,14 +110,14 @@ def test_the_number_that_is_put_off_is_bounded(sim, dev, running):
     assert releases.MAX_COUNT // 2 <= peak <= releases.MAX_COUNT + 1
 
 
-def test_imported_arrays_that_are_put_off_are_bounded(dev, cupy, kernel_of, running):
+def test_deferred_releases_of_imported_arrays_are_bounded(dev, cupy, kernel_of, running):
     kernel = kernel_of("u64")
     for _ in range(3 * releases.MAX_COUNT):
         kernel(cudaffi.asarray(cupy.empty()), **ONE, stream=running)
     assert cupy.blocks <= releases.MAX_COUNT + 3
 
 
-def test_what_is_put_off_does_not_make_an_allocation_fail(sim, dev, running):
+def test_deferred_frees_do_not_make_an_allocation_fail(sim, dev, running):
     sim.capacity = sim.allocated + 3 * MIB
     for _ in range(3):
         dev.allocate(2 * MIB)

@@ -24,7 +24,7 @@ RECEIVE = """
 
 
 @pytest.mark.windows
-def test_windows_says_that_it_cannot(dev):
+def test_an_ipc_pool_is_refused_on_windows(dev):
     with pytest.raises(ValueError, match="only on Linux"):
         dev.create_pool(ipc=True)
 
@@ -40,13 +40,13 @@ def test_a_pickle_opens_for_as_long_as_its_buffer_is_there(sim, dev):
     assert "this shared memory is gone" in process.output(RECEIVE.format(stored))
 
 
-def test_any_other_pool_says_what_to_do(dev):
+def test_pickling_a_plain_pools_buffer_says_to_pass_ipc(dev):
     with pytest.raises(TypeError, match="ipc=True"):
         pickle.dumps(dev.create_pool().allocate(8))
 
 
 @pytest.mark.linux
-def test_a_descriptor_needs_its_secret():
+def test_a_file_descriptor_is_handed_over_only_with_its_secret():
     address, secret = ticket = handover.offer(os.open(os.devnull, os.O_RDONLY))
     with pytest.raises(pickle.UnpicklingError):
         handover.fetch((address, bytes(len(secret))))

@@ -36,7 +36,7 @@ def code():
     return cudaffi.ObjectCode(STORED)
 
 
-def test_a_file_of_format_1_opens_whole(sim, dev, code):
+def test_a_file_of_format_1_opens_with_its_kernels_and_types(sim, dev, code):
     assert (code.kind, code.kernels) == ("bundle", (*sorted(NAMES), "weigh"))
     assert code.dtype("Body") == np.dtype([("id", "i4"), ("mass", "f8")], align=True)
     weigh, out, launches = code.kernel("weigh"), dev.zeros(1), sim.launches
@@ -62,7 +62,7 @@ def test_saving_keeps_everything_and_gives_the_same_bytes_again(code, tmp_path):
     assert cudaffi.ObjectCode(code.code).kind == "bundle"
 
 
-def test_a_damaged_file_is_refused_or_else_whole(code):
+def test_a_damaged_file_is_refused_or_loads_unchanged(code):
     content = STORED.read_bytes()
     cut = [content[:length] for length in range(2, len(content), 97)]
     flipped = [
@@ -84,7 +84,7 @@ def with_manifest(**changes):
     return archive.pack(members | {"cudaffi.json": json.dumps(manifest).encode()})
 
 
-def test_a_newer_format_and_another_archive_say_so():
+def test_a_newer_format_and_a_foreign_archive_are_refused():
     with pytest.raises(ValueError, match="format 2; upgrade cudaffi"):
         cudaffi.ObjectCode(with_manifest(format=2, names=None))
     with zipfile.ZipFile(other := io.BytesIO(), "w") as written:

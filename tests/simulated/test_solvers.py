@@ -158,7 +158,7 @@ class TestDescriptors:
             sp.cusparseGather(HANDLE, whole, few)
             assert sim.is_ordered(other, own)
 
-    def test_one_with_another_devices_array_is_refused_by_name(self, sp, csr, vector, dev):
+    def test_a_descriptor_with_another_devices_array_is_refused_by_name(self, sp, csr, vector, dev):
         elsewhere = vector(cudaffi.Device(1).empty(2))
         dev.make_current()
         for _ in THRICE:
@@ -212,7 +212,7 @@ class TestDescriptors:
 
 
 class TestSparseWorkspaces:
-    def test_one_that_is_given_is_checked_by_the_librarys_answer(self, sparse, csr, vector, dev):
+    def test_a_given_workspace_is_checked_against_the_queried_size(self, sparse, csr, vector, dev):
         workspace = aligned(dev, 64, "u1")
         multiply = product(sparse.binding.cusparseSpMV, csr(), vector(), vector(), workspace)
         for _ in THRICE:
@@ -223,13 +223,17 @@ class TestSparseWorkspaces:
             with pytest.raises(ValueError, match="'externalBuffer' holds 64 bytes, .* needs 65"):
                 multiply()
 
-    def test_an_address_is_passed_on_and_nothing_is_asked(self, sparse, csr, vector):
+    def test_a_workspace_given_as_an_address_is_passed_on_without_a_query(
+        self, sparse, csr, vector
+    ):
         before = sparse.queries
         for _ in THRICE:
             product(sparse.binding.cusparseSpMV, csr(), vector(), vector(), workspace=0)()
         assert (sparse.last_workspace, sparse.queries) == (0, before)
 
-    def test_none_is_one_for_each_matrix_handle_and_operation(self, sparse, csr, vector, mode):
+    def test_none_supplies_one_workspace_for_each_matrix_handle_and_operation(
+        self, sparse, csr, vector, mode
+    ):
         multiply = partial(product, sparse.binding.cusparseSpMV, x=vector(), y=vector())
         a = csr()
         calls = multiply(a), multiply(a, op=1), multiply(a, handle=HANDLE + 1), multiply(csr())
@@ -238,7 +242,7 @@ class TestSparseWorkspaces:
         assert len({*rounds[0], 0}) == 5
         assert enters_python(calls[0]) == (mode == "abi")
 
-    def test_none_is_not_one_that_has_become_too_small(self, sparse, csr, vector):
+    def test_a_supplied_workspace_that_has_become_too_small_is_replaced(self, sparse, csr, vector):
         multiply = product(sparse.binding.cusparseSpMV, csr(), vector(), vector())
         for _ in THRICE:
             multiply()
@@ -246,7 +250,9 @@ class TestSparseWorkspaces:
         multiply()
         assert sparse.last_workspace != small
 
-    def test_a_matrix_keeps_the_one_that_was_prepared(self, sim, sparse, sp, csr, vector, dev):
+    def test_a_matrix_keeps_the_workspace_of_its_preprocessing(
+        self, sim, sparse, sp, csr, vector, dev
+    ):
         operands = csr(), vector(), vector()
         with aligned(dev, 64, "u1") as workspace:
             product(sp.cusparseSpMV_preprocess, *operands, workspace)()
@@ -256,7 +262,9 @@ class TestSparseWorkspaces:
             product(sp.cusparseSpMV, *operands)()
             assert sparse.last_workspace == prepared
 
-    def test_a_solve_orders_the_one_that_it_does_not_name(self, sim, sp, csr, vector, dev):
+    def test_a_solve_orders_and_keeps_the_workspace_of_its_analysis(
+        self, sim, sp, csr, vector, dev
+    ):
         solve, a = sp.cusparseSpSV_createDescr(), csr()
         first, second = ((HANDLE, 0, 1.0, a, vector(), vector(), DOUBLE, 0, solve) for _ in "12")
         sp.cusparseSpSV_analysis(*first, None)
@@ -267,7 +275,7 @@ class TestSparseWorkspaces:
         sp.cusparseSpSV_destroyDescr(solve)
         assert sim.settle() == before - 1
 
-    def test_a_later_step_gets_that_of_the_first(self, sparse, sp, csr, dev):
+    def test_a_later_step_gets_the_workspace_of_the_first(self, sparse, sp, csr, dev):
         a = sp.cusparseCreateDnMat(2, 2, 2, dev.empty(4), DOUBLE, COLUMNS)
         arguments = HANDLE, a, csr(), 0
         with pytest.raises(ValueError, match="'externalBuffer' is None, .* 'matB' keeps no such"):
@@ -292,7 +300,7 @@ class TestSparseWorkspaces:
         compute(0, None)
         assert sparse.last_workspace
 
-    def test_a_graph_keeps_what_was_supplied(self, sim, sp, csr, vector, dev):
+    def test_a_graph_keeps_a_supplied_workspace(self, sim, sp, csr, vector, dev):
         a, x, y = csr(), vector(), vector()
         with cudaffi.Graph(dev) as graph:
             with graph.capture() as stream:
@@ -315,7 +323,7 @@ class TestDense:
         arguments = HANDLE, None, 0, 2, DOUBLE, dev.zeros(4), 2, DOUBLE
         return partial(dense.binding.cusolverDnXpotrf, *arguments)
 
-    def test_none_is_a_workspace_of_the_size_that_is_needed(self, sim, dense, potrf, dev):
+    def test_none_supplies_a_workspace_of_the_size_that_is_needed(self, sim, dense, potrf, dev):
         info, dense.needed = dev.empty(1, "i4"), 1 << 17
         before = sim.settle(), sim.allocated
         for _ in THRICE:
@@ -325,7 +333,7 @@ class TestDense:
             dev.zeros(1 << 17)  # It may have the workspace's memory.
         assert sim.settle() == before[0]
 
-    def test_a_workspace_holds_what_is_needed_and_what_is_stated(self, potrf, dev, mode):
+    def test_a_workspace_must_hold_the_queried_size_and_the_stated_one(self, potrf, dev, mode):
         info, workspace = dev.empty(1, "i4"), dev.empty(64)
         for _ in THRICE:
             assert enters_python(partial(potrf, workspace, 64, info)) == (mode == "abi")
@@ -386,7 +394,9 @@ class TestDense:
             dense.binding.cusolverDnDpotrfBatched(HANDLE, 0, 2, dev.empty(3, "u8"), 2, None, 3)
         assert caught.value.details == {"info": [0, 1, 2]}
 
-    def test_a_capture_needs_an_info_and_stays_whole(self, dense, potrf, generic, dev):
+    def test_a_captured_call_needs_an_info_and_a_refusal_leaves_the_capture_valid(
+        self, dense, potrf, generic, dev
+    ):
         info = dev.empty(1, "i4")
         with cudaffi.Graph(dev) as graph:
             with graph.capture() as stream:

@@ -30,7 +30,7 @@ def random_bytes(size, offset=0):
 
 
 @pytest.mark.parametrize("beyond", [-1, 1, 5_000_011, 90_000_007])
-def test_odd_sizes_and_offsets(sim, dev, mode, beyond):
+def test_a_copy_of_an_odd_size_and_offset_is_exact_and_pins_bounded_memory(sim, dev, mode, beyond):
     size = STAGED_FROM + beyond
     source, out = random_bytes(size, offset=3), np.zeros(size + 6, np.uint8)
     array = cudaffi.DeviceArray(dev.allocate(size + 1), size, np.uint8, offset=1)
@@ -43,7 +43,7 @@ def test_odd_sizes_and_offsets(sim, dev, mode, beyond):
     assert sim.allocated - before <= min(size + (5 << 20), 49 << 20)
 
 
-def test_copies_from_several_threads_at_once(dev):
+def test_copies_from_several_threads_at_once_are_right(dev):
     results = []
 
     def work(size):

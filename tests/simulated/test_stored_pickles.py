@@ -32,7 +32,7 @@ def load(name, format_number=1):
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name[-1]}-{path.stem}")
-def test_each_opens_in_a_process_that_has_imported_nothing(path):
+def test_each_stored_pickle_opens_in_a_fresh_process(path):
     code = f"import pickle, pathlib; pickle.loads(pathlib.Path({str(path)!r}).read_bytes())"
     assert process.run("-c", code).stderr == ""
 
@@ -57,7 +57,7 @@ def test_new_pickles_name_only_public_paths(dev):
             assert module != "cudaffi" or name in cudaffi.__all__
 
 
-def test_a_later_format_says_what_to_do():
+def test_a_later_format_says_to_upgrade():
     with pytest.raises(pickle.UnpicklingError, match="format 99; upgrade cudaffi"):
         cudaffi.unpickle(99, "device")
 
@@ -88,7 +88,7 @@ def test_an_array_keeps_its_values_dtype_and_order():
 
 
 @pytest.mark.parametrize("number", [2, 3])
-def test_what_format_1_has_no_sample_of(number):
+def test_parameters_file_programs_library_info_and_wrappers_load(number):
     assert [(p.type, p.size) for p in load("parameters", number)] == [("float *", 8), ("float", 4)]
     if f"{number}/program-of-a-file" not in NEED_LINUX:
         assert load("program-of-a-file", number)._folders == [Path("/kernels")]
@@ -98,13 +98,13 @@ def test_what_format_1_has_no_sample_of(number):
 
 @FORMATS
 @pytest.mark.parametrize("kind", ["cubin", "ptx", "ltoir"])
-def test_object_code(kind, number):
+def test_stored_object_code_keeps_its_kind_and_kernels(kind, number):
     code = load(kind, number)
     assert (code.kind, cudaffi.ObjectCode(code.code).kind) == (kind, kind)
     assert code.kernel("scale<float>").name == "scale<float>"
 
 
-def test_kernels_still_know_their_parameters(sim, dev):
+def test_stored_kernels_know_their_parameters(sim, dev):
     kernel, before = load("kernel"), sim.launches
     for each in (kernel, copy.copy(kernel), pickle.loads(pickle.dumps(kernel))):
         each(dev.empty(1), 2, grid=1, block=1)
@@ -119,7 +119,7 @@ def test_code_of_format_1_has_no_types():
 
 
 @pytest.mark.parametrize("number", [2, 3])
-def test_later_code_keeps_its_types_variables_and_log(sim, dev, number):
+def test_code_of_formats_2_and_3_keeps_its_types_variables_and_log(sim, dev, number):
     image = load("cubin", number)._live()
     types = {name: list(map(str, image.types[image.symbol(name)])) for name in ("weigh", "scale")}
     assert types == {"weigh": ["const float *", "unsigned int"], "scale": ["float *", "float"]}
@@ -141,7 +141,7 @@ def test_a_program_keeps_its_source_and_headers(number):
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_buffers_and_events_that_hold_only_a_handle(number):
+def test_buffers_and_events_that_hold_only_a_handle_load(number):
     buffer, content = load("buffer", number), bytearray(16)
     buffer.copy_to(content)
     assert (buffer.device, content) == (cudaffi.Device(1), b"\x5a" * 16)
@@ -149,14 +149,14 @@ def test_buffers_and_events_that_hold_only_a_handle(number):
 
 
 @FORMATS
-def test_devices_and_empty_buffers(number):
+def test_devices_and_empty_buffers_load(number):
     assert load("device", number) is cudaffi.Device(1)
     assert load("empty-buffer", number).nbytes == 0
     assert load("memory-info", number).total == 1 << 30
 
 
 @FORMATS
-def test_structs_enums_and_errors(number):
+def test_structs_enums_and_errors_load(number):
     assert load("struct", number).bytes == b"0123456789abcdef"
     assert load("enum", number) is cu.CUDA_ERROR_INVALID_VALUE
     failure, compiling, missing = load("errors", number)
@@ -164,7 +164,7 @@ def test_structs_enums_and_errors(number):
 
 
 @FORMATS
-def test_classes_and_functions(number):
+def test_stored_classes_and_functions_load_as_the_public_ones(number):
     stored = load("public-names", number)
     assert len(stored) >= 27
     assert stored == {name: getattr(cudaffi, name) for name in stored}

@@ -39,7 +39,7 @@ def test_a_launch_follows_the_packages_current_stream(sim, package, kernel, thei
                 assert alive() is None
 
 
-def test_our_arrays_in_such_a_launch_stay_ready_for_the_default_stream(
+def test_our_arrays_used_on_a_packages_stream_stay_ready_for_the_default_stream(
     dev, package, kernel, their_stream
 ):
     ours = dev.empty(8)
@@ -50,7 +50,9 @@ def test_our_arrays_in_such_a_launch_stay_ready_for_the_default_stream(
             cu.cuMemsetD8Async(ours.handle, 0, 1, None)
 
 
-def test_of_two_packages_the_first_arrays_stream_serves(sim, torch, cupy, kernel, their_stream):
+def test_a_launch_with_two_packages_arrays_takes_the_first_arrays_stream(
+    sim, torch, cupy, kernel, their_stream
+):
     with torch.stream(their_stream()), cupy.stream(their_stream()):
         arrays = [torch.empty(), cupy.empty()]
         for _ in range(4):
@@ -77,7 +79,9 @@ def test_an_array_interface_names_its_current_stream(sim, torch, kernel, their_s
         assert sim.launch_stream == torch.current
 
 
-def test_with_a_stream_their_array_is_ordered_both_ways(sim, dev, package, kernel, their_stream):
+def test_a_launch_on_a_given_stream_is_ordered_both_ways_with_a_packages(
+    sim, dev, package, kernel, their_stream
+):
     for stream in (dev.create_stream(nonblocking=True), their_stream()):
         for current in (their_stream(), 0):
             with package.stream(current):
@@ -102,7 +106,7 @@ def test_naming_the_current_stream_costs_no_wait_and_keeps_nothing(
 
 
 @pytest.mark.parametrize("whose", ["ours", "theirs"])
-def test_their_array_lives_until_our_work_is_done_and_no_longer(
+def test_a_packages_array_lives_until_our_work_is_done_and_no_longer(
     dev, package, kernel, their_stream, whose
 ):
     stream = dev.create_stream(nonblocking=True) if whose == "ours" else their_stream()
@@ -117,7 +121,7 @@ def test_their_array_lives_until_our_work_is_done_and_no_longer(
         assert alive() is None
 
 
-def test_it_goes_without_another_call(sim, dev, torch, kernel, release_thread):
+def test_a_packages_array_is_released_without_another_call(sim, dev, torch, kernel, release_thread):
     stream, array = dev.create_stream(nonblocking=True), torch.empty()
     kernel(array, None, stream=stream)
     alive, array = weakref.ref(array.data.mem), None
@@ -125,7 +129,9 @@ def test_it_goes_without_another_call(sim, dev, torch, kernel, release_thread):
     release_thread.until(lambda: alive() is None)
 
 
-def test_it_goes_however_far_the_gpu_is_behind(sim, torch, kernel, their_stream):
+def test_a_packages_arrays_are_released_however_far_the_gpu_is_behind(
+    sim, torch, kernel, their_stream
+):
     stream, alive, events = their_stream(), [], []
     for turn in range(2000):
         kernel(array := torch.empty(), None, stream=stream)
@@ -148,7 +154,7 @@ def chain(package, kernel, stream, view=lambda array: array):
         x = y
 
 
-def test_a_chain_of_tensors_needs_one_more_than_pytorchs_own(sim, dev, torch, kernel):
+def test_a_chain_of_tensors_needs_one_block_more_than_pytorch_alone(sim, dev, torch, kernel):
     waits = sim.own_waits
     chain(torch, kernel, dev.create_stream(nonblocking=True))
     assert (torch.blocks, sim.own_waits) == (3, waits)
@@ -175,7 +181,7 @@ def test_a_slice_of_a_living_tensor_is_not_handed_back(dev, torch, kernel):
     assert (base.data.mem.recorded, stream.is_done()) == ([], False)
 
 
-def test_a_chain_of_other_arrays_is_bounded(dev, cupy, kernel):
+def test_a_chain_of_cupy_arrays_holds_bounded_memory(dev, cupy, kernel):
     chain(cupy, kernel, dev.create_stream(nonblocking=True))
     assert cupy.blocks <= 4 + holding.MAX_BYTES // (64 << 20)
 
@@ -239,7 +245,7 @@ def test_a_stream_that_is_gone_is_waited_for_on_a_driver_without_stream_ids():
 
 
 @pytest.mark.parametrize("how", ["drop", "close", "export", "interface"])
-def test_letting_go_and_exporting_wait_for_nothing(sim, dev, kernel, torch, how):
+def test_dropping_closing_and_exporting_do_not_block_the_host(sim, dev, kernel, torch, how):
     stream = dev.create_stream(nonblocking=True)
     for buffer in (dev.allocate(8), dev.create_pool().allocate(8), dev.allocate_growable(8)):
         array, waits = cudaffi.DeviceArray(buffer, 1, "f8"), sim.waits
@@ -276,7 +282,7 @@ def test_asstream_owns_nothing(sim, dev, their_stream):
 
 
 @pytest.mark.parametrize(("flag", "cure"), [("negated", "neg"), ("conjugated", "conj")])
-def test_a_view_whose_memory_holds_other_values_is_refused(torch, kernel, flag, cure):
+def test_a_lazily_negated_or_conjugated_view_is_refused(torch, kernel, flag, cure):
     tensor = torch.empty()
     for _ in THRICE:
         kernel(None, tensor)
@@ -328,7 +334,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_ordinary_forms_stay_in_c(sim, dev, mode, kernel, torch, cupy, their_stream, form):
+def test_common_launches_and_stream_operations_stay_in_c(
+    sim, dev, mode, kernel, torch, cupy, their_stream, form
+):
     if mode != "api":
         pytest.skip("only the C engine avoids Python")
     sim.checks_races = 0

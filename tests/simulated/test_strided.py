@@ -25,12 +25,12 @@ def short_reach(monkeypatch):
     strided._launches.cache_clear()
 
 
-def test_any_copy_and_fill_is_numpys(dev):
+def test_any_copy_and_fill_matches_numpy(dev):
     for seed in range(400):
         strides.check_copy_and_fill(dev, seed)
 
 
-def test_copies_and_fills_in_several_launches_are_numpys(dev, short_reach):
+def test_copies_and_fills_in_several_launches_match_numpy(dev, short_reach):
     for seed in range(100):
         strides.check_copy_and_fill(dev, seed)
 
@@ -58,7 +58,7 @@ def test_a_fill_is_as_wide_as_its_alignment_allows(sim, dev, start, unit):
     assert (last_kernel(sim), array.to_host().tolist()) == (f"fill_{unit}", host.tolist())
 
 
-def test_many_short_axes(dev):
+def test_an_array_of_many_short_axes_is_transposed_right(dev):
     host = np.arange(1 << 14, dtype="i2").reshape((2,) * 14)
     assert np.array_equal(dev.to_device(host).T.copy().to_host(), host.T)
 

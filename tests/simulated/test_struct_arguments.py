@@ -77,7 +77,7 @@ def test_a_record_of_the_wrong_size_is_told_its_size_and_the_layout(taking, kern
         kernel_of(16)(record(PACKED), **ONE)
 
 
-def test_an_array_is_judged_by_the_structs_layout_and_alignment(sim, dev, taking):
+def test_an_array_is_checked_against_the_structs_layout_and_alignment(sim, dev, taking):
     kernel, before = taking("PK4Body", 8), sim.launches
     for _ in range(3):
         for right in (dev.zeros(4, RIGHT), dev.zeros(64, "u1"), dev.allocate(64)):
@@ -91,7 +91,7 @@ def test_an_array_is_judged_by_the_structs_layout_and_alignment(sim, dev, taking
     assert sim.launches - before == 12
 
 
-def test_a_bindings_struct_is_judged(sim):
+def test_a_bindings_struct_is_checked_against_the_kernels(sim):
     def taking(*names):
         sim.expect_parameters([8])
         members = tuple((name, 4 * index, INT, None) for index, name in enumerate(names))
@@ -102,7 +102,7 @@ def test_a_bindings_struct_is_judged(sim):
         taking("id", "type")(cu.CUmemLocation(), **ONE)
 
 
-def test_records_are_judged_for_vector_types_too(dev, taking):
+def test_records_are_checked_against_vector_types(dev, taking):
     taking("6float2", 8)(record("f4,f4"), **ONE)
     with pytest.raises(TypeError, match="`x` is float32 at byte 0, not int32"):
         taking("6float2", 8)(record("i4,i4"), **ONE)

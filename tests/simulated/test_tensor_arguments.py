@@ -87,7 +87,7 @@ def warm_launcher(dev, kernel_of):
     return launcher, int(stream.handle)
 
 
-def test_only_a_first_tensor_needs_an_export(sim, mode, dev, kernel_of):
+def test_with_a_dlpack_exchange_table_only_the_first_launch_exports(sim, mode, dev, kernel_of):
     launch, stream = warm_launcher(dev, kernel_of)
     tensor = make_tensor(stream)
     for _ in range(3):
@@ -108,7 +108,9 @@ def test_only_a_first_tensor_needs_an_export(sim, mode, dev, kernel_of):
     ],
     ids=str,
 )
-def test_any_other_is_exported(sim, dev, kernel_of, change):
+def test_a_tensor_whose_exchange_table_is_unusable_is_exported_each_time(
+    sim, dev, kernel_of, change
+):
     launch, stream = warm_launcher(dev, kernel_of)
     tensor = make_tensor(**{"stream": stream} | change)
     launch(tensor), launch(tensor)
@@ -116,7 +118,7 @@ def test_any_other_is_exported(sim, dev, kernel_of, change):
     assert tensor.exports == 2
 
 
-def test_the_table_tells_the_stream_for_a_launch_without_one(sim, kernel_of, their_stream):
+def test_the_exchange_table_gives_the_stream_for_a_launch_without_one(sim, kernel_of, their_stream):
     kernel, stream = kernel_of("u64"), their_stream()
     tensor = make_tensor(stream)
     for _ in range(3):
@@ -132,7 +134,7 @@ def test_a_package_whose_table_tells_no_stream_is_ordered_by_its_export(kernel_o
 
 
 @pytest.mark.slow
-def test_tensors_leave_nothing_behind(sim, dev, kernel_of):
+def test_launches_with_tensors_leak_nothing(sim, dev, kernel_of):
     launch, stream = warm_launcher(dev, kernel_of)
     tensor = make_tensor(stream)
     watch = [tensor.__dlpack_c_exchange_api__]

@@ -86,7 +86,7 @@ def bytes_of(array):
     return host.tolist()
 
 
-def test_it_gives_the_result_of_one_call_and_then_calls_only_the_quickest(launch, x, ones):
+def test_tuning_has_the_effect_of_one_call_and_later_calls_run_only_the_quickest(launch, x, ones):
     step = tuned_mix(launch)
     step(x, ones)
     assert x.to_host().tolist() == ONCE.tolist()
@@ -238,7 +238,7 @@ def test_a_table_that_a_kernel_fills_on_first_use_stays_and_is_no_edit(dev, laun
         assert (x.to_host().tolist(), only(step).is_stored) == ((3 * START + 3).tolist(), is_stored)
 
 
-def test_it_returns_the_result_and_keeps_no_temporary(dev, launch, x):
+def test_a_tuned_call_returns_its_result_and_keeps_no_temporary(dev, launch, x):
     made = []
 
     @cudaffi.tune(blocks=BLOCKS)
@@ -304,7 +304,7 @@ def test_a_tie_is_an_error_unless_compare_leaves_that_array_out(dev, launch, x, 
     assert (x.to_host().tolist(), scratch.to_host()[0]) == (ONCE.tolist(), 10)
 
 
-def test_if_none_runs_the_first_error_is_raised_with_all_reasons(launch, x, ones):
+def test_if_no_candidate_runs_the_first_error_is_raised_with_all_reasons(launch, x, ones):
     @cudaffi.tune(blocks=BLOCKS)
     def step(out, *, blocks):
         launch(out, ones, blocks)
@@ -510,7 +510,7 @@ class Layer:
         return factor * n
 
 
-def test_it_stays_an_ordinary_function_or_method():
+def test_a_tuned_method_keeps_its_signature_and_docstring_and_pickles():
     assert Layer().double(4) == 8
     assert pickle.loads(pickle.dumps(Layer.double)) is Layer.double
     assert (str(inspect.signature(Layer.double)), Layer.double.__doc__) == (
@@ -563,7 +563,7 @@ BFLOAT16_AS_RECORD = np.dtype([("bfloat16", "V2")])
         (*np.uint16([[0x3F80], [0x4000]]).view(BFLOAT16_AS_RECORD), False),
     ],
 )
-def test_outputs_agree_but_for_rounding(ours, theirs, agree):
+def test_outputs_agree_only_if_they_differ_by_no_more_than_rounding(ours, theirs, agree):
     assert (agreement.difference({"y": ours}, {"y": theirs}) is None) == agree
 
 

@@ -108,7 +108,9 @@ def in_c(mode):
     ],
     ids=str,
 )
-def test_what_is_plainly_meant_arrives(sim, mode, taking, declared, value, expected):
+def test_an_unambiguous_value_is_converted_to_the_parameters_type(
+    sim, mode, taking, declared, value, expected
+):
     kernel, arrived = taking(declared), sim.read(ctypes.c_char * len(expected), "arguments")
     for setting in (contextlib.nullcontext(), in_c(mode)):
         arrived.raw = b"?" * len(expected)
@@ -136,7 +138,9 @@ def test_what_is_plainly_meant_arrives(sim, mode, taking, declared, value, expec
     ],
     ids=str,
 )
-def test_the_rest_is_refused_with_a_cure(sim, taking, declared, value, error, message):
+def test_a_value_that_cannot_be_converted_is_refused_with_what_to_pass(
+    sim, taking, declared, value, error, message
+):
     kernel, before = taking(declared), sim.launches
     for _ in range(2):
         with pytest.raises(error, match=f"argument 1 of k .*{message}"):
@@ -195,7 +199,9 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_mistake_is_refused_every_time(sim, mode, dev, package, taking, mistake):
+def test_a_mistake_is_refused_every_time_unless_it_is_unchecked(
+    sim, mode, dev, package, taking, mistake
+):
     declared, make, message = MISTAKES[mistake]
     kernel, value, before = taking(declared), make(dev, package), sim.launches
     for _ in range(3):
@@ -305,7 +311,7 @@ def test_an_unchecked_array_is_still_ordered_and_chooses_the_device(sim, taking)
 
 
 @pytest.mark.slow
-def test_conversions_and_wrappers_leave_nothing_behind(sim, dev, taking):
+def test_conversions_and_wrappers_leak_nothing(sim, dev, taking):
     for declared, value in [("float3", (1, 2, 3)), ("float *", strided(dev.zeros((2, 2), "f4").T))]:
         launch = partial(taking(declared), value, threads=5)
         assert drift(launch, FEWER, [value], sim.take_trace) == {}
@@ -363,7 +369,7 @@ def test_first_and_later_launches_cover_the_threads_alike(sim, kernel_of):
             assert (blocks - 1) * each < wanted <= blocks * each
 
 
-def test_no_threads_launch_nothing_but_are_checked(sim, kernel_of):
+def test_zero_threads_launch_nothing_but_the_arguments_are_checked(sim, kernel_of):
     kernel = kernel_of("u32")
     kernel(1, threads=1)
     before = sim.launches

@@ -16,18 +16,18 @@ many = settings(max_examples=200, deadline=None, suppress_health_check=list(Heal
 
 @many
 @given(st.data())
-def test_views_are_numpys(dev, data):
+def test_views_match_numpy(dev, data):
     views.check_views(dev, data)
 
 
 @many
 @given(st.data())
-def test_assignments_are_numpys(dev, data):
+def test_assignments_match_numpy(dev, data):
     views.check_assignment(dev, data)
 
 
 @pytest.mark.parametrize("shift", [1, -1])
-def test_a_shift_by_one_element(dev, shift):
+def test_an_overlapping_shift_by_one_element_matches_numpy(dev, shift):
     host = np.arange(100.0)
     ahead, behind = (np.s_[1:], np.s_[:-1])[::shift]
     array, other = dev.to_device(host), dev.to_device(host)
@@ -55,7 +55,7 @@ def test_a_large_strided_transfer_goes_in_parts(sim, dev, monkeypatch):
     assert sim.allocated - before < 4000
 
 
-def test_strided_copies_between_devices(dev):
+def test_a_strided_copy_between_devices_works_but_takes_no_stream(dev):
     source, target = dev.to_device(GRID), cudaffi.Device(1).zeros((6, 8), "f4")
     target[:, ::2] = source.T
     assert np.array_equal(target.to_host()[:, ::2], GRID.T)
@@ -80,7 +80,7 @@ def test_rows_are_iterated(dev):
     assert [row.to_host().tolist() for row in dev.to_device(GRID)] == GRID.tolist()
 
 
-def test_from_address(sim, dev, racing):
+def test_from_address_keeps_its_owner_and_refuses_host_memory(sim, dev, racing):
     buffer, before = cudaffi.Device(1).allocate(96), sim.alive
     buffer.copy_from(GRID)
     array = cudaffi.DeviceArray.from_address(buffer.handle, (6, 4), "f4", (4, 24), buffer)
@@ -98,11 +98,11 @@ def test_to_device_converts_and_a_pool_makes_arrays(dev):
     assert (array.shape, array.buffer.nbytes) == ((2, 3), 12)
 
 
-def test_numpys_integer_is_an_index_though_it_speaks_dlpack(dev):
+def test_numpys_integer_is_an_index_though_it_has_dlpack(dev):
     assert np.array_equal(dev.to_device(GRID)[ExportingInteger(2), ::2].to_host(), GRID[2, ::2])
 
 
-def test_what_is_wrong_is_refused(dev):
+def test_wrong_indices_shapes_and_assignments_are_refused(dev):
     array = dev.to_device(GRID)
     wide = cudaffi.DeviceArray(array.buffer, (2, 6), "f4", strides=(0, 4))
     closed = array[0]

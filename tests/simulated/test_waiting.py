@@ -46,7 +46,7 @@ def test_ctrl_c_ends_a_wait_and_cudaffi_stays_usable(sim, dev, name):
         assert x[-1].item() == value
 
 
-def test_an_interrupted_end_of_pin_unpins_later(sim, dev):
+def test_memory_is_unpinned_later_if_ctrl_c_interrupts_the_exit_from_pin(sim, dev):
     stream, x, host = dev.create_stream(nonblocking=True), dev.zeros(8), np.ones(8)
     timer = threading.Timer(0.03, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt), dev.pin(host):  # noqa: PT012
@@ -68,7 +68,9 @@ class TestCallbackErrors:
 
     @pytest.mark.parametrize("wait", ["stream", "device", "await"])
     @pytest.mark.parametrize("is_captured", [False, True])
-    def test_the_next_wait_raises_it_once(self, dev, reported, wait, is_captured):
+    def test_the_next_wait_raises_a_callbacks_exception_once(
+        self, dev, reported, wait, is_captured
+    ):
         async def awaiting():
             await stream
 

@@ -75,7 +75,7 @@ def test_any_view_is_read_and_written_as_numpy_does(dev, launch, name):
 
 
 @pytest.mark.parametrize("name", SPANS)
-def test_an_mdspan_of_each_layout_and_with_fixed_extents(dev, standard, name):
+def test_an_mdspan_takes_only_arrays_of_its_layout_and_extents(dev, standard, name):
     layout = name.partition("layout_")[2].partition(",")[0]
     values = np.arange(6, dtype="f4").reshape(2, 3)
     source = dev.to_device(values, order=LAYOUTS[layout])
@@ -91,7 +91,7 @@ def test_an_mdspan_of_each_layout_and_with_fixed_extents(dev, standard, name):
             kernel(array, target, threads=1)
 
 
-def test_spans_as_parameters_and_as_members(dev, standard):
+def test_spans_work_as_parameters_and_as_members(dev, standard):
     code = cudaffi.Program(whole_arrays.STANDARD).compile(names=standard.names)
     rows, in_struct = code.kernel("rows"), code.kernel("spans_in_struct")
     values = np.arange(12, dtype="f4").reshape(2, 6)

@@ -18,7 +18,7 @@ ARCH = "sm_80"
 
 @pytest.mark.parametrize("debug", [False, True])
 @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
-def test_its_size_is_the_compilers_as_a_parameter_and_as_a_member(compiler, debug):
+def test_an_arrays_size_is_the_compilers_as_a_parameter_and_as_a_member(compiler, debug):
     if compiler == "nvcc" and not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
     names = ["add_one<float>", "add_one<char, short>"]
@@ -47,7 +47,7 @@ def test_its_size_is_the_compilers_as_a_parameter_and_as_a_member(compiler, debu
         ("a = b", "no operator"),
     ],
 )
-def test_a_mistake_in_its_use_does_not_compile(statement, message):
+def test_a_wrong_use_of_an_array_does_not_compile(statement, message):
     source = f"""#include <cudaffi/array.cuh>
     __global__ void k(cudaffi::array<float, 2> a) {{
         cudaffi::array<const float, 2> b = a; {statement};

@@ -81,7 +81,7 @@ def test_wrong_settings_are_named(settings, error, message):
         cudaffi.Program(kernels.SAXPY).compile(arch=ARCH, **settings)
 
 
-def test_a_wrong_variable_lists_the_users_own():
+def test_an_unknown_variable_name_lists_the_users_variables():
     source = (
         "#include <cuda/std/tuple>\nnamespace sim { __constant__ float w[2]; } __device__ int n;"
     )

@@ -38,7 +38,7 @@ def functions_in(text):
     return re.findall(r"(?m)^(\w\S*):$", text)
 
 
-def test_it_gives_one_kernel_by_its_usual_name_or_all():
+def test_disassembly_gives_one_kernel_by_its_usual_name_or_all():
     code = compiled()
     text = code.disassemble("scale")
     assert functions_in(text) == ["scale<float>"]
@@ -50,14 +50,14 @@ def test_it_gives_one_kernel_by_its_usual_name_or_all():
 
 @pytest.mark.linux
 @pytest.mark.parametrize(("cache", "name"), [("", "a__b___.cu"), ("0", "a [b] é.cu")])
-def test_it_quotes_a_source_and_a_header_that_were_strings(monkeypatch, cache, name):
+def test_disassembly_quotes_a_source_and_a_header_that_were_strings(monkeypatch, cache, name):
     monkeypatch.setenv("CUDAFFI_CACHE_MB", cache)
     text = compiled("-lineinfo").disassemble("scale<float>")
     assert f"// {name}:4{STORE}" in text
     assert re.search(r"// twice.h:2  return __sinf\(2 \* v\);\n(?: +00.*\n)*.*MUFU.SIN", text)
 
 
-def test_it_quotes_a_file_as_it_was_compiled_and_else_as_it_is(tmp_path):
+def test_disassembly_quotes_a_file_as_compiled_or_after_a_pickle_as_on_disk(tmp_path):
     file = tmp_path / "my kernel.cu"
     file.write_bytes(("\ufeff" + SOURCE).replace("\n", "\r\n").encode())
     code = compiled("-lineinfo", source=file, name=None)

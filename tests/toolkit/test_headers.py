@@ -168,7 +168,7 @@ def test_a_source_that_counts_on_a_header_being_absent_still_compiles():
         ('*x = strlen("")', "strlen needs #include <string.h>."),
     ],
 )
-def test_a_standard_name_without_its_header_names_that(statement, message):
+def test_a_standard_name_without_its_header_says_what_to_include(statement, message):
     assert message in cure(f"__global__ void k(float *x) {{ {statement}; }}")
 
 
@@ -235,7 +235,7 @@ def test_cubs_device_wide_headers_compile_or_have_their_cure(toolkit, header):
         assert expected in str(error)  # noqa: PT017
 
 
-def test_cutlass_needs_no_option_for_its_unmarked_functions_and_others_are_told_it(tmp_path):
+def test_only_cutlass_gets_default_device_and_other_code_is_told_the_option(tmp_path):
     (tmp_path / "cutlass").mkdir()
     for name in ("cutlass/twice.h", "twice.h"):
         (tmp_path / name).write_text("inline int twice(int x) { return 2 * x; }")
@@ -336,7 +336,9 @@ def test_headers_are_found_beside_the_compiler(tmp_path, monkeypatch, headers, c
 
 
 @pytest.mark.usefixtures("alone")
-def test_behind_a_script_nvccs_own_headers_come_before_a_wheels(tmp_path, monkeypatch):
+def test_an_nvcc_behind_a_wrapper_script_prefers_its_toolkits_headers_to_a_wheels(
+    tmp_path, monkeypatch
+):
     lay_out(tmp_path, "local/bin/nvcc", "site/nvidia/cu13/include/")
     lay_out(tmp_path, "home/include/", release=13010)
     monkeypatch.setattr(sys, "path", [str(tmp_path / "site")])
@@ -345,7 +347,9 @@ def test_behind_a_script_nvccs_own_headers_come_before_a_wheels(tmp_path, monkey
 
 
 @pytest.mark.usefixtures("alone")
-def test_beside_pytorch_the_rest_comes_from_anywhere_of_that_major_version(tmp_path, monkeypatch):
+def test_headers_that_pytorchs_wheels_lack_come_from_any_toolkit_of_that_major(
+    tmp_path, monkeypatch
+):
     compiler = "torch/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
     wheels = [f"torch/nvidia/{name}/include/" for name in ("cuda_runtime", "curand", "cu13")]
     lay_out(tmp_path, compiler, *wheels)

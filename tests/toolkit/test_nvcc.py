@@ -48,7 +48,7 @@ def test_a_file_with_host_code_has_types_names_a_log_and_the_cache(tmp_path, mon
         monkeypatch.setattr(with_nvcc.Nvcc, "compile", None)
 
 
-def test_paths_and_macros_stay_text(tmp_path, monkeypatch):
+def test_paths_and_macros_are_never_interpreted_by_a_shell(tmp_path, monkeypatch):
     folders = [tmp_path / f"{AWKWARD}{number}" for number in range(4)]
     source, headers, scratch, toolkit = folders
     for folder in folders[:3]:
@@ -94,7 +94,7 @@ def test_structs_have_their_layouts_beside_host_code():
     assert [each[:2] for each in pointer.target.members] == [("id", 0), ("mass", 8)]
 
 
-def test_ltoir_and_kernels_that_launch_kernels():
+def test_nvcc_compiles_kernels_that_launch_kernels_to_ltoir_and_cubin():
     source = '__global__ void child() {} extern "C" __global__ void k(int) { child<<<1, 1>>>(); }'
     for target in ("ltoir", "cubin"):
         code = cudaffi.Program(source).compile(target, arch=ARCH, compiler="nvcc")
@@ -102,7 +102,7 @@ def test_ltoir_and_kernels_that_launch_kernels():
         assert str(code._live().types["k"][0]) == "int"
 
 
-def test_what_cannot_work_is_explained(monkeypatch):
+def test_nvccs_failures_are_explained(monkeypatch):
     def compile_it(headers=None, **settings):
         cudaffi.Program("int x;", headers=headers).compile(arch=ARCH, compiler="nvcc", **settings)
 

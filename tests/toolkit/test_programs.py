@@ -49,7 +49,7 @@ def needs_nvjitlink(toolkit):
         pytest.skip("CUDA 11 has no nvJitLink")
 
 
-def test_a_cubin_by_default_with_the_parameters_of_its_ptx():
+def test_the_default_target_is_a_cubin_that_knows_its_parameters():
     source = """
         #include <cuda_fp16.h>
         struct Pair { int a; double b; };
@@ -100,7 +100,7 @@ def test_a_stored_pickle_of_format_1_opens():
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
-def test_files_as_users_save_them(tmp_path, newline, encoding):
+def test_a_file_compiles_in_any_encoding_and_with_any_line_ending(tmp_path, newline, encoding):
     folder = tmp_path / "my kérnels"
     folder.mkdir()
     (folder / "k.cu").write_text(f"// größe\n{VALUE}", encoding=encoding, newline=newline)
@@ -244,7 +244,7 @@ def test_an_entry_too_large_for_the_cache_leaves_the_others(monkeypatch, compila
     assert len(compilations) == 2
 
 
-def test_stores_seldom_look_at_the_other_entries(cache, monkeypatch):
+def test_storing_an_entry_seldom_scans_the_cache(cache, monkeypatch):
     scans, real = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: scans.append(path) or real(path))
     monkeypatch.setenv("CUDAFFI_CACHE_MB", "4")
@@ -374,7 +374,7 @@ SHARED_WORDS = [
 
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
 @given(st.lists(st.sampled_from(SHARED_WORDS), max_size=40).map(b"".join))
-def test_only_kernels_that_name_something_need_shared_memory(text):
+def test_only_a_kernel_that_names_the_shared_array_needs_dynamic_shared_memory(text):
     found = ptx.traits(b".extern .shared .b8 s[];" + text)
     assert list(found) in ([], ["k"] * (b" s " in text))
 

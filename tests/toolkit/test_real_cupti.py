@@ -37,7 +37,7 @@ def pinned(toolkit, has_large_wheels):
         pytest.skip("needs large wheels; run `nox -s libraries`")
 
 
-def test_it_is_found_and_has_all_that_we_bind():
+def test_cupti_is_found_and_has_all_that_we_bind():
     assert "nvidia" in Path(cudaffi.cupti.info.path).parts
     assert cudaffi.cupti.info.missing == ()
 

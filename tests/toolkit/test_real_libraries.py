@@ -46,7 +46,7 @@ def test_a_host_generator_fills_numpys_arrays():
     curand.curandDestroyGenerator(generator)
 
 
-def test_the_first_direction_vectors_halve():
+def test_curands_direction_vectors_start_with_falling_powers_of_two():
     vectors = curand.curandGetDirectionVectors32(curand.CURAND_DIRECTION_VECTORS_32_JOEKUO6)
     assert np.frombuffer(vectors, "u4")[:3].tolist() == [1 << 31, 1 << 30, 1 << 29]
 

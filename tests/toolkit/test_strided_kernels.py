@@ -13,7 +13,7 @@ from cudaffi.core.arrays import plans, strided
 TOOL = Path(__file__).parents[2] / "tools" / "kernels.py"
 
 
-def test_it_has_the_kernels_that_plans_name_and_keeps_to_registers():
+def test_the_ptx_has_the_kernels_that_plans_name_and_keeps_to_registers():
     assert sorted(re.findall(r"\.entry (\w+)", strided.ptx())) == sorted(plans.KERNELS)
     assert not re.search(r"\.local|\b(div|rem)\.[su]64", strided.ptx())
 
@@ -25,7 +25,7 @@ def test_a_plan_is_as_large_as_a_kernels_parameter():
 
 
 @pytest.mark.toolkit
-def test_it_is_what_the_source_gives(toolkit):
+def test_the_ptx_is_what_the_source_gives(toolkit):
     if toolkit != 11080:
         pytest.skip("it is written by NVRTC 11.8")
     assert strided.ptx() == runpy.run_path(str(TOOL))["ptx"](), "run `nox -s kernels`"
@@ -33,7 +33,7 @@ def test_it_is_what_the_source_gives(toolkit):
 
 @pytest.mark.toolkit
 @pytest.mark.parametrize("arch", ["sm_50", "sm_90"])
-def test_the_oldest_assembler_takes_it(toolkit, tmp_path, arch):
+def test_the_oldest_assembler_takes_the_ptx(toolkit, tmp_path, arch):
     if toolkit != 11080:
         pytest.skip("needs the ptxas of 11.8")
     (ptxas,) = Path(cudaffi.nvrtc.info.path).parents[2].glob("cuda_nvcc/bin/ptxas*")
@@ -43,7 +43,7 @@ def test_the_oldest_assembler_takes_it(toolkit, tmp_path, arch):
 
 
 @pytest.mark.toolkit
-def test_later_toolkits_take_it(toolkit):
+def test_later_toolkits_take_the_ptx(toolkit):
     if toolkit < 12000:
         pytest.skip("CUDA 11.8 has no nvJitLink")
     arch = "sm_120" if toolkit >= 12080 else "sm_80"

@@ -148,7 +148,7 @@ def test_a_kernel_without_structs_takes_one_pass(passes):
     assert len(passes) == 1
 
 
-def test_a_struct_without_a_name_to_ask_by_comes_from_the_whole_source():
+def test_the_layout_of_a_private_struct_comes_from_the_whole_source():
     source = """
         class Outer { struct Hidden { char c; int n; }; public: typedef Hidden Shown; };
         __global__ void k(Outer::Shown *p) { p->n = 1; }
@@ -214,12 +214,12 @@ def test_the_pass_for_layouts_has_no_kernels_bodies_but_their_directives():
     ],
     ids=str,
 )
-def test_an_arrays_dtype_is_judged(wanted, name, dtype, problem):
+def test_an_arrays_dtype_is_checked_against_the_structs_layout(wanted, name, dtype, problem):
     found = matching.difference(wanted[name], records.of_dtype(np.dtype(dtype)), is_array=True)
     assert found is None if problem is None else re.search(problem, found)
 
 
-def test_ctypes_values_are_judged(wanted):
+def test_ctypes_values_are_checked_against_the_structs_layout(wanted):
     def problem(name, value):
         return matching.difference(wanted[name], records.of_value(value), is_array=False)
 
@@ -240,7 +240,7 @@ def described(source):
     return cudaffi.Program(source).compile("ptx", arch=ARCH, options=["-G"]).code
 
 
-def test_damaged_debugging_information_gives_types_that_can_be_judged_or_none():
+def test_damaged_debugging_information_gives_usable_types_or_none():
     lines = described(EVERYTHING.replace("int) {}", "int) { *(int *)unused->x = base.s; }")).split(
         b"\n"
     )

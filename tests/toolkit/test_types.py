@@ -164,7 +164,7 @@ def test_types_that_no_name_leads_to_come_from_debugging_information():
     }
 
 
-def test_a_private_constant_does_not_cost_the_others_their_types():
+def test_a_private_constant_does_not_hide_the_types_of_kernels_and_variables():
     private = """
         class Tile { static constexpr int rows = 4; public: static __device__ int get(); };
         __device__ int Tile::get() { return rows; }

@@ -31,7 +31,7 @@ def findings(cli, project):
     return findings
 
 
-def test_the_report(cli, project):
+def test_the_report_lists_each_new_use_and_the_oldest_cuda_that_serves(cli, project):
     project("src/app.py", CU + "cu.cuInit(0)\nx = cu.cuLogsCurrent(0)\ncu.cuGreenCtxDestroy(g)\n")
     project("src/build.py", "from cudaffi import nvrtc\nnvrtc.nvrtcGetLTOIR(p)\n")
     summary = "Checked 2 files. The oldest CUDA that serves is 12.9 (driver 12.9, nvrtc 12.0).\n"
@@ -73,7 +73,7 @@ def test_the_report(cli, project):
     ],
     ids=lambda code: code[-60:],
 )
-def test_every_form_of_import_and_alias(findings, code):
+def test_a_use_is_found_through_every_form_of_import_and_alias(findings, code):
     assert findings(code) == [NEW]
 
 
@@ -90,7 +90,7 @@ def test_every_form_of_import_and_alias(findings, code):
         "from cudaffi import cufile\ncufile.cuFileDriverOpen()",
     ],
 )
-def test_what_is_not_a_use_of_anything_new(findings, code):
+def test_imports_namesakes_and_annotations_are_not_uses(findings, code):
     assert findings(code) == []
 
 
@@ -113,11 +113,11 @@ def test_what_is_not_a_use_of_anything_new(findings, code):
         ),
     ],
 )
-def test_members_structs_fields_and_the_peers_own_spelling(findings, code, message):
+def test_new_members_structs_fields_and_names_of_cuda_bindings_are_found(findings, code, message):
     assert findings(code) == [message]
 
 
-def test_a_removed_function(findings):
+def test_a_removed_function_is_found_from_the_version_that_lacks_it(findings):
     code = "from cudaffi import nvrtc\nnvrtc.nvrtcGetNVVM(p)"
     assert findings(code, "12.9") == []
     assert findings(code, "13.0") == ["nvrtcGetNVVM was removed after CUDA 12.9"]
@@ -157,7 +157,7 @@ def expand(template):
         "print(  # noqa # cudaffi: ignore\n USE)",
     ],
 )
-def test_guards(findings, template):
+def test_a_guarded_use_is_not_reported(findings, template):
     assert findings(expand(template)) == []
 
 
@@ -178,7 +178,7 @@ def test_guards(findings, template):
         "if x:  # cudaffi: ignore\n USE",
     ],
 )
-def test_what_only_looks_like_a_guard(findings, template):
+def test_a_use_behind_what_only_looks_like_a_guard_is_reported(findings, template):
     assert findings(expand(template)) == [NEW]
 
 
@@ -222,7 +222,7 @@ SOURCE = CU + "print('é\\d', cu.cuLogsCurrent(0))\n\fcu.cuLogsCurrent(0)  # cud
     ],
     ids=["plain", "bom", "crlf", "cr", "latin-1"],
 )
-def test_files_as_people_save_them(cli, project, content):
+def test_a_file_is_checked_in_any_encoding_and_with_any_line_ending(cli, project, content):
     project("mes données/a b.py", content)
     assert cli("check", "mes données").out.splitlines()[:-1] == [
         f"mes données{os.sep}a b.py:3:14: {NEW}"
@@ -297,7 +297,7 @@ def test_the_report_says_what_stands_in_the_way_of_run(cli, project):
         "from cuda.core import Device\nDevice()",
     ],
 )
-def test_what_runs_unchanged(survey, code):
+def test_code_that_compat_covers_is_reported_to_run_unchanged(survey, code):
     assert survey(code) == ("yes", [])
 
 
@@ -312,7 +312,7 @@ def test_what_runs_unchanged(survey, code):
         ("from cuda.cudart import cudaFuture", "no", "cudart.cudaFuture"),
     ],
 )
-def test_obstacles_in_python(survey, code, verdict, name):
+def test_a_name_that_compat_lacks_is_an_obstacle_to_run(survey, code, verdict, name):
     assert survey(code) == (verdict, [f"cuda.{name}"])
 
 
@@ -324,7 +324,7 @@ def test_obstacles_in_python(survey, code, verdict, name):
         ("from cuda.bindings.driver cimport (\n  CUstream,\n)", "no", "driver"),
     ],
 )
-def test_obstacles_in_cython(survey, code, verdict, module):
+def test_a_cimport_that_compat_lacks_is_an_obstacle_to_run(survey, code, verdict, module):
     assert survey(code, "fast.pyx") == (verdict, [f"cuda.bindings.{module}"])
 
 
@@ -332,5 +332,5 @@ def test_the_cython_layer_is_no_obstacle(survey):
     assert survey("from cuda.bindings cimport cydriver, cyruntime", "fast.pyx") == ("yes", [])
 
 
-def test_a_project_without_the_peer_gets_no_verdict(survey):
+def test_a_project_without_cuda_bindings_gets_no_verdict(survey):
     assert survey(CU + "cu.cuInit(0)") == (None, [])

@@ -32,13 +32,13 @@ def test_help_has_an_example(cli, command):
         pytest.param("snapshot .", "snapshots are taken on Linux", marks=pytest.mark.windows),
     ],
 )
-def test_wrong_use(cli, arguments, message):
+def test_a_wrong_command_line_exits_with_2_and_says_why(cli, arguments, message):
     status, out, err = cli(*arguments.split())
     assert (status, out) == (2, "")
     assert message in err
 
 
-def test_a_reader_that_leaves_gets_no_traceback():
+def test_a_closed_pipe_gives_no_traceback():
     command = [sys.executable, "-P", "-m", "cudaffi", "show", "CUresult"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
         child.stdout.close()
@@ -92,7 +92,7 @@ def test_diff_gives_a_librarys_own_versions(cli):
     assert lines[0] == "cufft: its own version goes from 11.4.0 to 12.0.0"
 
 
-def test_diff_without_changes_and_without_a_snapshot(cli):
+def test_diff_says_when_nothing_changed_or_a_snapshot_is_missing(cli):
     assert cli("diff", "12.0", "12.1", "--library", "nvvm", "--library", "cufile") == (
         0,
         "cufile: not compared, because there is no snapshot for CUDA 12.0\n"
@@ -101,7 +101,7 @@ def test_diff_without_changes_and_without_a_snapshot(cli):
     )
 
 
-def test_show_a_function_on_a_machine_that_lacks_it(standin):
+def test_show_says_whether_this_driver_has_a_function(standin):
     path = standin("driver", 12040).path
     done = process.run("-m", "cudaffi", "show", "cuLogsCurrent", CUDAFFI_DRIVER_PATH=path)
     assert done.stdout.splitlines()[:5] == [
@@ -128,7 +128,7 @@ def test_show_a_function_on_a_machine_that_lacks_it(standin):
         ("nvrtcGetNVVM", "  until   CUDA 12.9"),
     ],
 )
-def test_show_every_kind_of_name(cli, name, line):
+def test_show_describes_every_kind_of_name(cli, name, line):
     status, out, _ = cli("show", name)
     assert status == 0
     assert line in out.splitlines()

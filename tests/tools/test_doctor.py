@@ -117,7 +117,7 @@ def only(findings):
     return finding["id"], f"{finding['message']} {finding['cure']}"
 
 
-def test_a_sound_machine(doctor, driver, mode):
+def test_a_sound_machine_is_described_and_has_no_problems(doctor, driver, mode):
     done = doctor(CUDAFFI_CUDA="12.4")
     assert done.returncode == 0
     lines = done.stdout.splitlines()
@@ -134,7 +134,9 @@ def test_a_sound_machine(doctor, driver, mode):
 
 
 @pytest.mark.linux
-def test_copies_that_were_passed_over(report, sound_machine, paired, tmp_path):
+def test_copies_of_a_library_that_were_passed_over_are_listed(
+    report, sound_machine, paired, tmp_path
+):
     for home, major in (("conda", 13), ("home", 12)):
         (tmp_path / home / "lib").mkdir(parents=True)
         shutil.copy(
@@ -147,7 +149,7 @@ def test_copies_that_were_passed_over(report, sound_machine, paired, tmp_path):
     assert {"path": newer, "found_by": "CONDA_PREFIX", "version": "13"} in facts["passed_over"]
 
 
-def test_no_driver(report):
+def test_a_missing_driver_is_reported_with_the_places_searched(report):
     if cudaffi.driver.available("cuInit"):
         pytest.skip("this machine's driver cannot be hidden")
     kind, text = only(report(CUDAFFI_DRIVER_PATH=None)["problems"])
@@ -166,14 +168,16 @@ def test_no_driver(report):
         (12345, "start-failed", "See whether nvidia-smi works"),
     ],
 )
-def test_a_driver_that_does_not_start(report, driver, status, expected, cure):
+def test_a_driver_that_does_not_start_is_explained_by_its_status(
+    report, driver, status, expected, cure
+):
     path = driver(status=status)
     kind, text = only(report(CUDAFFI_DRIVER_PATH=path)["problems"])
     assert kind == expected
     assert cure.format(path=path) in text
 
 
-def test_a_toolkit_too_new_for_a_real_driver(report, real_driver):
+def test_a_toolkit_too_new_for_a_real_driver_is_a_problem(report, real_driver):
     problems = report(CUDAFFI_DRIVER_PATH=real_driver("11.4"))["problems"]
     _, text = only(problem for problem in problems if problem["id"] == "toolkit-too-new")
     assert "The driver is for CUDA 11.4, which is too old for CUDA runtime 12.9, NVRTC 12.9" in text
@@ -195,7 +199,7 @@ def test_what_limits_only_some_programs_is_a_note(report, driver, version, note)
     assert (found["problems"], only(found["notes"])[0]) == ([], note)
 
 
-def test_nvjitlink_older_than_nvrtc(report, paired):
+def test_an_nvjitlink_older_than_nvrtc_is_a_problem(report, paired):
     old = paired("libnvJitLink.so.12", "nvJitLinkVersion", 12, 4)
     kind, text = only(report(CUDAFFI_NVJITLINK_PATH=old)["problems"])
     assert kind == "nvjitlink-too-old"
@@ -203,7 +207,7 @@ def test_nvjitlink_older_than_nvrtc(report, paired):
 
 
 @pytest.mark.slow
-def test_abi_fallback(report, trimmed_package):
+def test_a_fallback_to_abi_mode_is_a_problem(report, trimmed_package):
     kind, text = only(report(**trimmed_package("12.9", "13.5"))["problems"])
     assert kind == "abi-fallback"
     assert "Calls to driver, runtime, " in text
@@ -218,14 +222,14 @@ def test_abi_fallback(report, trimmed_package):
         ({"CUDAFFI_NVVM_PATH": __file__}, "bad-library", NOT_A_LIBRARY),
     ],
 )
-def test_wrong_settings(report, changes, expected, fragment):
+def test_a_wrong_setting_is_a_problem(report, changes, expected, fragment):
     kind, text = only(report(**changes)["problems"])
     assert kind == expected
     assert fragment in text
 
 
 @pytest.mark.linux
-def test_a_damaged_file_on_the_search_path(report, tmp_path):
+def test_a_damaged_file_on_the_search_path_is_a_problem(report, tmp_path):
     (tmp_path / "libnvidia-ml.so.1").write_bytes(b"cut short")
     kind, text = only(report(CUDAFFI_NVML_PATH=None, LD_LIBRARY_PATH=tmp_path)["problems"])
     assert kind == "bad-library"
@@ -243,7 +247,9 @@ def test_a_damaged_file_on_the_search_path(report, tmp_path):
         ({"on_init": 'fputs("fatal", stderr); exit(3)'}, "(exit status 3: fatal)"),
     ],
 )
-def test_a_driver_that_ends_the_process(report, driver, fault, fragment):
+def test_a_driver_that_crashes_is_reported_and_other_libraries_are_examined(
+    report, driver, fault, fragment
+):
     found = report(CUDAFFI_DRIVER_PATH=driver(**fault))
     kind, text = only(found["problems"])
     assert kind == "crash"
@@ -252,7 +258,7 @@ def test_a_driver_that_ends_the_process(report, driver, fault, fragment):
     assert IS_WINDOWS or found["libraries"]["cufile"]["version"] == "12.9"
 
 
-def test_a_driver_that_hangs(sound_machine, driver, monkeypatch):
+def test_a_driver_that_hangs_is_reported_after_the_timeout(sound_machine, driver, monkeypatch):
     for name, path in (
         sound_machine | {"CUDAFFI_DRIVER_PATH": driver(on_load="sleep(600)")}
     ).items():
@@ -262,7 +268,7 @@ def test_a_driver_that_hangs(sound_machine, driver, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_on_a_gpu(cli):
+def test_a_real_gpu_and_its_driver_are_reported(cli):
     found = cli("doctor", "--json").json
     assert found["gpus"][0]["name"] == cudaffi.driver.cuDeviceGetName(0)
     assert found["libraries"]["driver"]["path"] == cudaffi.driver.info.path

@@ -99,7 +99,7 @@ def use_prototype(c_library):
     return use_prototype
 
 
-def test_prototype(use_prototype):
+def test_mutated_declarations_give_a_binding_or_a_clear_error(use_prototype):
     assert survives(use_prototype, SAMPLE)
     accepted = [survives(use_prototype, text) for text in mutants(SAMPLE, 500)]
     assert 0.03 < sum(accepted) / len(accepted) < 0.9
@@ -107,7 +107,7 @@ def test_prototype(use_prototype):
 
 @pytest.mark.slow
 @pytest.mark.linux
-def test_prototype_from_a_header(use_prototype, tmp_path):
+def test_a_mutated_header_gives_a_binding_or_a_clear_error(use_prototype, tmp_path):
     def use_header(text):
         (tmp_path / "toy.h").write_text(f"#include <stddef.h>\n{text}")
         use_prototype(tmp_path / "toy.h")
@@ -131,7 +131,7 @@ def use_snapshot():
 
 
 @pytest.mark.slow
-def test_headers(use_snapshot, tmp_path):
+def test_a_mutated_header_gives_a_snapshot_or_a_clear_error(use_snapshot, tmp_path):
     def use_header(text):
         (tmp_path / "nvvm.h").write_text(f"#include <stddef.h>\n{text}")
         use_snapshot(take_snapshot(Path(HEADERS), "nvvm", [tmp_path]))
@@ -141,7 +141,7 @@ def test_headers(use_snapshot, tmp_path):
 
 
 @pytest.mark.slow
-def test_damaged_snapshots(use_snapshot):
+def test_a_damaged_snapshot_is_read_or_gives_a_clear_error(use_snapshot):
     stamp, _, body = Path(HEADERS, "13.5", "nvvm.h").read_text().partition("#include")
     texts = (stamp + text for text in mutants(body[body.index("typedef") :], 150))
     accepted = [survives(use_snapshot, text) for text in texts]
@@ -206,7 +206,7 @@ SYMBOL_PIECES = (
 
 
 @pytest.mark.parametrize("symbol", SYMBOLS)
-def test_symbols_are_read(symbol):
+def test_mangled_symbols_give_their_names_and_types(symbol):
     read = mangled.parse(symbol)
     assert f"{read.name}({', '.join(map(str, read.parameters))})" == SYMBOLS[symbol]
 
@@ -256,7 +256,7 @@ def test_a_symbol_beyond_the_limits_has_no_types(ending):
     assert read is None or (read.name[0], read.parameters) == ("k", None)
 
 
-def test_a_spelling_that_doubles_is_cut_short():
+def test_a_type_name_that_grows_exponentially_is_cut_short():
     steps = "".join(f"S_I{numbered(index)}{numbered(index)}E" for index in range(1, 200))
     parameters = mangled.parse(f"_Z1k1aIiE{steps}").parameters
     assert len(parameters) == 200

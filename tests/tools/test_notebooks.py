@@ -46,7 +46,7 @@ def test_a_finding_names_its_cell(check, encoding):
         (f"await stream\n{USE}  # cudaffi: ignore", []),
     ],
 )
-def test_the_syntax_of_ipython(check, cell, expected):
+def test_uses_are_found_among_ipythons_magics_and_shell_lines(check, cell, expected):
     report = check(CU, cell, options=["--json"]).json
     assert (places(report["findings"]), report["unreadable"]) == (expected, [])
 
@@ -67,7 +67,7 @@ def test_another_language_is_left_alone(check):
 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"cells": [1]}', '{"worksheets": []}'])
-def test_what_is_not_a_notebook(cli, tmp_path, content):
+def test_a_file_that_is_not_a_notebook_is_reported(cli, tmp_path, content):
     (tmp_path / "a.ipynb").write_text(content)
     outcome = cli("check", tmp_path)
     assert outcome.status == 1

@@ -71,7 +71,7 @@ def toy(path):
     return cudaffi.prototype(DECLARATIONS, path, outputs=OUTPUTS)
 
 
-def test_handles_are_typed_and_cudas_are_ours(toy):
+def test_handles_are_typed_and_cudas_handles_are_those_of_the_bindings(toy):
     handle = toy.toyCreate()
     assert repr(handle) == "toyHandle_t(0x1234)"
     toy.toySetStream(handle, stream=cu.CUstream(5))
@@ -95,7 +95,7 @@ def test_a_status_is_checked(toy, path):
     assert cudaffi.prototype("int toyForward(int);", path).toyForward(2) == 2
 
 
-def test_arrays_scalars_structs_and_text(toy):
+def test_arrays_scalars_structs_and_text_are_converted(toy):
     x = np.ones((2, 3), np.float32, order="F")
     for alpha in (2.0, np.float32(2), np.float32([2])):
         toy.toyScale(x.size, alpha, x, toy.TOY_PLAIN)
@@ -226,7 +226,7 @@ def test_declarations_can_be_corrected_and_tried_again(path):
         assert binding.toySwap(pair).y == expected
 
 
-def test_text_from_windows_and_from_a_web_page(toy, path):
+def test_text_from_windows_or_a_web_page_gives_the_same_binding(toy, path):
     text = "\ufeff" + DECLARATIONS.replace("\n", "\r\n").replace("  ", "\xa0 ")
     saved = cudaffi.prototype(text, path, outputs=OUTPUTS)
     assert (dir(saved), saved.toyCreate(), saved.TOY_VERSION) == (dir(toy), 0x1234, 300)
@@ -246,7 +246,7 @@ def test_a_library_is_found_in_nvidias_wheels_and_needs_no_compiler(path, tmp_pa
     assert process.output(code, PATH="", CC="absent") == f"3 {folder / path.name}"
 
 
-def test_a_library_that_is_not_found():
+def test_a_missing_library_lists_the_places_searched():
     with pytest.raises(
         cudaffi.LibraryNotFoundError, match="No absent library was found. Looked in"
     ):
@@ -280,7 +280,7 @@ def test_a_library_that_is_not_found():
         ("CUresult f(void); cudaError_t g(void);", {}, "several statuses"),
     ],
 )
-def test_declarations_that_cannot_be_used(declarations, outputs, message):
+def test_unusable_declarations_are_refused_with_the_reason(declarations, outputs, message):
     with pytest.raises(ValueError, match=message):
         cudaffi.prototype(declarations, "toy", outputs=outputs)
 

@@ -134,7 +134,7 @@ def test_macros_and_const_variables_are_attributes(toy):
     assert {"toyDefaults", "left_out"} <= set(dir(toy))
 
 
-def test_it_says_what_it_left_out_and_why(toy):
+def test_a_binding_says_what_it_left_out_and_why(toy):
     line = textwrap.dedent(HEADER).splitlines().index("int toyPrint(const char *format, ...);") + 1
     expected = {
         "toySwapped": "inline function",
@@ -159,7 +159,7 @@ def test_what_cuda_and_the_c_library_declare_is_not_the_librarys(toy):
     assert not {"cudaFree", "fopen", "EOF", "INT32_MAX"} & set(dir(toy))
 
 
-def test_a_header_as_windows_saves_it_in_a_folder_with_accents(toy, library, tmp_path):
+def test_a_header_as_windows_saves_it_works_in_a_folder_with_accents(toy, library, tmp_path):
     header = install(tmp_path / "my données", library, encoding="utf-8-sig", newline="\r\n")
     saved = cudaffi.prototype(header, "toy")
     assert (dir(saved), saved.left_out, saved.toyMinus(3, 1)) == (dir(toy), toy.left_out, 2)
@@ -198,7 +198,7 @@ def test_include_names_more_folders(library, tmp_path):
         cudaffi.prototype("int f(void);", library, include=[tmp_path])
 
 
-def test_a_header_that_cannot_be_used(library, tmp_path, monkeypatch):
+def test_an_unusable_header_is_refused_with_the_reason(library, tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="found no header absent.h. Looked in:\n"):
         cudaffi.prototype(Path("absent.h"), library)
     header = write(tmp_path / "toy.h", "namespace toy { int f(int a = 1); }\nint g(int, ...);")
@@ -234,7 +234,7 @@ def test_a_header_is_parsed_once_and_again_when_anything_that_it_includes_change
     assert process.output(code) == "True 4 10 2"
 
 
-def test_other_outputs_are_not_served_from_the_cache(library, tmp_path):
+def test_changing_outputs_does_not_reuse_the_cached_binding(library, tmp_path):
     header = install(tmp_path, library)
     assert cudaffi.prototype(header, library).toyCreate(5) == 5
     plans = np.zeros(1, "u8")

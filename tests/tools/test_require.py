@@ -16,7 +16,7 @@ def old(standin):
 
 
 @pytest.mark.parametrize("version", ["", ">=12.4", "==12.*", SpecifierSet(">=12,<13")])
-def test_needs_that_are_met(old, version):
+def test_require_returns_none_if_all_needs_are_met(old, version):
     symbols = ["cuInit", "cuCtxCreate", "CUdevResource", "CU_JIT_WALL_TIME"]
     assert cudaffi.require(old, version, symbols=symbols) is None
 
@@ -47,17 +47,17 @@ def test_one_message_lists_all_that_is_lacking(old):
         ("", ["cuInitt"], "did you mean cuInit"),
     ],
 )
-def test_needs_that_an_upgrade_does_not_meet(old, version, symbols, message):
+def test_needs_that_an_upgrade_does_not_meet_are_explained(old, version, symbols, message):
     with pytest.raises(cudaffi.SymbolUnavailableError, match=message):
         cudaffi.require(old, version, symbols=symbols)
 
 
-def test_a_library_that_does_not_tell_its_version(standin):
+def test_requiring_a_version_fails_if_the_library_does_not_tell_it(standin):
     with pytest.raises(cudaffi.SymbolUnavailableError, match="does not tell its version"):
         cudaffi.require(standin("nvvm").load(), ">=12")
 
 
-def test_no_library(tmp_path):
+def test_a_missing_library_is_reported_with_what_the_program_needs(tmp_path):
     absent = cudaffi.load("nvrtc", path=tmp_path / "absent.so")
     with pytest.raises(cudaffi.LibraryNotFoundError) as caught:
         cudaffi.require(absent, ">=12.4", symbols=["nvrtcGetLTOIR"])
@@ -77,7 +77,7 @@ def test_no_library(tmp_path):
         ({"library": "cuda"}, ValueError, "'cuda' is not a library"),
     ],
 )
-def test_wrong_arguments(arguments, error, message):
+def test_wrong_arguments_of_require_are_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         cudaffi.require(**{"library": "driver"} | arguments)
 

@@ -122,7 +122,7 @@ def test_pythons_own_options_go_first(python, folder):
     assert python("-OP", "-m", "cudaffi", "run", "app.py") == python("-OP", "app.py")
 
 
-def test_what_cannot_be_run(python, run):
+def test_a_missing_program_fails_as_in_python_and_a_wrong_use_shows_the_usage(python, run):
     assert run("-m", "absent") == python("-m", "absent")
     status, _, message = run("absent.py")
     assert (status, message.partition(": ")[2]) == (2, python("absent.py")[2].partition(": ")[2])
@@ -132,7 +132,7 @@ def test_what_cannot_be_run(python, run):
 
 
 @pytest.mark.parametrize("customized", [None, 1])
-def test_it_holds_in_children_beside_the_users_sitecustomize(run, folder, tmp_path, customized):
+def test_child_processes_get_compat_and_the_users_sitecustomize(run, folder, tmp_path, customized):
     (folder / "app.py").write_text(FAMILY)
     if customized:
         code = "import sys; sys.customized = getattr(sys, 'customized', 0) + 1"

@@ -64,7 +64,7 @@ def own_copy(taught, tmp_path):
     return machine | {"CUDAFFI_DATA_DIR": data}, data / "snapshots" / NEXT / "driver.h"
 
 
-def test_it_shows_progress_and_lists_what_only_lib_offers(taught):
+def test_snapshot_shows_progress_and_lists_what_only_lib_offers(taught):
     _, done = taught
     assert done.returncode == 0
     assert f"[8/{len(LIBRARIES)}] cufile" in done.stderr
@@ -105,7 +105,7 @@ def test_the_other_commands_know_the_new_version(taught):
     assert "function added: cuNovelSet" in process.run(*arguments, check=False, **machine).stdout
 
 
-def test_a_header_as_windows_saves_it(own_copy, tmp_path):
+def test_a_header_as_windows_saves_it_gives_the_same_snapshot(own_copy, tmp_path):
     machine, file = own_copy
     expected = file.read_bytes()
     file.unlink()
