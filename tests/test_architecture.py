@@ -60,7 +60,7 @@ CORE_LAYERS = (
 
 
 def run_time_nodes(node):
-    """Those inside functions too, but not what only a type checker reads."""
+    """All nodes of a syntax tree, except those under `if TYPE_CHECKING`."""
     yield node
     is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
     for child in node.orelse if is_for_types else ast.iter_child_nodes(node):

@@ -1,6 +1,6 @@
 """Every parameter of every function is given what it must refuse, in each engine.
 
-The random choices are seeded by the function.
+The random choices are seeded by the function's name.
 """
 
 import itertools

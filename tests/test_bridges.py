@@ -1,4 +1,4 @@
-"""One signature on every machine."""
+"""Bridges give a function its newest signature on every version of CUDA."""
 
 import inspect
 import struct

@@ -18,7 +18,7 @@ DRIVER_FILE = "standin_driver.dll" if IS_WINDOWS else "libcuda.so"
 
 
 def twice(call):
-    """The first call of a function binds it, and only later ones take the quick path."""
+    """The result of a second call, since only a function's later calls take the quick path."""
     return [call(), call()][1]
 
 

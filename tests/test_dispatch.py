@@ -27,7 +27,7 @@ NO_SYSTEM_DRIVER = pytest.mark.skipif(
 
 
 def ask_real_driver(path, expression, **environment):
-    """In a process of its own: once loaded, a real driver answers to libcuda.so.1 for everybody."""
+    """Evaluates in a new process, since a loaded driver serves every later libcuda.so.1."""
     code = f"from cudaffi import driver; info = driver.info; print(({expression},))"
     return ast.literal_eval(process.output(code, CUDAFFI_DRIVER_PATH=path, **environment))
 

@@ -13,7 +13,7 @@ from cudaffi._codegen.model import Constant, GeneratorError
 from cudaffi._codegen.rules import Rules
 from cudaffi._dispatch.artifacts import HEADERS
 
-# Headers are read only there.
+# The generator reads headers only on Linux.
 pytestmark = pytest.mark.linux
 COMMITTED = Path(__file__).parent.parent / "headers"
 

@@ -1,4 +1,4 @@
-"""What the comparison of every function leaves open about OpenGL, EGL and VDPAU."""
+"""What test_every_function.py does not cover of OpenGL, EGL and VDPAU."""
 
 import ctypes
 import struct

@@ -15,7 +15,7 @@ from cudaffi.compat._scope import CompatScope
 
 pytestmark = pytest.mark.slow
 
-# Unlike a small int, it has a reference count of its own.
+# Unlike a small int, this number has a reference count of its own.
 BIG = 1 << 40
 LAUNCH = (BIG, 1, 1, 1, 1, 1, 1, 0, None)
 INVALID_VALUE, NOT_READY = 1, 600
@@ -119,7 +119,7 @@ def test_a_failure_in_compat_leaks_nothing(fake, compat, assert_flat_in_c):
 
 @pytest.mark.parametrize("explained", [False, True])
 def test_a_failure_that_raises_leaks_nothing(fake, cu, mode, monkeypatch, explained):
-    """The message is what takes the time, and the C engine has no part in it."""
+    """Only the unexplained failure runs a million times: building the message is slow Python."""
     monkeypatch.setattr(failure, "_quiet", SimpleNamespace(active=not explained))
     fake.script("cuMemcpyDtoH_v2", status=INVALID_VALUE)
     call = partial(refused, cudaffi.CudaError, cu.cuMemcpyDtoH, bytearray(64), BIG, 64)

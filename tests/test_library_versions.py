@@ -132,7 +132,7 @@ def test_a_missing_library_names_its_extra(shown):
 def test_what_a_wheel_links_to_is_found_beside_it_or_in_another_folder(
     install, shown, tmp_path, site, patch
 ):
-    """This cuSOLVER has no path to its cuSPARSE, and tells that one's number as its own patch."""
+    """This cuSOLVER has no rpath, and reports the patch number of the cuSPARSE that it got."""
 
     def build(number, name, code, *flags):
         (tmp_path / "source.c").write_text(code)

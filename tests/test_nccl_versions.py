@@ -6,7 +6,7 @@ from packaging.version import Version
 import cudaffi
 from cudaffi.cli import main
 
-# NCCL exists only there.
+# NCCL exists only on Linux.
 pytestmark = pytest.mark.linux
 
 

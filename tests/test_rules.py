@@ -10,7 +10,7 @@ from cudaffi._codegen.library import Library
 from cudaffi._codegen.model import GeneratorError
 from cudaffi._codegen.rules import Rules
 
-# Headers are read only there.
+# The generator reads headers only on Linux.
 pytestmark = pytest.mark.linux
 HEADER = """
     typedef enum { OK } status;

@@ -36,7 +36,7 @@ def cu(fake, compat_over):
 
 @pytest.fixture(scope="session")
 def peer_version():
-    """The CUDA version of the installed cuda.bindings, such as 13050."""
+    """The CUDA version, such as 13050, of the installed cuda.bindings, which is "the peer"."""
     major, minor = pytest.importorskip("cuda.bindings").__version__.split(".")[:2]
     version = int(major) * 1000 + int(minor) * 10
     if version not in (12090, 13050):

@@ -94,7 +94,7 @@ class Case:
         parameters = inspect.signature(getattr(world.peer, name)).parameters
         names = [slot["name"] for slot in inputs_of(plan)]
         self.theirs = dict(zip(names, parameters.values(), strict=True))
-        # Where the peer takes one item for an array, so do we, and the count is 1.
+        # Where cuda.bindings takes one item for an array, so do we, and the count is 1.
         self.lone = {
             n
             for n, p in self.theirs.items()
@@ -136,7 +136,7 @@ class Case:
             and self.callback
             and arrived[self.callback[0]] != self.callback[1]
         ):
-            # It put a C function of its own between CUDA and the caller's.
+            # cuda.bindings wraps the caller's callback in a C function of its own.
             arrived |= {
                 self.callback[0]: self.callback[1],
                 "userData": struct.pack("Q", SAMPLE_ADDRESS),
@@ -144,7 +144,7 @@ class Case:
         return result, arrived
 
     def type_of(self, name):
-        """The peer demands the very alias that the header uses."""
+        """A parameter's type, by the alias that the header uses, which cuda.bindings demands."""
         hint = re.findall(r"\w+", str(getattr(self.theirs.get(name), "annotation", "")))
         return next((n for n in hint if n in self.world.catalog), self.slots[name]["type"])
 
@@ -348,7 +348,7 @@ class World:
                     self.compare_fields(name, ())
 
     def fresh(self, module, name, path):
-        """A struct over memory of our own, which is how the peer builds its inner ones too."""
+        """A struct over memory of our own, as cuda.bindings builds its inner ones."""
         self.alive.append(ctypes.create_string_buffer(self.ours.sizeof(getattr(self.ours, name))))
         value = getattr(module, name)(ctypes.addressof(self.alive[-1]))
         self.alive.append(value)
@@ -357,19 +357,19 @@ class World:
         return value
 
     def compare_names(self, name):
-        """Of the class first, which nothing has used yet, and then of each way to construct it."""
+        """Compares `dir` of the unused class, and then of an instance from each constructor."""
         classes = [getattr(module, name) for module in (self.peer, self.ours)]
         known = {*classes[1]._entry["fields"], "no_such_field"}
         pairs = [classes, [self.fresh(module, name, ()) for module in (self.peer, self.ours)]]
         address = ctypes.addressof(BUFFER_FOR_VIEWS)
         for arguments, keywords in [((), {}), ((0,), {}), ((), {"_ptr": address})]:
             ours = classes[1](*arguments, **keywords)
-            with contextlib.suppress(TypeError):  # The peer builds some only inside another.
+            with contextlib.suppress(TypeError):  # cuda.bindings has some only as members.
                 pairs.append([classes[0](*arguments, **keywords), ours])
                 assert {value.getPtr() == address for value in pairs[-1]} == {bool(keywords)}
         for theirs, ours in pairs:
             listed = [{n for n in dir(value) if n[0] != "_"} for value in (theirs, ours)]
-            # The peer leaves out what NVIDIA reserves, even the bytes of an IPC handle.
+            # cuda.bindings leaves out what NVIDIA reserves, even the bytes of an IPC handle.
             hidden = {n for n in known - listed[0] if RESERVED.match(n)}
             hidden |= {"set_dsts_srcs"} - listed[0]  # Only the driver's struct has it there.
             assert listed[0] == listed[1] - hidden, f"{listed[0] ^ (listed[1] - hidden)}"
@@ -381,7 +381,7 @@ class World:
         try:
             theirs = getattr(self.peer, name)()
         except TypeError:
-            return  # It builds this one only inside another.
+            return  # cuda.bindings has this struct only as a member of another.
         assert alike(theirs, ours())
         assert self.peer.sizeof(type(theirs)) == self.ours.sizeof(ours)
 
@@ -399,7 +399,7 @@ class World:
         theirs, ours = self.fresh(self.peer, name, path), self.fresh(self.ours, name, path)
         descriptor = ours._fields[field]
         role, kind = descriptor.slot["role"], descriptor.slot.get("type")
-        # The peer cannot read a zero where the enum has no such member.
+        # cuda.bindings cannot read a zero where the enum has no such member.
         is_enum = role == "value" and hasattr(descriptor.codec, "members")
         blank = None if is_enum else getattr(theirs, field)
         assert is_enum or alike(blank, getattr(ours, field)), f"starts as {type(blank).__name__}"
@@ -421,7 +421,7 @@ class World:
                 setattr(target, field, value)
             except AttributeError:
                 assert module is self.peer
-                return  # It is read-only there.
+                return  # The field is read-only in cuda.bindings.
         read = getattr(theirs, field)
         assert alike(read, getattr(ours, field)), f"reads as {read!r} and {getattr(ours, field)!r}"
         if role == "in":
@@ -434,7 +434,7 @@ class World:
 
 if __name__ == "__main__":
     world = World(sys.argv[1], sys.argv[2], int(sys.argv[3]))
-    # As under `cudaffi run`, though the peer's modules are in use.
+    # Compat is to behave as under `cudaffi run`, though the real cuda.bindings is imported.
     _install._FINDER.is_in_use = True
     print_names()
     world.compare_functions()

@@ -50,7 +50,7 @@ def same_dtype(theirs, ours):
 
 
 def assert_alike(theirs, ours, path="result"):
-    """`ul_val` is left out: the peer's dtype has half of that `unsigned long`."""
+    """`ul_val` is left out: the dtype in cuda.bindings has half of that `unsigned long`."""
     complaint = f"{path} differs, as {type(theirs).__name__} and {type(ours).__name__}"
     if is_record(theirs):
         name = type(theirs).__name__
@@ -103,7 +103,7 @@ def tame(cls, data):
 
 
 def clear_lists(theirs, ours):
-    """The stand-in does not fill a list behind a pointer, and the peer does not zero it."""
+    """The stand-in does not fill a list behind a pointer, and cuda.bindings does not zero it."""
     for name, field in getattr(ours, "_fields", {}).items():
         if isinstance(field, List) and len(items := getattr(theirs, name)):
             memory = getattr(items, "_data", items)
@@ -207,7 +207,7 @@ class World:
                 setattr(target, field, getattr(source, field))
             except AttributeError:
                 assert source is sources[0]
-                return  # It is read-only there.
+                return  # The field is read-only in cuda.bindings.
             written.append((target, blank))
         assert_alike(*(getattr(target, field) for target, _ in written), f"assigned {field}")
         if not isinstance(vars(type(sources[1]))[field], Buffer | Text):
@@ -237,7 +237,7 @@ class World:
             if case.plan["result"]["role"] == "check":
                 case.script(status=FAILURES[self.library])
                 failures.append(self.outcome(function, *case.arguments(module)))
-        # In a struct that it makes, the peer leaves what it does not set uninitialised.
+        # In a struct that it makes, cuda.bindings leaves what it does not set uninitialised.
         passed = {key: observed[0][key] for key in observed[1] if observed[1][key] is not None}
         assert passed == {key: observed[1][key] for key in passed}, f"passed {observed}"[:300]
         clear_lists(*(result[0] for result in results))

@@ -134,7 +134,7 @@ def nvml_getters():
     nvml.init_v2()
     device = nvml.device_get_handle_by_index_v2(0)
     for name in sorted(dir(nvml)):
-        # cuda-bindings gives this one a buffer of one byte.
+        # cuda-bindings gives the firmware version a buffer of one byte.
         if name.startswith("device_get_") and name != "device_get_gsp_firmware_version":
             getter = getattr(nvml, name)
             if [*inspect.signature(getter).parameters] == ["device"]:

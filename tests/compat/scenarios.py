@@ -505,7 +505,7 @@ def runtime_graphs(run, _cu, rt):
     rt.cudaGraphExecDestroy(rt.cudaGraphInstantiateWithFlags(graph, 0))
     executable = rt.cudaGraphInstantiate(graph, 0)
     run.note(rt.cudaGraphExecUpdate(executable, graph).result)
-    # The peer carries a runtime of its own, so with a new driver it would succeed alone.
+    # cuda.bindings has its own runtime, so on a new driver it could succeed where compat fails.
     if runtime.available("cudaGraphGetId") or not driver.available("cuGraphGetId"):
         rt.may_fail.cudaGraphGetId(graph)
         rt.may_fail.cudaGraphExecGetId(executable)

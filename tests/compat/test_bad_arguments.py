@@ -22,7 +22,7 @@ WRONG = [
 
 
 def blank_arguments(names, known, plan):
-    """Valid, and as empty as they can be."""
+    """Valid arguments for a function, as empty as they can be."""
     arguments = {}
     for slot in inputs_of(plan):
         if slot["role"] in ("in", "inout") and "length" in slot:

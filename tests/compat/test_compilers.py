@@ -1,4 +1,4 @@
-"""The four compilers for real: by themselves, and step by step against cuda.bindings."""
+"""The four real compilers through compat: by themselves, and step by step against cuda.bindings."""
 
 import importlib
 import pickle
@@ -118,7 +118,7 @@ PROGRAMS = {
 def test_each_step_gives_what_cuda_bindings_gives(peer_version, toolkit, library):
     if peer_version // 1000 != toolkit // 1000:
         pytest.skip("the peer needs a toolkit of its own major")
-    # Ours first: the peer then finds the same files, already loaded.
+    # Compat runs first, so that cuda.bindings finds the same files, already loaded.
     ours, theirs = (PROGRAMS[library](package) for package in ("cudaffi.compat", "cuda.bindings"))
     assert [step for step in theirs if not alike(theirs[step], ours[step])] == []
 

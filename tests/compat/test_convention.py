@@ -1,4 +1,4 @@
-"""cuda.bindings' calling convention, held without that package."""
+"""cuda.bindings' calling convention, tested without that package."""
 
 import ctypes
 import functools
@@ -20,7 +20,7 @@ SUCCESS = driver.CUresult.CUDA_SUCCESS
 
 
 def twice(test):
-    """The first call of a function binds it, and only later ones can take the C engine."""
+    """Runs a test twice: a function's first call binds it, and only later ones can run in C."""
 
     @functools.wraps(test)
     def repeated(fake, **fixtures):

@@ -19,27 +19,27 @@ MAIN = ("driver", "runtime", "nvrtc")
 RAISING = ("nvjitlink", "nvvm", "nvfatbin")
 
 DELIBERATE = {
-    # The peer passes one float for four, and so reads or writes past it.
+    # cuda.bindings passes one float for four, and so reads or writes past it.
     "cuTexRefGetBorderColor",
     "cuTexRefSetBorderColor",
-    # It cuts these eight bytes at a zero, or runs past their end.
+    # cuda.bindings cuts these eight bytes at a zero, or runs past their end.
     "cuDeviceGetLuid",
-    # It reads this pointer as the number behind it.
+    # cuda.bindings reads this pointer as the number behind it.
     "CUmemDecompressParams.dstActBytes",
-    # It reads half of this handle, which only Windows has.
+    # cuda.bindings reads half of this handle, which only Windows has.
     "cuMemExportToShareableHandle CU_MEM_HANDLE_TYPE_WIN32_KMT",
     "cuMemPoolExportToShareableHandle CU_MEM_HANDLE_TYPE_WIN32_KMT",
     "cudaMemPoolExportToShareableHandle cudaMemHandleTypeWin32Kmt",
 }
 BY_VERSION = {
     13050: {
-        # It drops what CUDA writes into a list of several groups.
+        # cuda.bindings drops what CUDA writes into a list of several groups.
         "cuDevSmResourceSplit",
         "cudaDevSmResourceSplit",
-        # Its dim3 members start as zeros here, and as ones in 12, as ours do.
+        # dim3 members start as zeros in cuda.bindings 13, and as ones in 12 and in compat.
         "cudaKernelNodeParamsV2",
     },
-    # The arguments cannot tell these from their forms of 13.
+    # Compat cannot tell these calls from their CUDA 13 forms by their arguments.
     12090: {
         "cuGraphGetEdges",
         "cuGraphNodeGetDependencies",
@@ -58,32 +58,32 @@ BY_VERSION = {
 }
 RECORDS = {
     "nvml": {
-        # The peer takes `placementSize`, and not `count`, for the length of this list.
+        # cuda.bindings takes `placementSize`, and not `count`, for the length of this list.
         "VgpuCreatablePlacementInfo_v1",
         "VgpuCreatablePlacementInfo_v1.placement_ids",
-        # It shows only the first clique.
+        # cuda.bindings shows only the first clique.
         "GpuFabricClique_v1",
         "GpuFabricInfo_v4",
         "GpuFabricInfo_v4.cliques",
         "device_get_gpu_fabric_info_v4",
-        # Its counts are those of an older header.
+        # The counts of cuda.bindings are those of an older header.
         "DeviceVgpuCapability.COUNT",
         "DeviceVgpuCapability.DEVICE_VGPU_CAP_COUNT",
         "GpuInstanceProfile.PROFILE_COUNT",
         "ComputeInstanceProfile.PROFILE_COUNT",
-        # It gives this text one byte, and leaves the NUL on that one.
+        # cuda.bindings gives the first text one byte, and leaves the NUL on the second.
         "device_get_gsp_firmware_version",
         "vgpu_type_get_name",
-        # It never gives this list room.
+        # cuda.bindings never allocates this list.
         "device_get_nv_link_telemetry_samples_v1",
-        # It does not pass on `mode`, or `threshold`.
+        # cuda.bindings does not pass on `mode`, or `threshold`.
         "device_get_vgpu_type_supported_placements",
         "device_set_nvlink_device_low_power_threshold",
     },
-    # It drops the count.
+    # cuda.bindings drops the count.
     "cufile": {"use_count"},
 }
-# The peer words each error with this, and crashes on the NULL of a function that only records.
+# cuda.bindings calls this for each error, and would crash on the stand-in's NULL.
 DESCRIBE = 'const char *nvmlErrorString(int status) { return status & 1 ? "odd" : "even"; }'
 INTERNALS = re.compile(r"anon_|cudaBindings\w+Global|(Any|Callable|Optional|List|Tuple|IntEnum)$")
 

@@ -52,7 +52,7 @@ def test_a_handle_that_views_memory_reaches_a_kernel_as_that_address():
 def test_a_program_behaves_as_with_cuda_bindings(peer_version, name, child_path, record_property):
     if peer_version < 13000:
         pytest.skip("the scenarios use the signatures of 13")
-    # A process of its own, since one scenario resets the primary context.
+    # Each runs in its own process, since one scenario resets the primary context.
     report = json.loads(process.run(scenarios.__file__, name, PYTHONPATH=child_path).stdout)
     record_property("failed in both", report["failed"])
     assert report["problems"] == []

@@ -1,4 +1,4 @@
-"""Handles and boxed integers, and their way between compat, the native bindings and the peer."""
+"""Handles and boxed integers, passed between compat, the native bindings and cuda.bindings."""
 
 import ctypes
 import struct

@@ -45,7 +45,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def call(tmp_path):
-    """The mode in which a Python calls a tiny driver."""
+    """Gives a function that calls a tiny driver in a given Python, and returns the mode used."""
     source, library = tmp_path / "driver.c", tmp_path / "libcuda.so.1"
     source.write_text("int cuDriverGetVersion(int *version) { *version = 12090; return 0; }")
     run("cc", "-shared", "-fPIC", source, "-o", library)

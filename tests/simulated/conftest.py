@@ -46,7 +46,7 @@ def simulator(build_simulator):
 
 @pytest.fixture(scope="session")
 def gate(simulator):
-    """It also has the objects take what they keep for good, so that tests can count the rest."""
+    """The paused release thread. Permanent resources are made here, so no test counts them."""
     gate = ReleaseThread()
     for device in map(cudaffi.Device, (1, 0)):
         device.make_current()
@@ -100,12 +100,12 @@ def package(request):
 
 @pytest.fixture(autouse=True)
 def sim(request, simulator, gate, other_packages):
-    """Every test must leave nothing alive, misuse nothing and spoil no capture."""
+    """Every test must leave nothing alive, misuse nothing and invalidate no capture."""
     cudaffi.Device(0).make_current()
     before, capacity = (simulator.alive, simulator.untimed_events), simulator.capacity
     simulator.take_trace()
     yield simulator
-    request.node.funcargs.clear()  # It would keep what the other fixtures gave.
+    request.node.funcargs.clear()  # pytest would keep the other fixtures' values alive.
     simulator.fail_in = simulator.busy = simulator.stuck = simulator.failure = 0
     simulator.parameter_count = simulator.read_only = 0
     simulator.capacity = capacity

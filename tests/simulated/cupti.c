@@ -111,7 +111,7 @@ int cuptiFinalize(void)
     return 0;
 }
 
-/* For the tests: another profiler, which starts without asking. */
+/* For the tests: another profiler, which takes over the callbacks without subscribing. */
 static uint8_t their_buffer[1 << 16];
 static void their_request(uint8_t **records, size_t *nbytes, size_t *most) { *records = their_buffer, *nbytes = sizeof their_buffer; }
 static void their_completion(void *context, uint32_t stream, uint8_t *records, size_t nbytes, size_t valid) {}

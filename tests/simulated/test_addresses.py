@@ -1,4 +1,4 @@
-"""A launch knows our memory by an address that the program took from it."""
+"""A launch recognises our memory by its bare address, and orders it as it would the array."""
 
 import ctypes
 from functools import partial

@@ -21,7 +21,7 @@ def few_rounds(monkeypatch):
 
 @pytest.fixture
 def events(request):
-    """Another recording is under way, so CUPTI is not to be had."""
+    """Holds CUPTI's lock as another recording would, so that bench falls back to events."""
     if HAS_C_ENGINE:
         request.getfixturevalue("cupti")
     with recording._lock:

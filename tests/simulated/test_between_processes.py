@@ -24,7 +24,7 @@ from cudaffi._system import holds
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 RECORD = np.dtype([("tag", "i1"), (("a title", "at"), "f8", 2), ("inner", "u2,S3")], align=True)
-# It runs each line that it is given, and answers with a line.
+# The other process runs each line that it is given, and answers with a line.
 PEER = """
 import pickle, sys, cudaffi
 from cudaffi._system import holds

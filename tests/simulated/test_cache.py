@@ -251,7 +251,7 @@ def test_common_array_operations_stay_in_c_and_leak_nothing(sim, dev, mode, form
 
     def tidy():
         sim.take_trace()
-        # Without the C engine each array wakes the release thread, which is held back here.
+        # Without the C engine each array wakes the release thread, which is paused here.
         while not releases._state.wake_ups.empty():
             releases._state.wake_ups.get()
 

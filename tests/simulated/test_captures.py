@@ -1,4 +1,4 @@
-"""Anyone's capture is safe. The `sim` fixture fails a test that spoils one."""
+"""Captures, ours and other packages'. The `sim` fixture fails a test that invalidates one."""
 
 import gc
 import threading

@@ -126,7 +126,7 @@ def test_a_wrong_use_of_a_template_says_what_to_give(dev, program, call, message
 
 
 def test_each_dtype_keeps_its_own_instance_in_c(sim, dev, program, mode):
-    """The instance for bytes would take the other two arrays as well."""
+    """The instance for uint8 would accept int8 and bool arrays too, but must not get them."""
     kernel, arrays = program.kernel("scale"), [dev.zeros(1, each) for each in ("u1", "i1", "?")]
     sim.expect_parameters([1, 8])
     for _ in range(2):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def tidy(sim):
-    """A long trace would slow the simulator down."""
+    """Gives a function that clears the trace, since a long one slows the simulator down."""
     return partial(setattr, sim.read(ctypes.c_char, "trace"), "value", b"\0")
 
 

@@ -207,7 +207,7 @@ def test_no_launch_is_lost_when_threads_use_their_own_streams(sim, dev, kernel_o
 
 
 def test_a_launch_by_vectorcall_packs_and_checks_its_arguments(sim, kernel_of, mode):
-    """From 3.12 on Python calls kernels this way. 3.11, where the sanitizers run, must be asked."""
+    """From 3.12 on Python calls kernels this way. The sanitizers run on 3.11, which does not."""
     if mode == "abi":
         pytest.skip("only the C engine has two calling conventions")
     vectorcall = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(("PyVectorcall_Call", ctypes.pythonapi))

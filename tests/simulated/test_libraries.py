@@ -59,7 +59,7 @@ def gemm(blas, a, b, c, alpha=1.0, op=0, m=2, n=3, k=4, lda=2):
 
 
 class Sweep(Case):
-    """Its numbers are small and unequal, and its arrays are just as long as the rules want."""
+    """A case with small, unequal numbers, and arrays just as long as the rules want."""
 
     def sample(self, name):
         if name in ("cudaDataType", "cudaDataType_t"):
@@ -89,7 +89,7 @@ class Sweep(Case):
         return eval(text, functions | self.arguments | {"spread": spread})
 
     def arrays(self):
-        """The position, name, dtype and length of each that has a type and is for the device."""
+        """The position, name, dtype and length of each device array with a known type."""
         names = self.catalog.elements or catalog("runtime").elements
         for position, slot in enumerate(self.plan["parameters"]):
             is_passed = slot["role"] == "device" and "keeper" not in slot
@@ -127,7 +127,7 @@ def test_every_function_takes_arrays_of_its_lengths_and_none_shorter(library, st
                     function(*(case.arguments | arrays | {key: arrays[key][:-1]}).values())
         swept.add(plan["symbol"])
     assert swept
-    # The number of their matrices is the sum of a list.
+    # Grouped calls run in Python, since the number of their matrices is the sum of a list.
     assert {name for name in in_python if "Grouped" not in name} == set()
 
 
@@ -289,7 +289,7 @@ class TestOrder:
                 x, y = dev.zeros(4, "f4"), dev.zeros(4, "f4")
                 copy(x, y)
                 del x
-                dev.zeros(4, "f4")  # It may have the memory of x.
+                dev.zeros(4, "f4")  # This array may reuse the memory of x.
                 y.to_host()
 
     def test_only_another_packages_stream_costs_an_event(self, sim, blas, copy, dev, their_stream):
@@ -382,7 +382,7 @@ class TestOrder:
             with graph.capture() as stream:
                 blas.cublasSetStream(HANDLE, stream)
                 for _ in THRICE:
-                    blas.cublasSscal(HANDLE, 4, norm, x, 1)  # One that is only read is taken.
+                    blas.cublasSscal(HANDLE, 4, norm, x, 1)  # A host input is allowed.
                     with pytest.raises(ValueError, match="'result' is on the host, so the call"):
                         blas.cublasSnrm2(HANDLE, 4, x, 1, norm)
                     copy(x, x)

@@ -10,7 +10,7 @@ import cudaffi
 from cudaffi import runtime
 
 HANDLE, N = 0x1000, 0
-# It works on the last matrix of A and of C, on the handle's stream.
+# This product touches only the last matrix of A and of C, on the handle's stream.
 WORKING = """
 int touch_on_stream(const void *address, int is_written, void *stream);
 static void *current;

@@ -90,7 +90,7 @@ class TestOverlap:
     def test_every_legal_form_in_place_is_taken(self, blas, dev, letter):
         c, other = dev.empty((2, in_place.SIZE**2), PRECISIONS[letter])
         for name, arguments, _ in in_place.legal_forms(c, other):
-            if (letter, name) != ("S", "copy"):  # That one works, and so leaves no trace.
+            if (letter, name) != ("S", "copy"):  # library.c's Scopy leaves no trace.
                 blas.takes(f"cublas{letter}{name}", HANDLE, *arguments)
         for name, arguments, _ in in_place.forms_within_one_matrix(c):
             blas.takes(f"cublas{letter}{name}", HANDLE, *arguments, in_c=False)

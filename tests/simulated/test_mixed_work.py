@@ -1,4 +1,4 @@
-"""The long GPU run's kinds of work, on 16 threads. Here every handle that stays alive is seen."""
+"""The GPU soak's kinds of work, on 16 threads. The simulator sees every leaked handle."""
 
 from concurrent.futures import ThreadPoolExecutor
 

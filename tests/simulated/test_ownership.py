@@ -33,7 +33,7 @@ def in_thread(function):
 
 
 def held_by_no_thread(make):
-    """Without the GIL, Python would leave an object's end to the living thread that made it."""
+    """Makes an object on a thread that ends: without the GIL, a living maker would free it."""
     holder = []
     in_thread(lambda: holder.append(make()))
     return holder
@@ -146,7 +146,7 @@ def test_a_captured_callback_lives_as_long_as_its_graph(dev):
         return graph, weakref.ref(argument)
 
     graph, argument = graph_with_a_callback()
-    graph_with_a_callback()  # Each one sweeps up after the graphs that are gone.
+    graph_with_a_callback()  # A new callback releases those of destroyed graphs.
     assert argument() is not None
     graph.close()
     graph_with_a_callback()
@@ -177,7 +177,7 @@ def test_two_threads_never_destroy_a_graph_and_its_executable_at_once(sim, dev):
             buffer.fill(0, stream=captured)
         return graph
 
-    stream.add_callback(held_by_no_thread(captured_graph)[0].close)  # Puts off both releases.
+    stream.add_callback(held_by_no_thread(captured_graph)[0].close)  # This defers both releases.
     first, second = (threading.Thread(target=stream.synchronize) for _ in range(2))
     sim.stall = True
     first.start()

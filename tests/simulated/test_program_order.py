@@ -193,7 +193,7 @@ def test_a_callback_is_ordered_by_the_arrays_that_it_is_given(sim, dev, new, str
 class TestUnordered:
     @pytest.fixture
     def spin(self, sim):
-        """`spin(volatile unsigned char *flag)`. Its races are meant."""
+        """`spin(volatile unsigned char *flag)`. It races on purpose, so the check is off."""
         sim.checks_races = 0
         sim.expect_parameters([8])
         return partial(typed_kernel("spin", "_Z4spinPVh", [8]), threads=1)

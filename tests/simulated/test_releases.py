@@ -1,4 +1,4 @@
-"""What has to wait is put off, and what is put off is bounded."""
+"""A release that would block is deferred, and deferred releases are bounded."""
 
 import sys
 

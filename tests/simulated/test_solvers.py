@@ -330,7 +330,7 @@ class TestDense:
             potrf(None, 0, info)
             assert dense.last_size == 1 << 17
             assert sim.allocated - before[1] >= 8 << 17
-            dev.zeros(1 << 17)  # It may have the workspace's memory.
+            dev.zeros(1 << 17)  # This array may reuse the workspace's memory.
         assert sim.settle() == before[0]
 
     def test_a_workspace_must_hold_the_queried_size_and_the_stated_one(self, potrf, dev, mode):
@@ -374,7 +374,7 @@ class TestDense:
             dense.report(-4)
             with pytest.raises(cudaffi.CudaError, match="info -4: parameter number 4"):
                 potrf(None, 0, None)
-            dense.report()  # The library leaves it alone, and its memory has held those numbers.
+            dense.report()  # The library writes no info now, so a stale one would raise.
             waits = sim.own_waits
             potrf(None, 0, None)
             assert sim.own_waits > waits

@@ -1,4 +1,4 @@
-"""What a release has stored opens, whole."""
+"""Pickles that earlier releases wrote load with all their content."""
 
 import copy
 import io

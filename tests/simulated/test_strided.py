@@ -18,7 +18,7 @@ def last_kernel(sim):
 
 @pytest.fixture
 def short_reach(monkeypatch):
-    """Small arrays then take several launches, as those beyond 2 GiB do."""
+    """Lowers a launch's reach, so small arrays take several launches, as those past 2 GiB do."""
     monkeypatch.setattr(plans, "MAX_REACH", 20_000)
     strided._launches.cache_clear()
     yield

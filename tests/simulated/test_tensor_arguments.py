@@ -38,7 +38,7 @@ class Exchange(ctypes.Structure):
 
 @pytest.fixture(autouse=True)
 def forget_packages(sim):
-    """Each test makes some, and every launch would go on asking them for their stream."""
+    """Unregisters a test's packages, which every later launch would ask for their stream."""
     count, array_types = len(tables.packages), tables.array_types.copy()
     yield
     del tables.packages[count:]
@@ -49,7 +49,7 @@ def forget_packages(sim):
 def make_tensor(
     stream, *, major=1, name=CAPSULE_NAME, device=(2, 0), statuses=(0, 0), describes=True
 ):
-    """It has `__dlpack__` too, and counts the uses of that."""
+    """A tensor with DLPack's C exchange table. It counts the calls of its `__dlpack__`."""
     array = np.zeros(8)
 
     def describe(_, view):
@@ -80,7 +80,7 @@ def make_tensor(
 
 
 def warm_launcher(dev, kernel_of):
-    """It has launched once, since only later launches can run in C. With its stream's handle."""
+    """A launcher that has run once, so that its next launch can run in C, and its stream."""
     stream = dev.create_stream()
     launcher = kernel_of("u64").configure(grid=1, block=1, stream=stream)
     launcher(None)

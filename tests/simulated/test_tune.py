@@ -326,7 +326,7 @@ def test_a_fault_on_the_gpu_names_its_candidate(sim, launch, x, ones):
 
 
 def interrupting(after):
-    """A trace function that raises as Ctrl-C does, at so many calls into the tuner's own code."""
+    """A trace function that raises as Ctrl-C does, at the tuner's call number `after`."""
 
     def trace(frame, _event, _argument):
         # Python ignores what is raised as a dropped generator is closed.

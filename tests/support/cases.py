@@ -73,7 +73,7 @@ class Case:
             getattr(self, f"role_{slot['role']}")(position, slot)
 
     def script(self, standin):
-        # Most handles here are one number, so what another case's call noted of it has to go.
+        # Most cases share one handle value, so forget what earlier calls recorded about it.
         for facts in state_of(str(standin.path)).facts.values():
             facts.clear()
         standin.script(
@@ -201,7 +201,7 @@ class Case:
     role_write = role_read
 
     def role_device(self, position, slot):
-        # The stand-in writes to whatever could be a count.
+        # The address must be real: the stand-in writes through any pointer to an integer.
         self.alive.append(ctypes.create_string_buffer(64))
         address = ctypes.addressof(self.alive[-1])
         is_bare = slot["role"] == "device" and position % 2
@@ -209,7 +209,7 @@ class Case:
         self.values[position] = struct.pack("Q", address)
 
     def role_scalar(self, position, slot):
-        """The stand-in's pointer mode is the host's."""
+        """A scalar is passed on the host, since the stand-in reports the host pointer mode."""
         if "element" not in slot:
             return self.role_device(position, slot)
         number = self.sample("float")[0] + (0.5j if "complex" in slot["element"] else 0)

@@ -23,7 +23,7 @@ def compile_library(target, sources, *flags):
 
 
 def _run_outside_wine(words, log):
-    """Wine starts Linux's programs, but cannot wait for them."""
+    """Runs the Linux compiler and polls for its status, since Wine cannot wait for it."""
     import _winapi
 
     script, status = log.with_suffix(".sh"), log.with_suffix(".status")

@@ -27,7 +27,7 @@ def _spin():
 
 
 class Guarded:
-    """The library is to work on `stream`. Its arrays are filled late, on another."""
+    """Arrays for a library on `stream`. Another stream fills them late, to expose a missed wait."""
 
     def __init__(self, dtype):
         self.dev, self.dtype, self._rng = (
@@ -54,7 +54,7 @@ class Guarded:
         return self.put(np.full(length, 7, self.dtype if dtype is None else dtype))
 
     def rewinder(self, arrays):
-        """Gives a function that spoils the arrays, and puts their data back after a slow kernel."""
+        """Gives a function that zeroes the arrays, and restores them after a slow kernel."""
         saved = [array.copy() for array in arrays]
 
         def rewind():
@@ -67,7 +67,7 @@ class Guarded:
         return rewind
 
     def run(self, call, arrays, set_stream, is_captured=False):
-        """Only the later calls can take the quick path. Each starts from the same data."""
+        """Repeats `call` on the same data, since only later calls can take the quick path."""
         rewind = self.rewinder(arrays)
         for _ in range(3):
             rewind()

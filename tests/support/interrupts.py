@@ -21,7 +21,7 @@ def main(count):
         lambda: dev.to_device(host),
         lambda: source[::16].to_host(),
     ]
-    # The kernel's timer interrupts at any moment, where a thread of ours would need the GIL.
+    # The system's timer can interrupt at any moment; a Python thread would need the GIL.
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for turn in range(count):
         copy = copies[turn % len(copies)]
@@ -34,7 +34,7 @@ def main(count):
                 copy()
         except KeyboardInterrupt:
             pass
-        # Nothing may write here any more.
+        # An interrupted copy that still ran would overwrite these zeros.
         out[:] = 0
         target.copy_from(host)
         assert np.array_equal(target.to_host(), host)

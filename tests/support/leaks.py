@@ -15,7 +15,7 @@ MALLINFO = None if IS_WINDOWS else getattr(ctypes.CDLL(None), "mallinfo2", None)
 _BATCH = 250
 # Caches and free lists move the figures by less than this.
 _NOISE = 300
-# From Python 3.12 on, None and the small ints have such a count, which means nothing.
+# From Python 3.12 on, None and the small ints are immortal, with a reference count above this.
 _IMMORTAL = 1 << 29
 
 
@@ -47,7 +47,7 @@ def _measure(objects):
 
 
 def drift(call, calls, watch=(), tidy=lambda: None):
-    """What moved in step with the calls, either way. `call` is a partial.
+    """The reference counts and memory that rose or fell over many calls. `call` is a partial.
 
     Its arguments, its result, their parts and their types are watched.
     """

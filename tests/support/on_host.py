@@ -24,7 +24,7 @@ extern "C" void __assertfail(const char *, const char *, unsigned, const char *,
 {
     abort();
 }
-// The device's, which may end in more padding than the host's.
+// The parameters' sizes on the device, which may have more trailing padding than on the host.
 int sizes[64], position;
 template <class T> T atomicCAS(T *at, T old, T now)
 {
@@ -53,7 +53,7 @@ def nvrtc_or_skip():
 
 
 class OnHost:
-    """`run` launches a kernel, and then carries out the instance of that name."""
+    """Kernels built for the host. `run` launches one, and runs its host build on the arguments."""
 
     def __init__(self, sim, folder, source, names, *flags):
         self.sim, self.program, self.names = sim, cudaffi.Program(source), list(names)

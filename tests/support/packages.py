@@ -26,7 +26,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Tensor(ctypes.Structure):
-    """DLPack's."""
+    """DLPack's DLTensor."""
 
     _fields_ = (
         ("data", ctypes.c_uint64),
@@ -63,7 +63,7 @@ def tensor_in(capsule):
 
 
 def join(first, then):
-    """As a user of the bindings would order two streams."""
+    """Makes the stream `then` wait for `first`, with the bindings alone."""
     event = cu.cuEventCreate(cu.CU_EVENT_DISABLE_TIMING)
     cu.cuEventRecord(event, first)
     cu.cuStreamWaitEvent(then, event, 0)
@@ -71,7 +71,7 @@ def join(first, then):
 
 
 class Storage:
-    """What owns the memory of some arrays. `source` is that of memory from another package."""
+    """The owner of some arrays' memory. `source` is the capsule of imported memory."""
 
     device, size = SimpleNamespace(index=0, type="cuda"), NBYTES
 
@@ -105,13 +105,13 @@ class Array:
         return type(self)(self.data.mem)
 
     def take_memory_of(self, other):
-        """As `parameter.data = other` does."""
+        """Points this array at another's memory, as `parameter.data = other` does."""
         self.data.mem._cdata.remove(self)
         self.data = copy(other.data)
         self.data.mem._cdata.add(self)
 
     def touch(self):
-        """One of the package's own operators."""
+        """Writes one byte on the package's current stream, as one of its operators would."""
         cu.cuMemsetD8Async(self.data.ptr, 0, 1, self.package.current)
 
     def fill(self, byte):
@@ -152,7 +152,7 @@ class CupyArray(Array):
 
 
 class ExportingInteger(np.int64):
-    """As NumPy's scalars are in 2.6."""
+    """An integer with `__dlpack__`, as NumPy's scalars are in 2.6."""
 
     def __dlpack_device__(self):
         return 1, 0
@@ -191,7 +191,7 @@ class Package(ModuleType):
         self._streams.update({i: SimpleNamespace(ptr=each) for i, each in self._handles.items()})
 
     def switch(self, stream):
-        """As the packages' manuals tell their users to, for the sake of their own operators."""
+        """Makes `stream` current after a wait for the old one, as the packages' manuals ask."""
         join(self.current, stream)
         self.use(stream)
 
@@ -226,7 +226,7 @@ class Package(ModuleType):
         cu.cuGraphDestroy(graph)
 
     def empty(self, nbytes=NBYTES, dtype=None, device=None):
-        """It touches the memory, as the operator that makes an array would."""
+        """Allocates an array and writes to it, as the operator that makes one would."""
         if not nbytes:
             return self.ndarray(Storage(0), 0)
         while self.freed:
@@ -250,7 +250,7 @@ class Package(ModuleType):
 
     @property
     def blocks(self):
-        """How many it has had to take from the driver."""
+        """How many allocations the package has taken from the driver."""
         return len(self._taken)
 
     def reset(self):

@@ -11,7 +11,7 @@ PATH = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.
 
 
 def run(*arguments, check=True, cwd=None, timeout=300, **environment):
-    """A variable that is None is removed. -P keeps a checkout from shadowing the package."""
+    """Runs Python, without the variables that are None. -P keeps a checkout off the path."""
     merged = {
         name: str(value) for name, value in (os.environ | environment).items() if value is not None
     }

@@ -28,12 +28,12 @@ ONE = {"threads": 1}
 
 @dataclass(eq=False)
 class Memory:
-    """`ours` and `theirs` are the program's references to it, and `expected` is NumPy's."""
+    """One allocation: cudaffi's array of it, another package's, and the values expected."""
 
     expected: np.ndarray
     ours: object = None
     theirs: object = None
-    # The one other package that may use it. Between two packages a program has to order it.
+    # Only one other package may use it, since cudaffi does not order two packages' work.
     package: object = None
 
 
@@ -107,7 +107,7 @@ class Program:
         return lambda array: array[start : start + abs(step) * length][::step]
 
     def any_operation(self, among=None, is_node=False):
-        """One that only queues work."""
+        """A random launch, fill or copy that only queues work."""
         length, byte = self.random.choice([1, 8, 32, NBYTES]), self.random.randrange(256)
         target, source = self.pick("ours", among), self.pick("ours", among)
         kind = self.random.randrange(6 if target else 2)
@@ -204,7 +204,7 @@ class Program:
     do_queue_again = do_queue_once_more = do_queue
 
     def do_use_a_temporary(self):
-        """Its memory comes from the cache, and may have been used anywhere for any size."""
+        """The temporary's cached block may have been used on any stream, for any size."""
         memory = self.pick("ours")
         with self.without_blocking():
             size = NBYTES * self.random.choice([1, 1, 9, 20])
@@ -284,7 +284,7 @@ class Program:
         self.dev.create_event()
 
     def capture_some(self, choose_stream, among=None):
-        """With what programs do by the way, on the capturing thread."""
+        """Captures four operations, among allocations and collections on the same thread."""
         operations = [self.any_operation(among) for _ in range(4)]
         for operation in operations:
             operation.queue(choose_stream())
@@ -293,14 +293,14 @@ class Program:
         return [operation.effect for operation in operations]
 
     def keep_graph(self, launch, effects):
-        """Only the graph keeps its memory once the program has dropped that."""
+        """Keeps the last three graphs, which may outlive the program's own arrays."""
         self.graphs = [*self.graphs[-2:], (launch, effects)]
         self.do_launch_a_graph()
 
     def do_capture(self):
         graph, side = cudaffi.Graph(self.dev), self.own[2]
         with graph.capture() as stream:
-            # This is how a stream enters a capture and leaves it. It orders none of the work.
+            # The two waits only fork and join the capture. They order none of the work.
             side.wait(stream)
             effects = self.capture_some(partial(self.random.choice, [stream, side, None]))
             stream.wait(side)

@@ -13,7 +13,7 @@ from cudaffi.core import releases
 
 
 def typed_kernel(name, symbol, sizes, layouts=None):
-    """Its C++ types come from the mangled `symbol`, so that no compiler is needed."""
+    """A kernel whose C++ types come from the mangled `symbol`, so no compiler is needed."""
     parts = b"", "ptx", {}, {symbol: tuple((BYTES, size) for size in sizes)}, {symbol: symbol}
     parts += {}, "", [], {symbol: layouts} if layouts else {}
     return cudaffi.ObjectCode._from_parts(*parts).kernel(name)
@@ -84,7 +84,7 @@ class Simulator:
 
     @contextmanager
     def running(self, body):
-        """Meanwhile each launch calls this C function on its arguments' bytes."""
+        """Within the block, each launch calls the C function `body` on its arguments' bytes."""
         self.read(ctypes.c_void_p, "kernel_body").value = ctypes.cast(body, ctypes.c_void_p).value
         try:
             yield
@@ -95,7 +95,7 @@ class Simulator:
         return ctype.in_dll(self.library, name)
 
     def run_stream(self, stream):
-        """The GPU gets through what is on a stream, and the host is not told."""
+        """Completes a stream's queued work, without synchronising the host with it."""
         self.library.run_stream(ctypes.c_void_p(int(getattr(stream, "handle", stream))))
 
     @property
@@ -104,7 +104,7 @@ class Simulator:
         return self.library.waits_of_this_thread()
 
     def settle(self):
-        """Release all that has died. Gives the number of things that are still alive."""
+        """Frees all dropped objects. Gives the number of the driver's objects that remain."""
         gc.collect()
         for ordinal in (0, 1, 0):
             cudaffi.Device(ordinal).synchronize()
@@ -113,7 +113,7 @@ class Simulator:
 
 
 class ReleaseThread:
-    """It is held back, so that tests repeat exactly, unless one asks for `release_thread`."""
+    """Pauses the release thread, so that tests repeat exactly. `release_thread` resumes it."""
 
     def __init__(self):
         self.may_run, self.is_parked = threading.Event(), threading.Event()
@@ -127,7 +127,7 @@ class ReleaseThread:
             self.is_parked.clear()
 
     def discard_wake_ups(self):
-        """They pile up while the thread is held back."""
+        """Empties the queue of wake-ups, which grows while the thread is paused."""
         self._listen(releases._state.wake_ups, 0)
 
     def park(self):

@@ -1,4 +1,4 @@
-"""Wrong calls: each starts from a case's valid arguments and spoils one."""
+"""Wrong calls: each starts from a case's valid arguments and makes one invalid."""
 
 import ctypes
 import functools
@@ -153,7 +153,7 @@ class Spoiler:
         return ["f", 1.0, -1, 1 << 64, *[None, 0] * (not slot.get("optional"))]
 
     def role_userdata(self, slot):
-        """The case's callback is a C function, so its data is a pointer."""
+        """Wrong addresses: the case's callback is a C function, so its data is a pointer."""
         return self.addresses()
 
 

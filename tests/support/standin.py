@@ -140,7 +140,7 @@ def _file_name(known, version):
         return f"{stem}.so.{'.'.join(map(str, release(known, version)))}"
     if {"file_version": 0} in known.library["version"]:
         if not _own_number(known, version):
-            # Without a branch it would follow whichever driver this machine has.
+            # Without a driver branch in its name, it would take the installed driver's version.
             known.library["numbering"][str(version)] = version
         return f"{stem}.so.{_own_number(known, version)}.0"
     return f"{stem}.so.{version // 1000}.0"

@@ -11,7 +11,7 @@ import numpy as np
 import cudaffi
 
 ITEMSIZES = (1, 1, 2, 2, 4, 4, 8, 16, 3, 12, 64)
-# Around the sides of tiles, and the multiples that allow wide accesses.
+# These lengths lie around the tiles' sizes, and the multiples that allow wide accesses.
 LENGTHS = (1, 2, 3, 4, 5, 8, 17, 31, 32, 33, 63, 64, 65, 100, 128, 132, 260, 1025, 2052)
 NUMBERS = {1: "u1", 2: "f2", 4: "f4", 8: "i8", 16: "c16"}
 MAX_BYTES = 200_000
@@ -43,7 +43,7 @@ def any_shape(choices, itemsize):
 
 
 def any_side(dev, choices, shape, dtype, may_repeat=False):
-    """Half are dense in some order of their axes. The others have gaps, or run backwards."""
+    """A random `Side`: dense in some order of its axes, or else with gaps or reversed axes."""
     is_dense, stride, strides = choices.random() < 0.5, dtype.itemsize, [0] * len(shape)
     for axis in choices.sample(range(len(shape)), len(shape)):
         step = 1 if is_dense else choices.choice([1, 1, 1, -1, 2, *[0] * may_repeat])
@@ -76,7 +76,7 @@ def check_copy_and_fill(dev, seed):
 
 
 def check_transfers(dev, seed):
-    """Between a host array of any layout and a device array of any other."""
+    """Checks an upload and a download between arrays of random layouts."""
     choices = random.Random(seed)
     dtype = np.dtype(f"V{choices.choice(ITEMSIZES)}")
     shape = any_shape(choices, dtype.itemsize)

@@ -22,13 +22,13 @@ def pair(dev, data):
 
 
 def key_for(host, data):
-    """It always has `...`, with which NumPy gives a view of one element and not its value."""
+    """A random index, and the same with `...`, for which NumPy gives a view and never a scalar."""
     key = data.draw(arrays.basic_indices(host.shape, allow_newaxis=True, max_dims=6))
     return key, key if ... in np.index_exp[key] else (*np.index_exp[key], ...)
 
 
 def derive(host, array, data):
-    """The same view of both, or the same two if there is none."""
+    """The same random view of both arrays, or the arrays themselves if it is impossible."""
     step = data.draw(st.sampled_from(["index", "index", "transpose", "reshape", "view"]))
     if step == "index":
         key, host_key = key_for(host, data)

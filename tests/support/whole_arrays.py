@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-# Each is written for one thread.
+# Each kernel is written for one thread.
 OURS = """
 #include <cudaffi/array.cuh>
 template <class A, class B> __device__ void walk(A from, B to) {

@@ -46,7 +46,7 @@ def test_linking_keeps_logs_and_names_and_does_not_warn_again(toolkit):
     linked = cudaffi.Linker(*units).link(arch=ARCH, options=["-verbose"])
     assert linked.kernels == ("call", "k", "twice")
     assert linked.log.startswith(units[1].log)
-    assert "registers" in linked.log or toolkit < 12090  # Earlier ones write that to stderr.
+    assert "registers" in linked.log or toolkit < 12090  # Older linkers write it to stderr.
 
 
 def test_defines_are_values_and_text():

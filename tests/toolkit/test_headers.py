@@ -60,7 +60,7 @@ def cure(source):
 
 @pytest.fixture
 def alone(monkeypatch):
-    """No toolkit of this machine's is found."""
+    """Hides every installed toolkit from the search."""
     monkeypatch.setattr(toolkits.toolkits, "usual_prefixes", lambda *_: [])
     for variable in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
         monkeypatch.delenv(variable, raising=False)
@@ -305,7 +305,7 @@ def test_a_header_in_the_current_folder_comes_after_those_that_were_named(
 
 
 def lay_out(root, *paths, release=None):
-    """Empty files, and folders where there is a last slash. The first may be a toolkit's."""
+    """Makes empty files and folders. With `release`, the first is a toolkit's include folder."""
     for path in paths:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).mkdir(exist_ok=True) if path.endswith("/") else (root / path).touch()

@@ -1,4 +1,4 @@
-"""Files with host code, through whichever nvcc this machine has."""
+"""Files with host code, through whichever nvcc is installed."""
 
 import os
 import shutil

@@ -62,7 +62,7 @@ def test_curands_direction_vectors_start_with_falling_powers_of_two():
     ],
 )
 def test_cublaslt_agrees_with_the_size_of_every_attribute(kind, arguments):
-    """It refuses a value of any other size."""
+    """A round trip proves the size, since cuBLASLt refuses a value of any other."""
     if not lt.available(f"cublasLt{kind}Create"):
         pytest.skip("needs a newer cuBLASLt")
     create, get, put, destroy = (

@@ -1,4 +1,4 @@
-"""The layouts that the compiler tells of kernels' structs, and what is judged to match them."""
+"""The layouts of kernels' structs, as the compiler reports them, and what matches them."""
 
 import ctypes
 import os

@@ -72,7 +72,7 @@ def numbered(c_library):
 
 @pytest.fixture(scope="module")
 def sound_machine(c_library, driver, paired, numbered):
-    """Names every library, so that those of the real machine play no part."""
+    """Variables that name a working file for every library, so no installed one is used."""
     files = {
         "driver": driver(),
         "runtime": c_library(

@@ -48,7 +48,7 @@ ODDITIES = (
 
 
 def mutants(text, count):
-    """Most differ by a token or two, so that many get past the parser."""
+    """Mutations of a text. Most change a token or two, so that many get past the parser."""
     tokens = re.findall(r"\S+|\n", text)
     for seed in range(count * SCALE):
         generator, mutant = random.Random(seed), list(tokens)
@@ -179,7 +179,7 @@ def test_input_that_would_take_for_ever_is_refused(use_prototype, text):
     assert not survives(use_prototype, text + "int f(void);")
 
 
-# As g++ and NVIDIA's compilers write them.
+# Mangled symbols as g++ and NVIDIA's compilers write them, with their declarations.
 SYMBOLS = {
     "_Z1kPKfS0_PVKPiRA3_A2_d": (
         "k(const float *, const float *, int *const volatile *, double (&)[3][2])"

@@ -68,7 +68,7 @@ HEADER = """
     }
     #endif
 """
-# It stands for NVIDIA's, and declares what a library's own functions must not be mixed up with.
+# This stands in for cuda_runtime_api.h, whose functions must not be taken for the library's.
 RUNTIME = """
     typedef struct CUstream_st *cudaStream_t;
     typedef enum cudaError { cudaSuccess } cudaError_t;
@@ -99,7 +99,7 @@ def library(c_library):
 
 
 def install(root, library, **how):
-    """As a wheel of CUDA 13 does, which puts the library's header beside CUDA's."""
+    """Lays the library out as a wheel of CUDA 13 does, with its header beside CUDA's."""
     write(root / "include" / "toy" / "types.h", TYPES, **how)
     write(root / "include" / "cuda_runtime_api.h", RUNTIME, **how)
     (root / "lib").mkdir()

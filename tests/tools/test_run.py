@@ -76,7 +76,7 @@ def python(folder):
 
 @pytest.fixture
 def run(python, tmp_path):
-    """Through a script such as an installer writes."""
+    """Runs `cudaffi run` through a script such as an installer writes."""
     (tmp_path / "command").write_text("import sys\nfrom cudaffi.cli import main\nsys.exit(main())")
     return lambda *arguments, **options: python(tmp_path / "command", "run", *arguments, **options)
 

@@ -40,7 +40,7 @@ def snapshot(*folders, **environment):
 
 
 def write_next_header(folder, newline="\n", encoding="utf-8"):
-    """A snapshot is a header itself, so it can pass for the next toolkit's."""
+    """Writes the next toolkit's cuda.h from the newest snapshot, which is itself a header."""
     text = Path(HEADERS, numbering.text(NEWEST), "driver.h").read_text()
     text = text.replace(f"CUDA_VERSION ({NEWEST})", f"CUDA_VERSION {NEWEST + 10}") + NOVELTIES
     folder.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-/* Captures, what spoils them, and graphs. */
+/* Captures, the calls that invalidate ("spoil") them, and graphs. */
 #include "simulator.h"
 
 struct CUuserObject_st { CUhostFn destroy; void *data; int references; };
@@ -68,7 +68,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
     GIVE(mode, earlier);
 }
 
-/* It leaves no trace, since every operation asks. */
+/* This call is left out of the trace, since every operation makes it. */
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
 {
     __attribute__((cleanup(leave))) int entered = enter(NULL);
@@ -94,7 +94,7 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, 
     return cuStreamIsCapturing(handle, status);
 }
 
-/* As CUDA 11.8 and 12 have it. */
+/* The revision that CUDA 11.8 and 12 call. */
 #undef cuStreamGetCaptureInfo_v2
 CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
                                    const CUgraphNode **nodes, size_t *count)
@@ -245,7 +245,7 @@ static CUresult run_node(CUgraphNode node, unsigned run, CUstream stream, CUDA_H
     return CUDA_SUCCESS;
 }
 
-/* They run one after another, in an order that the edges allow. */
+/* The nodes run one after another, in an order that the edges allow. */
 static CUresult run_nodes(CUgraph graph, CUstream stream, CUDA_HOST_NODE_PARAMS **callbacks)
 {
     static unsigned runs;

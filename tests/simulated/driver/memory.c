@@ -41,7 +41,7 @@ CUresult cuMemHostAlloc(void **out, size_t size, unsigned flags)
 }
 CUresult cuMemHostRegister(void *start, size_t size, unsigned flags) { IN_CONTEXT; UNSAFE; describe(add(start), size, CU_MEMORYTYPE_HOST); return CUDA_SUCCESS; }
 CUresult cuMemHostUnregister(void *start) { ALLOWED; UNSAFE; drop(start); return CUDA_SUCCESS; }
-/* It waits for its own context, but not for another device's. */
+/* A free waits for its own context, but not for another device's. */
 CUresult cuMemFree(CUdeviceptr pointer)
 {
     ALLOWED;
@@ -95,7 +95,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext target, CUdeviceptr from, C
     return capture ? spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : copy_between_peers(to, from, size, stream);
 }
 
-/* As from pageable memory: it waits for the stream, and returns before the data has landed. */
+/* Like a real pageable copy, this waits for the stream, and returns before the data lands. */
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size)
 {
     IN_CONTEXT;
@@ -255,7 +255,7 @@ CUresult cuMemSetAccess(CUdeviceptr pointer, size_t size, const CUmemAccessDesc 
     FALLIBLE;
     return open_pages((void *)pointer, size);
 }
-/* Unlike a free, it waits for nothing. */
+/* Unlike a free, an unmap waits for nothing. */
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t size)
 {
     ALLOWED;

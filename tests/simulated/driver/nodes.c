@@ -179,7 +179,7 @@ CUresult cuGraphAddNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *afte
     return CUDA_SUCCESS;
 }
 
-/* As CUDA 11.8 names them, from before edges had data. */
+/* The revisions that CUDA 11.8 calls, from before edges had data. */
 #undef cuGraphGetEdges
 #undef cuGraphNodeGetDependencies
 #undef cuGraphNodeGetDependentNodes

@@ -22,10 +22,10 @@ enum { MAX_OBJECTS = 16384, MAX_LANES = 256, MAX_TOUCHED = 64, MAX_WORDS = 128, 
 extern int alive, untimed_events, misuses, fail_in, busy, checks_races;
 extern _Atomic int stuck;
 
-/* For each lane, which is a stream's, how many of its operations are included, and when they end. */
+/* A vector clock: how many operations of each stream's lane it covers, and when the last ends. */
 typedef struct { unsigned ticks[MAX_LANES]; int64_t nanoseconds; } Clock;
 
-/* A size of 0 reaches to the end of the allocation. */
+/* One access to memory. A size of 0 reaches to the end of the allocation. */
 typedef struct { uintptr_t start; size_t size; bool is_written; } Touch;
 
 /* A kernel, a copy or a fill. `run`, if it has one, moves its data. */
@@ -150,7 +150,7 @@ void describe_strided(Operation *operation, CUfunction function, const void *pla
 /* time.c */
 
 extern int keeps_time;
-/* Those of bench, which do nothing else. */
+/* The delay and L2-clearing kernels of bench, which only take time here. */
 CUfunction timing_kernel(const char *name);
 bool is_timing_kernel(CUfunction function);
 CUfunction named(CUfunction function, const char *name);

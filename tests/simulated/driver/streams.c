@@ -9,7 +9,7 @@ struct CUevent_st {
     Nodes ends;
 };
 
-/* What the host knows to have run, and what has. */
+/* The work that the host knows to have run, and the work that has run. */
 Clock host;
 static Clock done;
 /* For each device, what cuCtxWaitEvent has made all later work wait for. */
@@ -74,7 +74,7 @@ void note_callback(CUstream stream)
     callbacks.ticks[stream->lane] = stream->clock.ticks[stream->lane];
 }
 
-/* For the calls that wait while they hold the driver's lock. */
+/* Reports the deadlock of a call that holds the driver's lock while it waits for a callback. */
 void wait_with_lock(const Clock *clock)
 {
     for (int i = 0; busy && i < lane_count; i++)
@@ -130,7 +130,7 @@ CUstream stream_of(CUstream handle)
     return *own ?: (*own = make_stream(true));
 }
 
-/* What the next operation on a stream comes after. */
+/* Adds the implicit waits of a stream's next operation to the stream's clock. */
 static CUresult catch_up(CUstream stream)
 {
     CUstream default_stream = legacy[stream->device];
@@ -147,7 +147,7 @@ static CUresult catch_up(CUstream stream)
     return CUDA_SUCCESS;
 }
 
-/* With NULL the stream only catches up. */
+/* Queues or captures an operation. With NULL, only the stream's implicit waits are added. */
 CUresult submit(CUstream handle, const Operation *operation)
 {
     CUstream stream = stream_of(handle);
@@ -171,7 +171,7 @@ CUresult submit(CUstream handle, const Operation *operation)
 
 CUresult enqueue(CUstream handle, uintptr_t address) { return submit(handle, &(Operation){NULL, 1, {{address, 0, true}}}); }
 
-/* What was just queued is a copy, unless this says otherwise. */
+/* Sets the type of the node that was just captured, which is a copy by default. */
 void mark_captured(CUstream handle, CUgraphNodeType type, CUfunction function)
 {
     Capture *capture = stream_of(handle)->capture;
@@ -179,7 +179,7 @@ void mark_captured(CUstream handle, CUgraphNodeType type, CUfunction function)
         capture->graph->last->type = type, capture->graph->last->function = function;
 }
 
-/* For the tests: the GPU gets through what is on a stream, and the host is not told. */
+/* For the tests: completes a stream's queued work, without synchronising the host with it. */
 void run_stream(CUstream handle)
 {
     int entered = enter(NULL);
@@ -261,7 +261,7 @@ CUresult cuStreamQuery(CUstream handle)
 }
 CUresult cuStreamSynchronize(CUstream handle) { ALLOWED; return ask_stream(stream_of(handle), true); }
 
-/* Events without timing are counted apart, since queues keep some for good. */
+/* Events without timing are counted apart, since cudaffi keeps some until the process ends. */
 CUresult cuEventCreate(CUevent *out, unsigned flags)
 {
     IN_CONTEXT;

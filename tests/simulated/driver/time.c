@@ -8,9 +8,9 @@ enum { QUEUEING_NANOSECONDS = 5000, EVENT_NANOSECONDS = 2000, BLOCK_NANOSECONDS 
 enum { POLLS_OF_A_TIMED_WAIT = 4, MAX_NAMES = 1024 };
 
 int keeps_time;
-/* What the first kernel after a clearing of L2 takes more. */
+/* The extra time that the first kernel takes after L2 is cleared. */
 int cold_nanoseconds;
-/* For the stand-in of CUPTI. */
+/* The stand-in of CUPTI sets this to hear of each operation. */
 void (*on_work)(const Operation *operation, CUstream stream, int64_t start);
 
 static _Alignas(8) char delay_kernel, clearing_kernel;
