@@ -26,7 +26,7 @@ CONTENDERS = {
         "torch.utils.cpp_extension",
         "void run(torch::Tensor x) { add_one<<<1, 32>>>(x.data_ptr<float>()); }",
         'run = torch.utils.cpp_extension.load_inline("m", "void run(torch::Tensor);", source, '
-        '["run"]).run',
+        'functions=["run"]).run',
     ),
 }
 PROGRAM = """

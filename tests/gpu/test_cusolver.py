@@ -234,7 +234,8 @@ def test_randomised_singular_values(generic):
         Vrand=v,
         **sizes,
     )
-    s.compare(u.get() * values.to_host() @ v.get().conj().T, a)
+    # The randomised method loses a digit more than the direct ones.
+    s.compare(u.get() * values.to_host() @ v.get().conj().T, a, roundings=10_000)
 
 
 def test_symmetric_eigenvalues(s):

@@ -186,6 +186,8 @@ def test_a_copy_without_waiting_needs_pinned_memory(dev):
 
 
 def test_a_pipeline_stays_in_c(sim, dev, kernel, mode, monkeypatch):
+    if mode == "abi":
+        pytest.skip("ABI mode has no C")
     monkeypatch.setattr(timeline, "_WATCH_SECONDS", 60)
     streams, host = (
         [dev.create_stream(nonblocking=True) for _ in range(3)],
@@ -193,8 +195,7 @@ def test_a_pipeline_stays_in_c(sim, dev, kernel, mode, monkeypatch):
     )
     entered = []
     for profile in (
-        *[None] * 5,
-        None,
+        *[None] * 6,
         lambda frame, event, _: event == "call" and entered.append(frame.f_code),
     ):
         sys.setprofile(profile)
@@ -208,7 +209,7 @@ def test_a_pipeline_stays_in_c(sim, dev, kernel, mode, monkeypatch):
             stream.synchronize()
         sys.setprofile(None)
     monkeypatch.undo()
-    assert mode == "abi" or entered == []
+    assert entered == []
 
 
 FORMS = {

@@ -325,6 +325,10 @@ FORMS = {
     "theirs on our stream": lambda f: partial(f.kernel, f.tensor, f.array, stream=f.stream),
     "a cluster": lambda f: partial(f.kernel, f.x, None, cluster=1),
     "cooperative": lambda f: partial(f.kernel, f.x, None, cooperative=True),
+    # PyTorch's dispatcher makes the keywords anew for each call.
+    "keywords that are not interned": lambda f: partial(
+        f.kernel, f.x, None, **{"STREAM".lower(): 0}
+    ),
     "a graph": lambda f: partial(f.graph.launch, stream=f.stream),
     "a record": lambda f: partial(f.event.record, stream=f.stream),
     "a wait for a stream": lambda f: f.stream.synchronize,

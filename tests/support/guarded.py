@@ -82,8 +82,8 @@ class Guarded:
                 graph.launch()
         return result
 
-    def compare(self, found, expected):
-        tolerance = 1000 * np.finfo(self.dtype).eps * max(np.abs(expected).max(), 1)
+    def compare(self, found, expected, roundings=1000):
+        tolerance = roundings * np.finfo(self.dtype).eps * max(np.abs(expected).max(), 1)
         np.testing.assert_allclose(found, expected, 0, tolerance)
 
     def check_guards(self):

@@ -38,6 +38,18 @@ static bool parse_dimensions(PyObject *value, unsigned dimensions[3])
     return parsed;
 }
 
+static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry);
+
+/* PyTorch's dispatcher makes each keyword anew. */
+NEVER_INLINED static bool parse_once_interned(PyObject *name, PyObject *value, Geometry *geometry)
+{
+    PyObject *interned = Py_NewRef(name);
+    PyUnicode_InternInPlace(&interned);
+    bool parsed = interned != name && parse_keyword(interned, value, geometry);
+    Py_DECREF(interned);
+    return parsed;
+}
+
 /* Keywords written in a call are interned, so they can be told by identity. */
 static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
 {
@@ -65,7 +77,7 @@ static bool parse_keyword(PyObject *name, PyObject *value, Geometry *geometry)
     else if (name == names.cooperative)
         geometry->is_cooperative = value == Py_True;
     else
-        return false;
+        return PyUnicode_CheckExact(name) && parse_once_interned(name, value, geometry);
     return PyBool_Check(value);
 }
 
