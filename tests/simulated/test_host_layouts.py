@@ -1,6 +1,10 @@
 """Host arrays of any layout and dtype, which cross the bus without a copy of the whole."""
 
+import os
+import signal
+import threading
 import tracemalloc
+import warnings
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,7 +12,7 @@ import pytest
 from support import strides
 
 import cudaffi
-from cudaffi.core.arrays import copies
+from cudaffi.core.arrays import copies, packing
 
 CUBE = np.arange(60 * 70 * 80, dtype="f4").reshape(60, 70, 80)
 DENSE = {
@@ -23,6 +27,12 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(copies, "MAX_PACKED_BYTES", 50_000)
     monkeypatch.setattr(copies, "MAX_SCRATCH_BYTES", 30_000)
     monkeypatch.setattr(copies, "SMALL_BYTES", 100)
+
+
+@pytest.fixture
+def several_threads(monkeypatch):
+    monkeypatch.setattr(packing, "PIECE_BYTES", 16)
+    monkeypatch.setattr(packing.cores, "count", lambda: 5)
 
 
 @contextmanager
@@ -79,6 +89,56 @@ def test_a_conversion_that_fails_at_its_last_element_changes_nothing(dev, small_
     with pytest.raises(ValueError, match="could not convert"):
         array[...] = np.array(["1"] * 19_999 + ["one"])
     assert not array.to_host().any()
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("mode", ["raise", "warn"])
+@pytest.mark.filterwarnings("error")
+def test_a_conversion_that_numpy_is_told_to_refuse_changes_nothing(
+    sim, dev, monkeypatch, mode, is_full
+):
+    monkeypatch.setattr(copies, "MAX_SCRATCH_BYTES", 1 << 20)
+    array, host = dev.zeros(1 << 20, "i4"), np.ones(1 << 20)
+    if is_full:
+        dev.trim()
+        sim.capacity = array.nbytes * 3 // 2
+    host[-1] = np.nan
+    with np.errstate(invalid=mode), pytest.raises((FloatingPointError, RuntimeWarning)):
+        array[...] = host
+    assert not array.to_host().any()
+    array[...] = np.ones(1 << 20)
+    assert array.to_host().all()
+
+
+def test_any_transfer_on_several_threads_is_numpys(dev, small_parts, several_threads):
+    for seed in range(300, 330):
+        strides.check_transfers(dev, seed)
+
+
+def test_several_threads_warn_as_the_calling_one_would(dev, several_threads):
+    host, seen = np.array([1.0] * 999 + [1e300]), []
+    with pytest.warns(RuntimeWarning, match="overflow") as warned:
+        assert dev.to_device(host, "f4").to_host().tolist() == [1] * 999 + [np.inf]
+    assert len(warned) == 1
+    with np.errstate(over="call", call=lambda *_: seen.append(threading.current_thread())):
+        dev.to_device(host, "f4")
+    assert seen == [threading.current_thread()]
+    with np.errstate(over="ignore"), warnings.catch_warnings(action="error"):
+        assert dev.to_device(host, "f4")[-1] == np.inf
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_packs_with_threads_of_its_own(several_threads):
+    packing.pack_into(np.empty(CUBE.shape), CUBE)
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            packing.pack_into(scratch := np.zeros(CUBE.shape), CUBE)
+            os._exit(int(not np.array_equal(scratch, CUBE)))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_the_host_converts_only_after_a_queued_copy_has_landed(dev, racing):

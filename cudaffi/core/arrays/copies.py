@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ... import driver as cu
+from ...errors import OutOfMemoryError
 from ..memory import sharing, transfer
 from ..memory.allocation import Allocation
 from ..ordering import Work
@@ -20,6 +21,7 @@ from . import strided, views
 from .base import Array
 from .host import copy_on_host, packed
 from .layout import Numbers, Order
+from .packing import pack_into
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -86,12 +88,21 @@ def assign_from_host(target: Array, host: NDArray[Any], stream: StreamLike) -> N
     context = _writable(target).context
     stream = outside_captures(stream, context)
     host = host[(*(slice(None if stride else 1) for stride in host.strides), ...)]
-    if host.size == math.prod(target._shape):
+    is_whole = host.size == math.prod(target._shape)
+    # NumPy can be set to raise in any part of a conversion, and the target must then be unchanged.
+    may_fail_midway = target._nbytes > MAX_SCRATCH_BYTES and host.dtype != target._dtype
+    if is_whole and not may_fail_midway:
         upload(target, host.reshape(target._shape), stream, wait=True)
     elif target._nbytes:
-        small = target._empty(context, host.shape, target._dtype, "C", stream)
-        upload(small, host, stream, wait=True)
-        broadcast(target, small, stream)
+        try:
+            arrived = target._empty(context, host.shape, target._dtype, "C", stream)
+        except OutOfMemoryError:
+            if not is_whole:
+                raise
+            assign_from_host(target, packed(host, target._dtype), stream)
+            return
+        upload(arrived, host, stream, wait=True)
+        broadcast(target, arrived, stream)
         _let_land(target)
 
 
@@ -111,7 +122,7 @@ def upload(target: Array, host: NDArray[Any], stream: StreamLike, wait: bool) ->
     stream = outside_captures(stream, context) if wait else stream
     for part, host_part, dense in _parts(target, host, is_ready):
         if not is_ready:
-            copy_on_host(dense, host_part)
+            pack_into(dense, host_part)
         arrived = part if part._is_contiguous else part._empty_like(stream)
         transfer.upload(arrived, dense, dense.nbytes, stream, wait)
         if arrived is not part:
