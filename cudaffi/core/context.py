@@ -66,7 +66,7 @@ class Context(ContextFields):
         self.default_stream, self.own, self.borrowed = bare.default_stream(), {}, {}
         self.shared_history = history.History()
         self.copy_stream = self.spare_event = self.bounce = self.abandoned_bounce = 0
-        self.staging, self.callback_gate = None, CallbackGate()
+        self.staging, self.cache, self.callback_gate = None, None, CallbackGate()
         # This list has an item for each thread that is in a call which would spoil a new capture.
         self.synchronizing: list[None] = []
         self._has_stream_ids = cu.available("cuStreamGetId")

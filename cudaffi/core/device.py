@@ -217,7 +217,7 @@ class Device:
 
         Passing the stream that will use it lets a loop there reuse temporaries without waiting.
         """
-        self._cache = cache_of(self._context)
+        self._cache = self._context.cache = cache_of(self._context)
         return creating.empty(self._context, shape, dtype, order, stream)
 
     @quick

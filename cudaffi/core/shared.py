@@ -103,6 +103,8 @@ class ContextFields:
     # Behind a callback it would wait while holding the driver's lock; see `callback_gate`.
     copy_stream: Word
     staging: Staging | None
+    # The cache of arrays' memory, once there is one.
+    cache: Bins | None
     # An idle event and BOUNCE_BYTES of pinned memory, or 0 while a thread uses them.
     spare_event: AtomicWord
     bounce: AtomicWord

@@ -325,6 +325,22 @@ class TestDense:
             dev.zeros(1 << 17)  # It may have the workspace's memory.
         assert sim.settle() == before[0]
 
+    def test_none_takes_the_quick_path_once_the_cache_has_a_block(self, dense, potrf, dev, mode):
+        call = partial(potrf, None, 7, dev.empty(1, "i4"))
+        for dense.needed in (64, 1 << 17, 0):
+            for _ in THRICE:
+                call()
+            assert enters_python(call) == (mode == "abi")
+            assert dense.last_workspace and dense.last_size == dense.needed
+
+    def test_supplied_workspaces_are_ordered_across_streams(self, dense, potrf, dev):
+        info, streams = dev.empty(1, "i4"), [dev.create_stream(nonblocking=True) for _ in THRICE]
+        for stream in streams * 3:
+            dense.binding.cusolverDnSetStream(HANDLE, stream)
+            for _ in THRICE:
+                potrf(None, 0, info)
+            dev.zeros(64, stream=streams[0])  # It may have the workspace's memory.
+
     def test_a_workspace_holds_what_is_needed_and_what_is_stated(self, potrf, dev, mode):
         info, workspace = dev.empty(1, "i4"), dev.empty(64)
         for _ in THRICE:
@@ -415,6 +431,7 @@ def test_calls_leak_nothing(sim, sp, dense, csr, vector, dev, gate):
     for call in (
         product(sp.cusparseSpMV, csr(), vector(), vector()),
         partial(potrf, dev.empty(64), 64, dev.empty(1, "i4")),
+        partial(potrf, None, 0, dev.empty(1, "i4")),
         partial(potrf, None, 0, None),
     ):
         assert drift(call, FEWER, tidy=tidy) == {}

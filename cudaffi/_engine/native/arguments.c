@@ -294,7 +294,7 @@ HOT bool frame_fill(Frame *frame, const Plan *plan, PyObject *const *args)
     frame->buffer_count = frame->owned_count = frame->scratch_used = 0;
     frame->number_count = frame->array_count = 0;
     frame->writes_host_array = frame->is_unsure = false;
-    frame->answered = 0;
+    frame->answered = frame->replied = 0;
     frame->query = &plan->ordering.query;
     for (const Step *step = plan->steps, *end = step + plan->step_count; step < end; step++) {
         Word *word = &frame->words[step->target];

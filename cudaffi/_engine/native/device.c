@@ -49,6 +49,22 @@ HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_s
     return is_aligned && !is_refused && (lent->is_in_c_order || !pointer->needs_c_order);
 }
 
+/* Gives the size of the workspace that None stands for, and states it in the call. The library
+   needs the other arrays' addresses for that. */
+bool accept_supplied_size(const LentArray *lent, Frame *frame, int64_t *nbytes)
+{
+    const Supply *supply = &lent->step->device->supply;
+    const Element *element = element_of(lent->step->device, frame);
+    int64_t count;
+    if (element == NULL || !formula_compute(&supply->count, frame, &count) || count < 0 || count > (INT64_MAX >> 8) / element->size
+        || !scalar_holds(&supply->size, count))
+        return false;
+    if (supply->sized_by >= 0)
+        frame->words[supply->sized_by].integer = (uint64_t)count;
+    *nbytes = Py_MAX(count, 1) * element->size;
+    return true;
+}
+
 static bool may_overlap(const LentArray *lent, Frame *frame)
 {
     int64_t is_allowed;
@@ -162,6 +178,11 @@ NEVER_INLINED static PyObject *find_workspace(const Reuse *reuse, Frame *frame)
 HOT bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word)
 {
     const DevicePointer *pointer = step->device;
+    if (RARELY(value == Py_None && pointer->supply.is_known)) {
+        frame->arrays[frame->array_count++] = (LentArray){.step = step, .is_written = step->is_written, .is_supplied = true};
+        word->pointer = NULL;
+        return true;
+    }
     if (RARELY(value == Py_None && pointer->is_supplied) && (value = find_workspace(&pointer->reuse, frame)) == NULL)
         return decline();
     bool is_plain = value == Py_None || PyLong_CheckExact(value);

@@ -121,6 +121,14 @@ typedef struct {
     PyObject *name, *positions;
 } Reuse;
 
+/* How large a workspace from the cache None stands for, as in roles/supplied.py. */
+typedef struct {
+    bool is_known;
+    Formula count;
+    int sized_by; /* the word that states the count, or -1 */
+    Scalar size;  /* that word's type */
+} Supply;
+
 typedef struct {
     Formula length, element, on_host, alignment, only_read, overlap, refusal;
     Element *elements; /* by the number that `element` gives, from FORMULA_ADDRESSES on */
@@ -128,6 +136,7 @@ typedef struct {
     Scalar address;
     int takes_number, needs_c_order, needs_one_order, leads_to_outputs, is_supplied;
     Reuse reuse;
+    Supply supply;
 } DevicePointer;
 
 /* The function that tells the sizes of a call's workspaces, as in calls/query.py. */
@@ -196,13 +205,22 @@ typedef struct {
     PyObject *array;
     const Step *step; /* unless it has a `device`, the array is ours and its address is in place */
     bool is_written, is_in_c_order;
-    uint64_t start, end; /* of what the call touches, once `accept_lent_extent` has run */
+    bool is_supplied; /* a workspace for None, which `Hooks.run_on_stream` takes from the cache */
+    uint64_t start, end; /* of the array, if known; after `accept_lent_extent`, of what the call touches */
 } LentArray;
 
 typedef struct {
     PyObject *arrays; /* a tuple of those that one handle keeps */
     bool is_written;
 } KeptArrays;
+
+/* What a function of the library has answered for two operands. */
+typedef struct {
+    const PyObject *source;
+    int64_t operands[2], answer;
+} Reply;
+
+enum { MAX_REPLIES = 32 };
 
 /* One call in progress. */
 struct Frame {
@@ -213,12 +231,14 @@ struct Frame {
     uint64_t sizes[QUERY_MAX_ANSWERS];
     bool is_unsure;    /* whether a formula's result may differ from Python's */
     uint64_t answered; /* a bit for each of `answers` */
+    uint32_t replied;  /* a bit for each of `replies` */
     _Alignas(16) Word numbers[MAX_NUMBERS][2];
     int64_t answers[FORMULA_MAX_ANSWERS];
     LentArray arrays[MAX_LENT];
     Word outputs[MAX_PARAMETERS];
     Py_buffer buffers[MAX_BUFFERS];
     PyObject *owned[MAX_PARAMETERS];
+    Reply replies[MAX_REPLIES];
     Word scratch[SCRATCH_WORDS];
 };
 
@@ -230,6 +250,7 @@ void frame_release(Frame *frame);
 /* device.c */
 
 bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word);
+bool accept_supplied_size(const LentArray *lent, Frame *frame, int64_t *nbytes);
 bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
 bool accept_together(Frame *frame);
 
@@ -262,6 +283,7 @@ typedef struct {
     bool (*foreign_is)(PyObject *value, long use);
     bool (*sized_value_address)(PyObject *value, void **address, Py_ssize_t *size);
     bool (*formula_compute)(const Formula *formula, Frame *frame, int64_t *result);
+    bool (*accept_supplied_size)(const LentArray *lent, Frame *frame, int64_t *nbytes);
     bool (*accept_lent_extent)(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
     bool (*accept_together)(Frame *frame);
     int (*run_thunk)(const Plan *plan, Word *words);

@@ -79,10 +79,26 @@ NEVER_INLINED static bool ask_for_sizes(Frame *frame)
     return (int)status.integer == 0;
 }
 
+/* Several arguments are often one descriptor, so the last reply about each attribute is kept. */
+HOT static bool ask_library(const Formula *formula, Frame *frame, const int64_t *operands, int64_t *answer)
+{
+    unsigned place = (unsigned)operands[1] % MAX_REPLIES;
+    Reply *reply = &frame->replies[place];
+    if (frame->replied >> place & 1 && reply->source == formula->source && reply->operands[0] == operands[0] && reply->operands[1] == operands[1]) {
+        *answer = reply->answer;
+        return true;
+    }
+    if (RARELY(!call_with_integers(formula->plan, operands, formula->count, answer)))
+        return ask_python(formula, operands, answer);
+    *reply = (Reply){formula->source, {operands[0], operands[1]}, *answer};
+    frame->replied |= (uint32_t)1 << place;
+    return true;
+}
+
 HOT static bool ask(const Formula *formula, Frame *frame, const int64_t *operands, int64_t *answer)
 {
     if (USUALLY(formula->operation != FORMULA_ASKED))
-        return USUALLY(call_with_integers(formula->plan, operands, formula->count, answer)) || ask_python(formula, operands, answer);
+        return ask_library(formula, frame, operands, answer);
     if ((uint64_t)operands[0] >= QUERY_MAX_ANSWERS || (frame->query != NULL && !ask_for_sizes(frame)))
         return false;
     *answer = (int64_t)frame->sizes[operands[0]];

@@ -17,6 +17,7 @@ static void step_free(Step *step)
         formula_free(&step->device->only_read);
         formula_free(&step->device->overlap);
         formula_free(&step->device->refusal);
+        formula_free(&step->device->supply.count);
         PyMem_Free(step->device->elements);
     }
     PyMem_Free(step->device);
@@ -108,6 +109,14 @@ static int parse_reuse(PyObject *description, Reuse *reuse)
                          &reuse->positions);
 }
 
+static int parse_supply(PyObject *description, Supply *supply)
+{
+    supply->is_known = description != Py_None;
+    return !supply->is_known
+           || parse_dict(description, "O&iO&", KEYS("count", "sized_by", "size"), formula_parse, &supply->count, &supply->sized_by, scalar_parse,
+                         &supply->size);
+}
+
 static int parse_device_pointer(PyObject *description, Step *step)
 {
     DevicePointer *pointer = step->device = PyMem_Calloc(1, sizeof(DevicePointer));
@@ -115,14 +124,14 @@ static int parse_device_pointer(PyObject *description, Step *step)
         PyErr_NoMemory();
         return 0;
     }
-    return parse_dict(description, "O&O&O&O&O&O&O&O&O&pppppO&",
+    return parse_dict(description, "O&O&O&O&O&O&O&O&O&pppppO&O&",
                       KEYS("length", "element", "on_host", "alignment", "only_read", "overlap", "refusal", "elements", "address",
-                           "takes_number", "needs_c_order", "needs_one_order", "leads_to_outputs", "is_supplied", "reuse"),
+                           "takes_number", "needs_c_order", "needs_one_order", "leads_to_outputs", "is_supplied", "reuse", "supply"),
                       formula_parse, &pointer->length, formula_parse, &pointer->element, formula_parse, &pointer->on_host,
                       formula_parse, &pointer->alignment, formula_parse, &pointer->only_read, formula_parse, &pointer->overlap,
                       formula_parse, &pointer->refusal, parse_elements, pointer, scalar_parse, &pointer->address, &pointer->takes_number,
                       &pointer->needs_c_order, &pointer->needs_one_order, &pointer->leads_to_outputs, &pointer->is_supplied,
-                      parse_reuse, &pointer->reuse);
+                      parse_reuse, &pointer->reuse, parse_supply, &pointer->supply);
 }
 
 static int parse_step(PyObject *description, Step *step)

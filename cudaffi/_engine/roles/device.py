@@ -154,6 +154,7 @@ class Device(Parameter):
             "leads_to_outputs": "leads_to_outputs" in slot,
             "is_supplied": "supplied" in slot,
             "reuse": None,
+            "supply": None,
         }
         return trees | rest if all(trees.values()) else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import late
+from ..calls import formulas
 from ..hooks import lending
 from ..values import memory
 from .device import Device
@@ -70,7 +71,18 @@ class Workspace(Supplied):
                 "name": self.slot.get("kept_as", self.name),
                 "positions": tuple(self.call.by_name[name].position for name in names),
             }
+        elif description and "on_host" not in self.slot:
+            description["supply"] = self._supply_for_c()
         return description
+
+    def _supply_for_c(self) -> dict[str, Any] | None:
+        """The fields of a `Supply` in engine.h, or None if only Python can size the workspace."""
+        count = formulas.translate(self.slot["supplied"], self.call)
+        size: Any = self.call.by_name.get(self.slot.get("sized_by", ""))
+        if not count or (size and size.slot["role"] != "value"):
+            return None
+        codec = size.codec if size else self._addresses
+        return {"count": count, "sized_by": size.position if size else -1, "size": codec.native}
 
 
 class Info(Supplied):

@@ -89,6 +89,23 @@ static PyObject *lend_array(Bins *cache, PyObject *shape, bool is_fortran, const
     return (PyObject *)array;
 }
 
+/* An array of at least that size from the cache, for an operation outside captures. */
+PyObject *lend_scratch(Work *work, int64_t nbytes)
+{
+    Bins *cache = work->context->cache;
+    if (!IS_SET(cache) || !work_choose(work) || work->capture != NULL || !work_find_timeline(work))
+        return NULL;
+    KnownDtype *any = (KnownDtype *)dict_get(tables->known_dtypes, Py_None);
+    if (any == NULL)
+        return NULL;
+    Layout layout = {.ndim = 1, .shape = {(nbytes + any->itemsize - 1) / any->itemsize}, .strides = {any->itemsize}};
+    Memory *array = new_array((PyTypeObject *)any->array_type, &layout, any->dtype, any->itemsize);
+    RELEASE(any);
+    if (array != NULL && !cache_lend(cache, work->timeline, array))
+        Py_CLEAR(array);
+    return (PyObject *)array;
+}
+
 static PyObject *make_array(PyObject *device, const Given *given, PyObject **stream)
 {
     PyObject *values[] = {NULL, Py_None, Py_None, NULL};

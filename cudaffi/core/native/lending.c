@@ -37,6 +37,8 @@ NEVER_INLINED static bool accept_their_array(Work *work, Frame *frame, LentArray
     if (!is_checked(lent))
         return true;
     frame->words[lent->step->target].integer = address;
+    if (IS_SET(package->address_of)) /* An unknown package may pack several elements into a byte. */
+        lent->start = borrowed.start, lent->end = borrowed.end;
     return lent->is_in_c_order || accept_fortran_order(package, lent->array);
 }
 
@@ -45,11 +47,22 @@ HOT static bool accept_lent(Work *work, Frame *frame, LentArray *lent)
     return USUALLY(is_our_memory(lent->array)) ? accept_our_array(work, frame, lent) : accept_their_array(work, frame, lent);
 }
 
+/* The frame owns the workspace, which thus goes back to the cache after the call is queued. */
+NEVER_INLINED static bool accept_supplied(Work *work, Frame *frame, LentArray *lent)
+{
+    int64_t nbytes;
+    if (!engine->accept_supplied_size(lent, frame, &nbytes) || (lent->array = lend_scratch(work, nbytes)) == NULL)
+        return false;
+    frame->owned[frame->owned_count++] = lent->array;
+    return accept_our_array(work, frame, lent);
+}
+
+/* The array has no gaps, so its range of addresses tells its size, where that range is known. */
 NEVER_INLINED static bool accept_their_extent(Frame *frame, LentArray *lent)
 {
     PyObject *dtype = PyObject_GetAttr(lent->array, names.dtype);
-    PyObject *nbytes = dtype == NULL ? NULL : PyObject_GetAttr(lent->array, names.nbytes);
-    Py_ssize_t size = nbytes == NULL ? -1 : PyLong_AsSsize_t(nbytes);
+    PyObject *nbytes = dtype == NULL || lent->end != 0 ? NULL : PyObject_GetAttr(lent->array, names.nbytes);
+    Py_ssize_t size = nbytes != NULL ? PyLong_AsSsize_t(nbytes) : PyErr_Occurred() ? -1 : (Py_ssize_t)(lent->end - lent->start);
     bool is_accepted = size >= 0 && engine->accept_lent_extent(lent, frame, dtype, size);
     Py_XDECREF(dtype);
     Py_XDECREF(nbytes);
@@ -61,7 +74,7 @@ HOT static bool accept_extent_of(Frame *frame, LentArray *lent)
     if (RARELY(!is_our_memory(lent->array)))
         return accept_their_extent(frame, lent);
     const Memory *memory = (const Memory *)lent->array;
-    return engine->accept_lent_extent(lent, frame, memory->dtype, (Py_ssize_t)memory->nbytes);
+    return engine->accept_lent_extent(lent, frame, lent->is_supplied ? NULL : memory->dtype, (Py_ssize_t)memory->nbytes);
 }
 
 /* A length may depend on whether two addresses are equal, so all addresses come first. */
@@ -69,7 +82,11 @@ static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, in
 {
     LentArray *end = frame->arrays + frame->array_count;
     for (LentArray *lent = frame->arrays; lent < end; lent++) {
-        if (RARELY(!accept_lent(work, frame, lent)))
+        if (!lent->is_supplied && RARELY(!accept_lent(work, frame, lent)))
+            return false;
+    }
+    for (LentArray *lent = frame->arrays; lent < end; lent++) {
+        if (RARELY(lent->is_supplied) && !accept_supplied(work, frame, lent))
             return false;
     }
     for (LentArray *lent = frame->arrays; lent < end; lent++) {

@@ -290,6 +290,10 @@ bool accept_our_memory(PyObject *value, bool is_ordered, void **address, Py_ssiz
 extern PyType_Spec returning_lease_spec;
 bool cache_lend(Bins *cache, const Timeline *timeline, Memory *array);
 
+/* array.c */
+
+PyObject *lend_scratch(Work *work, int64_t nbytes);
+
 /* backend.c. The C form of a quick method gives NULL without an exception to decline. */
 
 typedef struct {
