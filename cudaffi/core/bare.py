@@ -27,12 +27,15 @@ _PARAMETERS = {
     "cuEventRecord": "uint64_t, uint64_t",
     "cuGraphAddHostNode": "uint64_t *, uint64_t, uint64_t *, size_t, char *",
     "cuGraphExecHostNodeSetParams": "uint64_t, uint64_t, char *",
+    # Before 12.0 it has two outputs, and since then it ignores the second.
+    "cuGraphExecUpdate": "uint64_t, uint64_t, uint64_t *, uint64_t *",
     "cuGraphGetNodes": "uint64_t, void *, uint64_t *",
     "cuGraphHostNodeSetParams": "uint64_t, char *",
     "cuLaunchKernel": f"uint64_t, {'unsigned, ' * 7} uint64_t, void *, void *",
     "cuLaunchKernelEx": "char *, uint64_t, void *, void *",
     "cuModuleLoadData": "uint64_t *, char *",
     "cuPointerGetAttributes": "unsigned, int *, void **, uint64_t",
+    "cuStreamEndCapture": "uint64_t, uint64_t *",
     # Its revisions differ only in how many outputs follow, and each of those may be null.
     "cuStreamGetCaptureInfo": f"uint64_t, uint64_t *, uint64_t *, uint64_t *{', size_t' * 3}",
     "cuStreamIsCapturing": "uint64_t, int *",

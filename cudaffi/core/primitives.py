@@ -88,6 +88,17 @@ def capture_info(stream: int) -> tuple[int, int]:
     return (found[1], found[2]) if found[0] else (0, 0)
 
 
+def end_capture(stream: int) -> int:
+    graph = ffi.new(_WORD)
+    check("cuStreamEndCapture", stream, graph)
+    return graph[0]  # type: ignore[no-any-return]
+
+
+def update_executable(executable: int, graph: int) -> None:
+    reasons = ffi.new(_THREE_WORDS)
+    check("cuGraphExecUpdate", executable, graph, reasons, reasons + 1)
+
+
 def create_event() -> int:
     event = ffi.new(_WORD)
     check("cuEventCreate", event, EVENT_DISABLE_TIMING)

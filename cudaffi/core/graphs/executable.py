@@ -8,7 +8,7 @@ from functools import partial
 
 from ... import driver as cu
 from ...errors import CudaError
-from .. import releases
+from .. import primitives, releases
 from ..kernels.image import Module
 from ..kernels.launch import HAS_PRIORITY
 from ..ordering.history import END_OF_MEMORY
@@ -106,8 +106,9 @@ class Executable:
             return False
         try:
             with self.lock:
-                return bool(cu.cuGraphExecUpdate(self._resource.handle, template.handle))
+                primitives.update_executable(int(self._resource.handle), int(template.handle))
         except CudaError as error:
             if error.code != cu.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
                 raise
             return False
+        return True

@@ -60,7 +60,7 @@ def capturing(
 
 def _end(stream: int, capture: Capture) -> cu.CUgraph:
     try:
-        return cu.cuStreamEndCapture(stream)
+        return cu.CUgraph(primitives.end_capture(stream))
     except CudaError as error:
         if capture.outer:
             capture.kept.append(_LOST_BODY)
