@@ -19,6 +19,7 @@ from cudaffi.core.arrays import strided
 from cudaffi.core.graphs import conditions
 from cudaffi.core.ordering import timeline
 from cudaffi.core.shared import RING
+from cudaffi.core.streams.capturing import lend_stream
 from cudaffi.core.timing import kernels as timing_kernels
 
 # Without the GIL, a dict that two threads used can outlast its last referrer by some collections.
@@ -57,6 +58,7 @@ def gate(simulator):
         timing_kernels.queue_delay(device._context, device._context.default_stream, 0)
         for purpose in ("idle", "set-up", "timing"):
             device._context.helper_stream(purpose)
+        lend_stream(device._context)
         for _ in range(RING):
             device._context.legacy.end_span()
         device._context.legacy.end_span(RING)

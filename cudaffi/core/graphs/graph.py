@@ -17,7 +17,7 @@ from ..ordering.captures import Capture
 from ..ordering.streams import StreamLike
 from ..resource import Owner
 from ..shared import READ, Replay
-from ..streams.capturing import capturing
+from ..streams.capturing import capturing, lend_stream
 from ..streams.stream import Callback, Stream
 from . import conditions, nodes, steps
 from .branches import Piece
@@ -83,12 +83,12 @@ class Graph(Owner[cu.CUgraph]):
         """
         self._refuse_to_lose_nodes()
         context, thread = self._context, threading.get_ident()
-        with context.device.create_stream(nonblocking=True) as stream:
-            own = Stream(stream._live(), stream._timeline)  # The block may close the stream.
+        own, stream = lend_stream(context)
+        with stream:
             capture = Capture(context, own._handle)
             state = self._captures[thread] = conditions.OpenCapture(capture, own)
             try:
-                with capturing(own._live(), capture) as outcome:
+                with capturing(stream._live(), capture) as outcome:
                     yield stream
                     if state.has_broken_body:
                         raise ValueError(

@@ -28,7 +28,7 @@ from ..ordering.packages import Package, addresses_of
 from ..ordering.partners import Partner
 from ..resource import Owner, Resource
 from ..shared import UNORDERED
-from ..streams.capturing import capturing
+from ..streams.capturing import capturing, lend_stream
 from ..streams.stream import Stream
 
 _QUEUED_METHODS = ("fill", "copy_from", "copy_to", "to_host")
@@ -213,7 +213,7 @@ def _captured(
     """The steps of an operation, found by capturing it, so that it behaves as on a stream."""
     if "stream" in options:
         raise TypeError("a node has no stream; give that to Graph.launch")
-    stream = context.device.create_stream(nonblocking=True)
+    _, stream = lend_stream(context)
     capture = Capture(context, stream._handle)
     with stream, capturing(stream._live(), capture) as outcome:
         operation(*arguments, **options, stream=stream)

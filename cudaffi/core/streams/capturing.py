@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ... import driver as cu
 from ...errors import CudaError
-from .. import primitives
+from .. import primitives, releases
+from ..context import Context
 from ..ordering.captures import Capture
 from ..resource import Resource
-from ..shared import tables
+from ..shared import RUNNING, tables
+from .stream import Stream, create_stream
 
 _SYNCHRONIZE_POLL_SECONDS = 0.0005
 # This marker in a capture's `kept` says that the capture of a conditional body was spoilt. The
@@ -20,6 +23,39 @@ _SYNCHRONIZE_POLL_SECONDS = 0.0005
 _LOST_BODY = object()
 
 _never_ending: list[Resource[cu.CUstream]] = []
+# By context, the stream that captured last, and its loan.
+_last_lent: dict[Context, tuple[Stream, weakref.ref[_Loan]]] = {}
+_lock = threading.RLock()
+
+
+class _Loan(Resource[cu.CUstream]):
+    """Stands in for a stream's resource. The stream can be lent again once this has died."""
+
+    __slots__ = ("_lender",)
+
+    def __init__(self, lender: Resource[cu.CUstream]) -> None:
+        self.context, self.handle, self._lender = lender.context, lender.handle, lender
+
+
+def lend_stream(context: Context) -> tuple[Stream, Stream]:
+    """A stream to capture on, and a second object for it, which the borrower may close.
+
+    Creating a stream takes longer than a short capture, so the last one is reused if it is free.
+    """
+    releases.make_room(context)
+    with _lock, context.current():
+        last = _last_lent.get(context)
+        own = last[0] if last and _is_free(*last) else create_stream(context, 0, nonblocking=True)
+        loan = _Loan(own._live())
+        _last_lent[context] = own, weakref.ref(loan)
+    return own, Stream(loan, own._timeline)
+
+
+def _is_free(stream: Stream, loan: weakref.ref[_Loan]) -> bool:
+    """Whether nobody has the stream, it has only ever captured, and its last capture has ended."""
+    assert stream._timeline is not None
+    is_unused = loan() is None and not stream._timeline.last_used
+    return is_unused and primitives.state_of(stream._handle) == RUNNING
 
 
 @contextmanager
