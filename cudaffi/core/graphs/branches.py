@@ -35,7 +35,7 @@ class Branches:
         # For each piece, a bit for itself and for each that it comes after.
         reach: dict[Piece, int] = {}
         users: dict[object, list[tuple[Piece, int, int, int]]] = defaultdict(list)
-        for position, piece in enumerate(self._pieces if self.has_any else ()):
+        for position, piece in enumerate(self._pieces):
             reach[piece] = 1 << position if piece.after is not None else (2 << position) - 1
             ranges: list[Range] = [key for key in piece.kept if type(key) is tuple]
             ranges += [(None, *each[1:]) for each in ranges if each[0] and each[0].is_shared]

@@ -16,7 +16,7 @@ from ..ordering.packages import Package
 from ..ordering.partners import Partner
 from ..resource import Resource
 from ..shared import READ, Replay, Use
-from .template import HAS_CONDITIONS, Template, count_nodes, destroy_under
+from .template import HAS_CONDITIONS, SAFE_TO_DROP, Template, count_nodes, destroy_under
 
 
 def is_current(replay: Replay) -> bool:
@@ -61,19 +61,30 @@ class Executable:
                 if not self._catch_up(template):
                     return None
         assert self._resource is not None
-        uses = [Use(history=template.launches, start=0, end=END_OF_MEMORY, mode=READ)]
-        uses += [each.variables for each in things if type(each) is Module]
-        uses += [
-            Use(history=history or context.shared_history, start=start, end=end, mode=mode)
-            for history, start, end, mode, _ in (each for each in things if type(each) is tuple)
-        ]
+        uses, packages, partners, is_awaited = [], [], set(), template.is_exposed
+        for thing in things:
+            if type(thing) is tuple:
+                history, start, end, mode, _ = thing
+                history = history or context.shared_history
+                uses.append(Use(history=history, start=start, end=end, mode=mode))
+            elif type(thing) is Module:
+                uses.append(thing.variables)
+            elif type(thing) is Package:
+                packages.append(thing)
+            elif type(thing) is Partner:
+                partners.add(thing)
+            elif not isinstance(thing, SAFE_TO_DROP):
+                is_awaited = True
+        # CUDA lets a graph be destroyed while it runs, so only what it keeps may have to wait.
+        if is_awaited:
+            uses.append(Use(history=template.launches, start=0, end=END_OF_MEMORY, mode=READ))
         return Replay(
             context=context,
             executable=int(self._resource.handle),
             lock=self.lock,
             uses=tuple(uses),
-            packages=tuple(each for each in things if type(each) is Package),
-            partners=tuple({each for each in things if type(each) is Partner}),
+            packages=tuple(packages),
+            partners=tuple(partners),
             calls_back=self._has_host_nodes or template.has(context.callback_gate),
             exposed_graph=int(template.handle) if template.is_exposed else 0,
             node_count=self._node_count,

@@ -26,7 +26,7 @@ from .branches import Branches, Piece
 HAS_CONDITIONS = object()
 # These need not wait for the graph's launches: memory knows its own uses, and a module's release
 # waits for everything. A tuple is a `Range`.
-_SAFE_TO_DROP = (Resource, Lease, CallbackGate, Package, tuple, str, type(None))
+SAFE_TO_DROP = (Resource, Lease, CallbackGate, Package, tuple, str, type(None))
 
 
 def key_of(thing: object) -> object:
@@ -45,6 +45,7 @@ class Template:
         captured: Iterable[object] = (),
     ) -> None:
         self.context, self.handle = context, handle
+        # The launches that some kept thing has to outlive.
         self.launches = History(context)
         # The kept things by key, and how often the capture and the nodes use each.
         self._things = {key_of(thing): thing for thing in captured}
@@ -125,7 +126,9 @@ class Template:
 
     def join_branches(self) -> bool:
         """Adds the edges that rule 1 needs between branches, and returns whether there were any."""
-        edges = list(self.branches.missing_edges()) if self.branches else []
+        edges = (
+            list(self.branches.missing_edges()) if self.branches and self.branches.has_any else []
+        )
         if edges:
             with self.context.current():
                 earlier, later = zip(*edges, strict=True)
@@ -151,8 +154,8 @@ class Template:
             callbacks.tie_to_graph(leases, default_scope("driver"), self.handle)
 
     def _drop_after_launches(self, things: list[object]) -> None:
-        held = [thing for thing in things if not isinstance(thing, _SAFE_TO_DROP)]
-        if held and (pending := self.launches.pending()):
+        pending = self.launches.pending()
+        if pending and (held := [each for each in things if not isinstance(each, SAFE_TO_DROP)]):
             launches = History(self.context)
             for access in pending:
                 launches.note(access.timeline, access.span, 0, END_OF_MEMORY, READ)
