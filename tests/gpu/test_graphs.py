@@ -201,6 +201,20 @@ def test_queued_launches_keep_the_arguments_that_an_update_replaced(dev, k, grap
     assert total.item() == 1111
 
 
+def test_queued_launches_keep_what_a_later_capture_replaced(dev, k, graph):
+    """Only CUDA's own references keep the binding's callback, once its graph is destroyed."""
+    total, stream, calls = dev.zeros(1, "i4"), dev.create_stream(nonblocking=True), []
+    for n in (1, 10, 100, 1000):
+        source = dev.to_device([n], "i4")
+        with graph.capture() as captured:
+            for _ in range(5):  # They outlast a sweep of the dead graphs' callbacks.
+                k.late_add(source, total, threads=1)
+            cu.cuLaunchHostFunc(captured, calls.append, n)
+        graph.launch(stream=stream)
+    stream.synchronize()
+    assert (total.item(), calls) == (5555, [1, 10, 100, 1000])
+
+
 def test_a_nodes_arguments_are_checked_as_a_launchs(dev, k, graph):
     with pytest.raises(TypeError, match="argument 1 of add is an array of float32"):
         graph.add(k.add.configure(threads=1), dev.zeros(1, "f4"), 1)

@@ -11,6 +11,7 @@ from support.leaks import enters_python
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core.shared import EAGER_EVENTS
 
 pytestmark = pytest.mark.usefixtures("racing")
 ONE = {"grid": 1, "block": 1}
@@ -293,3 +294,68 @@ def test_branches_of_a_capture_are_ordered_by_their_memory(dev, mix):
             stream.wait(side)
         graph.launch()
         assert len(cu.cuGraphGetEdges(graph.handle)[0]) == edges
+
+
+def test_capturing_again_makes_no_stream_and_no_event(sim, dev, kernel):
+    graph, x, y = cudaffi.Graph(dev), dev.empty(8), dev.empty(8)
+    for _ in range(EAGER_EVENTS + 2):
+        sim.take_trace()
+        x, y = y, x
+        with graph.capture():
+            kernel(x, y)
+        graph.launch()
+    calls = sim.take_trace()
+    assert not [call for call in calls if "Event" in call or "Create" in call]
+    assert calls.count("cuGraphExecUpdate") == calls.count("cuGraphDestroy") == 1
+
+
+def test_a_stream_that_outlives_its_capture_is_not_captured_again(sim, dev, kernel):
+    graph, x = cudaffi.Graph(dev), dev.zeros(8)
+    with graph.capture() as first:
+        kernel(None, None)
+        kept = cudaffi.asstream(first)
+    with graph.capture() as second:
+        kernel(None, None)
+        x.fill(1, stream=kept)
+        assert second.handle != kept.handle
+        with pytest.raises(ValueError, match="closed"):
+            kernel(None, None, stream=first)
+    assert x.to_host().all()
+
+
+def test_work_on_an_earlier_captures_stream_can_be_awaited_during_the_next(dev, kernel):
+    graph, x = cudaffi.Graph(dev), dev.zeros(8)
+    with graph.capture() as stream:
+        kernel(None, None)
+        kept = cudaffi.asstream(stream)
+    x.fill(1, stream=kept)
+    kept.close()
+    with graph.capture():
+        kernel(None, None)
+        assert x.to_host().all()
+
+
+def test_captures_that_are_open_at_once_have_their_own_streams(dev, kernel):
+    outer, inner = cudaffi.Graph(dev), cudaffi.Graph(dev)
+    with outer.capture() as stream:
+        stream.close()
+        with inner.capture():
+            kernel(None, None)
+        kernel(None, None), kernel(None, None)
+    assert [len(cu.cuGraphGetNodes(each)) for each in (outer, inner)] == [2, 1]
+
+
+def test_queued_launches_keep_their_arrays_when_the_graph_is_captured_again(
+    sim, dev, kernel, package
+):
+    graph, theirs, stream = cudaffi.Graph(dev), package.empty(), dev.create_stream(nonblocking=True)
+    with graph.capture():
+        kernel(theirs, dev.empty(8))
+    graph.launch(stream=stream)
+    alive, theirs = weakref.ref(theirs.data.mem), None
+    with graph.capture():
+        kernel(None, None)
+    dev.zeros(8)  # It would race with the launch, if it took the dropped array's memory at once.
+    assert alive() is not None
+    sim.settle()
+    assert alive() is None
