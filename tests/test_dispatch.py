@@ -233,6 +233,18 @@ def test_the_first_call_imports_nothing_heavy(fake):
     }
 
 
+def test_the_objects_leave_out_imports_that_few_programs_need():
+    if not Path(artifacts.BUILT).is_dir():
+        pytest.skip("a bare checkout runs the generator")
+    code = """
+        import numpy, sys
+        before = set(sys.modules)
+        from cudaffi import Program
+        print(*set(sys.modules) - before)
+    """
+    assert not set(process.output(code).split()) & {"packaging", "shutil", "tempfile", "uuid"}
+
+
 def test_the_imports_at_exit_leave_out_typing(fake):
     if not Path(artifacts.BUILT).is_dir():
         pytest.skip("a bare checkout runs the generator")

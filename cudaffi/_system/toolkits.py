@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -65,6 +63,9 @@ class KeptFile:
     def __init__(self, path: str) -> None:
         self.close: Callable[[], object]
         if IS_WINDOWS:
+            import shutil  # These are imported late, since they are slow to import.
+            import tempfile
+
             folder = tempfile.mkdtemp(prefix="cudaffi-")
             self.close = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self.path = os.path.join(folder, "kept")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
-from uuid import UUID
 
 import numpy as np
 
@@ -36,6 +35,8 @@ from .streams.partition import Partition, split
 from .streams.stream import Stream, create_stream
 
 if TYPE_CHECKING:
+    from uuid import UUID
+
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from .arrays.layout import Order, Shape
@@ -105,6 +106,8 @@ class Device:
     @property
     def uuid(self) -> UUID:
         """The identifier of the GPU, which is the same in every process."""
+        from uuid import UUID  # Imported late: it is slow to import.
+
         return UUID(bytes=uuid_of(self._ordinal))
 
     @property

@@ -331,7 +331,8 @@ class TestDense:
             for _ in THRICE:
                 call()
             assert enters_python(call) == (mode == "abi")
-            assert dense.last_workspace and dense.last_size == dense.needed
+            assert dense.last_workspace
+            assert dense.last_size == dense.needed
 
     def test_supplied_workspaces_are_ordered_across_streams(self, dense, potrf, dev):
         info, streams = dev.empty(1, "i4"), [dev.create_stream(nonblocking=True) for _ in THRICE]

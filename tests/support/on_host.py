@@ -47,7 +47,7 @@ template <class... P> void call(void (*kernel)(P...), const char *bytes)
 
 def nvrtc_or_skip():
     try:
-        return toolkit.of_library(cudaffi.nvrtc)
+        return toolkit.of_library("nvrtc")
     except cudaffi.LibraryNotFoundError:
         pytest.skip("needs NVRTC")
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ... import driver as cu
-from ... import nvjitlink, nvrtc
+from ... import nvjitlink
 from ...errors import CompileError, CudaError, LibraryNotFoundError
 from ..context import Context, context_of, current_ordinal
 from ..device import Device
@@ -51,7 +51,7 @@ def link(images: Sequence[Image], target: str, number: str, options: tuple[str, 
     if target == "ptx" and kinds != {"ltoir"}:
         raise ValueError("only LTO-IR can be linked to PTX")
     try:
-        linker = toolkit.of_library(nvjitlink)
+        linker = toolkit.of_library("nvjitlink")
     except LibraryNotFoundError as missing:
         if options or "ltoir" in kinds:
             raise
@@ -117,7 +117,7 @@ def _link_in_driver(images: Sequence[Image], number: str, missing: LibraryNotFou
         raise missing
     inputs = [(image.kind, image.code) for image in images]
     if any(lacks_device_runtime(code, kind) for kind, code in inputs):
-        inputs.append(_device_runtime(toolkit.of_library(nvrtc)))
+        inputs.append(_device_runtime(toolkit.of_library("nvrtc")))
     with context_of(current_ordinal()).current():
         state = cu.cuLinkCreate([], [])
         try:

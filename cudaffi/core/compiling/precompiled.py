@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -82,6 +81,8 @@ def _options(key: str, is_costly: bool) -> Iterator[tuple[str, ...]]:
         return
     if nvrtc.nvrtcGetPCHHeapSize() < _HEAP:
         nvrtc.nvrtcSetPCHHeapSize(_HEAP)
+    import tempfile  # Imported late: it is slow to import.
+
     with tempfile.TemporaryDirectory(prefix="cudaffi-") as folder:
         path = os.path.join(folder, "headers.pch")
         _last_was_used = False

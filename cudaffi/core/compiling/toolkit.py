@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
+from ..._dispatch import numbering
+from ..._engine.scope import default_scope
 from ..._system import system, toolkits
 
 # Before CUDA 13 each wheel has a folder of its own, as NCCL's still has. These come first.
@@ -51,10 +51,11 @@ class Toolkit(NamedTuple):
 
 
 @functools.cache
-def of_library(binding: ModuleType) -> Toolkit:
+def of_library(name: str) -> Toolkit:
     """The toolkit of a binding's library, which this loads for the rest of the process."""
-    info = binding.info
-    return Toolkit.at(info.path, info.version.major, info.version.minor)
+    loaded = default_scope(name).loader.load()  # The binding's `info` is slow to make.
+    version = loaded.version or loaded.snapshot
+    return Toolkit.at(loaded.file.path, numbering.major(version), numbering.minor(version))
 
 
 def program_folders() -> list[str]:
@@ -67,6 +68,8 @@ def program_folders() -> list[str]:
 
 
 def find_program(name: str) -> str | None:
+    import shutil  # Imported late: it is slow to import.
+
     file = name + toolkits.PROGRAM_SUFFIX
     paths = (shutil.which(os.path.join(os.path.abspath(each), file)) for each in program_folders())
     return next((os.path.realpath(path) for path in paths if path), None)

@@ -48,7 +48,7 @@ _WITH_KERNELS = "\n\n#undef __global__\n#define __global__ __location__(global)\
 
 class Nvrtc:
     def __init__(self) -> None:
-        self.toolkit = toolkit.of_library(nvrtc)
+        self.toolkit = toolkit.of_library("nvrtc")
         self._version = self.toolkit.major, self.toolkit.minor
         self._folders = (standard.FOLDER, standard.PUBLIC_FOLDER, *self.toolkit.folders())
         # The options that the source has turned out to need.
