@@ -136,6 +136,19 @@ def test_the_arrays_of_a_table_are_checked_against_their_structs_layout(dev, hos
         kernel([bodies, out], out, threads=1)
 
 
+@pytest.mark.parametrize("item", ["cudaffi::array<float, 1>", "Holder"])
+def test_numbers_are_refused_for_a_table_of_whole_arrays(sim, dev, item):
+    kernel = cudaffi.Program(f"""#include <cudaffi/array.cuh>
+    struct Holder {{ cudaffi::array<float, 1> values; }};
+    __global__ void k(const {item} *all) {{}}""").kernel("k")
+    stacked = dev.zeros((3, 6), "f4")
+    sim.expect_parameters([8])
+    for _ in range(3):
+        kernel([(row,) if item == "Holder" else row for row in stacked], threads=1)
+        with pytest.raises(TypeError, match="is a pointer like uint64 at byte 0, not float32"):
+            kernel(stacked, threads=1)
+
+
 def test_a_writable_table_of_structs_and_a_bit_field_are_refused(dev, code):
     with pytest.raises(TypeError, match="would be lost; declare the pointer const"):
         code.kernel("rewrite")([(dev.zeros(1, "f4"), 1)], threads=1)

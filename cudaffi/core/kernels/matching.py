@@ -92,7 +92,7 @@ def _mistyped(wanted: CxxType, given: CxxType, start: int, path: str) -> str | N
     for name, offset, own, bits in islice(_leaves(Member(path, start, wanted)), MOST_NUMBERS):
         met = list(_numbers_at(given, offset))
         # An array that was not taken apart is one of bytes, which is storage for anything.
-        is_free = isinstance(own, Array | WholeArray) or not size_of(own) or _PADDING.search(name)
+        is_free = isinstance(own, Array) or not size_of(own) or _PADDING.search(name)
         if is_free or any(number == BYTE for number, _ in met):
             continue
         if isinstance(own, Struct):
@@ -119,6 +119,8 @@ def _leaves(member: Member) -> Iterator[Member]:
     path, start, own, _ = member
     if isinstance(own, Struct):
         own = _as_numbers(own)
+    elif isinstance(own, WholeArray):
+        own = Pointer(own.element)  # Only its first member is the same in every such type.
     if isinstance(own, Struct) and own.members and not own.is_union:
         for name, offset, inner, bits in own.members:
             yield from _leaves(Member(_joined(path, name), start + offset, inner, bits))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.values.elements import name_of
 from ..._system.c import ffi
 from .cxx_type import Array, Category, CxxType, Fundamental, Numbers
 from .layouts import Member, Struct
@@ -21,7 +22,7 @@ _ADDRESS = Fundamental("uint64", 8, "unsigned")
 def of_dtype(dtype: Any) -> CxxType:
     """The layout of a NumPy or PyTorch dtype."""
     if not isinstance(dtype, np.dtype):
-        return _number(str(dtype).removeprefix("torch."), dtype.itemsize)
+        return _number(name_of(dtype), dtype.itemsize)
     if dtype.subdtype:
         element = of_dtype(dtype.base)
         for length in reversed(dtype.shape):

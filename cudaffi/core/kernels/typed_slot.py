@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.values import convert
+from ..._engine.values.elements import name_of
 from ..._engine.values.kernel_values import (
     INTEGER,
     REAL,
@@ -25,6 +26,7 @@ from ..shared import (
     WRITE,
 )
 from . import matching, records, values
+from .array_types import WholeArray
 from .cxx_type import CxxType, Fundamental, Numbers, Pointer, Reference
 from .layouts import Enum, Struct, subject_of
 from .slots import Slot, Traits, described
@@ -177,8 +179,10 @@ class TypedSlot(Slot):
     def _judge_elements(self, target: CxxType, dtype: Any) -> None:
         wanted = records.of_numbers(target.numbers) if target.numbers else target
         if problem := matching.difference(wanted, records.of_dtype(dtype), is_array=True):
-            what = f"is an array of {str(dtype).removeprefix('torch.')}"
+            what = f"is an array of {name_of(dtype)}"
             cure = "give it a dtype of the same layout"
+            if isinstance(wanted, WholeArray):
+                cure = "pass a list of arrays"
             if isinstance(wanted, Struct):
                 cure += f" ({matching.outline(wanted)})"
             raise TypeError(self._mistake(what, cure, problem))
@@ -197,7 +201,9 @@ class TypedSlot(Slot):
         wanted = Numbers("uint64", 8) if isinstance(target, Pointer) else target.numbers
         is_records = getattr(dtype, "names", None) is not None
         has_layout = (
-            wanted.length > 1 and is_records if wanted else isinstance(target, Struct | Enum)
+            wanted.length > 1 and is_records
+            if wanted
+            else isinstance(target, Struct | Enum | WholeArray)
         )
         if has_layout and dtype is not None:
             self._judge_elements(target, dtype)
@@ -207,7 +213,7 @@ class TypedSlot(Slot):
         if wanted == Numbers("uint8", 1):  # Mere bytes.
             alike = {name for name in names if name in ("bool", "int8") or "float8" in name}
         if not all(name in alike or _holds(name, wanted) for name in names):
-            problem = f"is an array of {str(dtype).removeprefix('torch.')}"
+            problem = f"is an array of {name_of(dtype)}"
             raise TypeError(self._mistake(problem, f"make it an array of {wanted.dtype}"))
 
     def _cure(self) -> str:
@@ -234,7 +240,7 @@ class TypedSlot(Slot):
 def _names_in(dtype: Any) -> set[str]:
     """The names of the number types within a dtype. Mere bytes have none."""
     if not isinstance(dtype, np.dtype):
-        return set() if dtype is None else {str(dtype).removeprefix("torch.")}
+        return set() if dtype is None else {name_of(dtype)}
     if dtype.fields:
         return {name for field, *_ in dtype.fields.values() for name in _names_in(field.base)}
     return set() if dtype.type is np.void else {dtype.name}
