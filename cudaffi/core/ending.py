@@ -38,7 +38,7 @@ def _end() -> None:
     finally:
         is_alone = releases.stop_thread()
     if is_alone and not has_uncaught_exception():
-        releases.run_due()  # Blocks that were just dropped must reach their cache first.
+        releases.run_stalling(releases.is_idle)  # Dropped blocks must reach their cache first.
         for let_go in releases.before_exit:
             let_go()
         releases.run_stalling(releases.is_idle)

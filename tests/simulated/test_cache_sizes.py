@@ -324,14 +324,20 @@ def test_threads_never_get_the_same_block(dev, monkeypatch, release_thread):
     assert (results, dev._cache.unused, dev._cache.surplus) == ([True] * 160, 0, 0)
 
 
-def test_slabs_are_freed_at_exit():
-    code = """
+@pytest.mark.parametrize("last_step", ["pass", "cache_of(context_of(0))._slabs.settle()"])
+def test_slabs_are_freed_at_exit(last_step):
+    """The release thread may have begun to settle the blocks whose address was taken."""
+    code = f"""
         import atexit, ctypes, os
         library = ctypes.CDLL(os.environ["CUDAFFI_DRIVER_PATH"])
         atexit.register(lambda: print(ctypes.c_int64.in_dll(library, "allocated").value))
         import cudaffi
+        from cudaffi.core.context import context_of
+        from cudaffi.core.memory.cache import cache_of
         arrays = [cudaffi.Device(0).zeros(8) for _ in range(3000)]
         arrays[-1].handle
         del arrays
+        cudaffi.Device(0).synchronize()
+        {last_step}
     """
     assert process.output(code) == "0"
