@@ -90,7 +90,7 @@ def _solver(ours: ModuleType, ending: ExitStack, given: Given = lambda array: ar
     solver, dev = ours.cusolver, ours.Device(0)
     ending.callback(solver.cusolverDnDestroy, handle := solver.cusolverDnCreate())
     size = solver.cusolverDnSpotrf_bufferSize(handle, 0, SIZE, None, SIZE)
-    arrays = dev.to_device(np.eye(SIZE, dtype="f4")), dev.empty(size, "f4"), dev.zeros(1, "i4")
+    arrays = dev.to_device(np.eye(SIZE, dtype="f4")).T, dev.empty(size, "f4"), dev.zeros(1, "i4")
     eye, work, info = map(given, arrays)
     return {"handle": handle, "eye": eye, "work": work, "size": size, "info": info}
 

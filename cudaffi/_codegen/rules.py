@@ -18,7 +18,8 @@ _RULE = re.compile(
 )
 _CLAUSES = re.compile(
     r"(?: of (?P<element_by>.+?))?(?: aligned to (?P<alignment>.+?))?"
-    r"(?: in (?P<order>C|one) order)?(?: only read if (?P<only_read>.+?))?"
+    r"(?: in (?P<order>C|column|one) order)?(?: transposed if (?P<transposed>.+?))?"
+    r"(?: only read if (?P<only_read>.+?))?"
     r"(?: sized by (?P<sized_by>\w+))?(?: supplied with (?P<supplied>.+?))?"
     r"(?: (?P<verb>kept by|reused from) (?P<handle>\w+)"
     r"(?: under (?P<kept_as>\w+))?(?: for(?P<variants>(?: \w+)+?))?)?"
@@ -39,7 +40,14 @@ _READ_WHOLE = (
 ARRAY_ROLES = ("device", "scalar")
 # These are device pointers for which None lets the engine supply the memory.
 _SUPPLIED_ROLES = ("workspace", "info")
-EXPRESSION_CLAUSES: Final = ("element_by", "alignment", "only_read", "supplied", "on_host")
+EXPRESSION_CLAUSES: Final = (
+    "element_by",
+    "alignment",
+    "transposed",
+    "only_read",
+    "supplied",
+    "on_host",
+)
 
 
 def without_revision(name: str) -> str:

@@ -50,6 +50,7 @@ class Slot(TypedDict, total=False):
     # Expressions for its alignment in bytes, for when it is only read although it is not `const`,
     # and for when it may overlap another array. `order` is "C" or "one".
     alignment: str
+    transposed: str
     only_read: str
     overlap: str
     order: str

@@ -166,11 +166,12 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     if waivers & UNCHECKED:
         return None
     if isinstance(array, foreign.Foreign):
-        dtype, nbytes, _, is_readonly = array.extent()
+        nbytes, (dtype, _, is_readonly) = array.nbytes(), array.traits()
         extent = Extent(dtype, nbytes, is_readonly)
         shape, strides = _layout(array, nbytes)
     elif isinstance(array, Array):
         extent = Extent(array._dtype, array._nbytes, array._is_readonly)
+        extent.is_transposed = array._is_transposed
         shape, strides = array._shape, None if array._is_contiguous else array._strides
     else:
         return Extent(None, array._nbytes, array._is_readonly)

@@ -167,9 +167,11 @@ class HistoryFields:
     is_on_host: bool
     # How many operations on it have begun but are not in `accesses`, as after an interrupt.
     unnoted: int
-    # For memory from a package with autograd: the package, and an alias of its array.
+    # For memory from a package with autograd: the package, an alias of its array, and the
+    # alias's address when it was made.
     package: Package | None
     alias: object
+    alias_address: Word
 
 
 @struct
@@ -273,6 +275,8 @@ class MemoryFields:
     _shape: tuple[int, ...]
     _strides: tuple[int, ...]
     _dtype: Any
+    # Whether `transpose` made it. Its strides do not tell that from an array made in Fortran order.
+    _is_transposed: bool
     # Only a descriptor has these: what a kernel gets, and any other package's storage behind it.
     _content: bytes
     # FLOAT_TEXELS or INTEGER_TEXELS for a texture, and else 0.
@@ -520,6 +524,7 @@ class PythonHooks:
     release_exports: Callable[[], None]
     refuse_if_traced: Callable[[Package, str | None], None]
     refuse_if_recording: Callable[[Package, str | None], None]
+    refuse_if_moved: Callable[[History, str | None], None]
     # memory.staging
     equip: Callable[[Context, int, int], Staging | None]
     host_array_type: type

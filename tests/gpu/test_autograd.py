@@ -92,3 +92,14 @@ def test_dynamic_shared_memory_needs_its_size(k):
         k["flip"](x)
     k["flip"](x, shared=16)
     assert x.to_host().tolist() == [4, 3, 2, 1]
+
+
+def test_the_old_memory_of_a_resized_tensor_is_refused(torch):
+    tensor = torch.ones(8, device="cuda")
+    view = cudaffi.asarray(tensor)
+    for _ in range(3):
+        view.fill(2)
+    tensor.resize_(1 << 20)
+    with pytest.raises(ValueError, match="a tensor that was resized"):
+        view.fill(3)
+    assert tensor[:8].tolist() == [2] * 8

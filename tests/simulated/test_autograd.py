@@ -39,6 +39,21 @@ def test_a_write_through_an_imported_array_raises_the_version(dev, torch):
             assert not is_raised_by(tensor, read)
 
 
+def test_the_old_memory_of_a_resized_tensor_is_refused(dev, torch, mix):
+    tensor, ours, graph = torch.empty(), dev.zeros(64, "u1"), cudaffi.Graph(dev)
+    view = cudaffi.asarray(tensor)
+    with graph.capture():
+        mix(tensor, ours)
+    uses = view.to_host, partial(view.fill, 1), partial(mix, ours, view), graph.launch
+    for use in uses * 3:
+        use()
+    for alias in tensor.data.mem._cdata:
+        alias.data.ptr += 256
+    for use in uses * 3:
+        with pytest.raises(ValueError, match="old memory of a tensor that was resized"):
+            use()
+
+
 @pytest.mark.parametrize("how", ["captured", "added"])
 def test_each_launch_of_a_graph_raises_a_written_tensors_version(dev, torch, mix, how):
     written, read, graph = torch.empty(), torch.empty(), cudaffi.Graph(dev)

@@ -216,6 +216,39 @@ class TestLayout:
         blas.takes("cublasSaxpy", HANDLE, 16, 1, x.T, 1, y.reshape(-1), 1, in_c=False)
         blas.refuses("in different orders", "cublasSaxpy", HANDLE, 16, 1, x.T, 1, y, 1)
 
+    @pytest.mark.parametrize("order", "CF")
+    def test_a_leading_dimension_must_be_that_of_the_matrixs_order(self, blas, dev, order):
+        a, x, y = dev.empty((2, 3), "f4", order=order), dev.empty(3, "f4"), dev.empty(3, "f4")
+        rows, columns = (3, 2) if order == "C" else (2, 3)
+        words = f"leading dimension is {rows}, but the call says {columns}"
+
+        def product(matrix, m, n):
+            return "cublasSgemv", HANDLE, N, m, n, 1, matrix, m, x, 1, 0, y, 1
+
+        blas.takes(*product(a, rows, columns))
+        blas.refuses(words, *product(a, columns, rows))
+        blas.takes(*product(cudaffi.strided(a), columns, rows), in_c=False)
+        blas.takes(*product(dev.empty(6, "f4"), columns, rows))
+
+    def test_another_packages_matrix_has_its_leading_dimension_checked(self, blas, dev, package):
+        a, x, y = package.empty(), dev.empty(4, "f4"), dev.empty(4, "f4")
+        a.dtype, a.shape, a.strides, a.nbytes = np.dtype("f4"), (2, 4), (16, 4), 32
+        blas.takes("cublasSgemv", HANDLE, N, 4, 2, 1, a, 4, x, 1, 0, y, 1, in_c=False)
+        blas.refuses("is 4, but the call", "cublasSgemv", HANDLE, N, 2, 4, 1, a, 2, x, 1, 0, y, 1)
+
+    def test_a_square_view_is_not_transposed_back_in_silence(self, blas, dev):
+        a, fortran = dev.empty((2, 2), "f4"), dev.empty((2, 2), "f4", order="F")
+        x, y = dev.empty((2, 2), "f4")
+
+        def product(operation, matrix):
+            return "cublasSgemv", HANDLE, operation, 2, 2, 1, matrix, 2, x, 1, 0, y, 1
+
+        for operation, matrix in (T, a), (N, a.T), (T, a.T.T), (T, fortran), (T, fortran.T):
+            blas.takes(*product(operation, matrix))
+        for view in a.T, a.transpose(1, 0):
+            blas.refuses("is a transposed view", *product(T, view))
+        blas.refuses("is a transposed view", "cublasStrsv", HANDLE, 0, T, 0, 2, a.T, 2, x, 1)
+
     def test_an_arrays_length_is_checked_for_a_type_that_numpy_lacks(self, blas, dev):
         halves, norm = dev.empty(8, "f2"), np.zeros(1, "f4")
         types = runtime.CUDA_C_16F, 1, norm, runtime.CUDA_R_32F, runtime.CUDA_R_32F

@@ -323,6 +323,18 @@ class TestDense:
         arguments = HANDLE, None, 0, 2, DOUBLE, dev.zeros(4), 2, DOUBLE
         return partial(dense.binding.cusolverDnXpotrf, *arguments)
 
+    def test_a_matrix_must_have_its_columns_together(self, dense, dev):
+        workspace, info, rows = dev.empty(64), dev.empty(1, "i4"), dev.zeros((2, 2))
+
+        def factorise(matrix):
+            dense.binding.cusolverDnDpotrf(HANDLE, 0, 2, matrix, 2, workspace, 64, info)
+
+        for _ in THRICE:
+            for matrix in dev.zeros((2, 2), order="F"), rows.T, rows.reshape(1, 4):
+                factorise(matrix)
+            with pytest.raises(ValueError, match="'A' has its rows together.*order=\"F\""):
+                factorise(rows)
+
     def test_none_supplies_a_workspace_of_the_size_that_is_needed(self, sim, dense, potrf, dev):
         info, dense.needed = dev.empty(1, "i4"), 1 << 17
         before = sim.settle(), sim.allocated

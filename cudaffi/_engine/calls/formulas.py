@@ -7,6 +7,7 @@ import _ast
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from ..roles.base import Parameter
@@ -34,10 +35,12 @@ class _TooHardError(Exception):
     """The expression needs Python, as one with a list does."""
 
 
-def translate(expression: str, call: Call) -> dict[str, Any] | None:
+def translate(
+    expression: str, call: Call, part: Callable[[Formula], Formula] = lambda whole: whole
+) -> dict[str, Any] | None:
     tree: Any = compile(expression, call.name, "eval", _ast.PyCF_ONLY_AST)
     try:
-        formula = _value(tree.body, call)
+        formula = part(_value(tree.body, call))
     except _TooHardError:
         return None
     nodes = _nodes(formula)
@@ -45,6 +48,17 @@ def translate(expression: str, call: Call) -> dict[str, Any] | None:
         words = {node for node in nodes if node[0] in (SIGNED, UNSIGNED)}
         formula = _apply(REPEATED, formula, *words)
     return _for_c(*formula)
+
+
+def leading_dimension(length: Formula, step: Formula = _ZERO) -> Formula:
+    """The formula of `leading_dimension` in extents.py, from that of a length."""
+    operation, _, operands, *_ = length
+    if operation == SPREAD:
+        return leading_dimension(operands[0], operands[2])
+    if operation in (IF_LESS, IF_EQUAL):
+        yes, no = (leading_dimension(each, step) for each in operands[2:])
+        return yes if yes == no else _apply(operation, *operands[:2], yes, no)
+    return _ZERO if length == _ONE else step
 
 
 def any_refusal(parameters: list[Parameter]) -> str:

@@ -33,8 +33,20 @@ HOT static const Element *accept_extent(const DevicePointer *pointer, Frame *fra
     return formula_compute(&pointer->length, frame, needed) && USUALLY(*needed <= nbytes / element->size) ? element : NULL;
 }
 
-/* Checks a dense GPU array's dtype, length and alignment. All of the call's arrays must have their
-   addresses by now. */
+/* The quick path of `Device._check_order`, for an array in C order or in Fortran order. */
+HOT static bool accept_order(const LentArray *lent, Frame *frame)
+{
+    const DevicePointer *pointer = lent->step->device;
+    if (lent->is_in_c_order ? lent->rank > 1 && pointer->needs_column_order : pointer->needs_c_order)
+        return false;
+    int64_t number, slow = lent->is_in_c_order ? lent->first : lent->last;
+    if (lent->rank == 2 && lent->first != lent->last && !(formula_compute(&pointer->leading, frame, &number) && number != slow))
+        return false;
+    return USUALLY(!lent->is_transposed || lent->is_in_c_order) || (formula_compute(&pointer->transposed, frame, &number) && !number);
+}
+
+/* Checks a dense GPU array's dtype, length, alignment and order. All of the call's arrays must have
+   their addresses by now. */
 HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes)
 {
     const DevicePointer *pointer = lent->step->device;
@@ -46,7 +58,7 @@ HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_s
     lent->start = frame->words[lent->step->target].integer;
     lent->end = lent->start + (needed > 0 ? (uint64_t)(needed * element->size) : 0);
     bool is_aligned = (lent->start & (uint64_t)((alignment ? alignment : element->size) - 1)) == 0;
-    return is_aligned && !is_refused && (lent->is_in_c_order || !pointer->needs_c_order);
+    return is_aligned && !is_refused && accept_order(lent, frame);
 }
 
 /* Gives the size of the workspace that None stands for, and states it in the call. The library

@@ -130,11 +130,11 @@ typedef struct {
 } Supply;
 
 typedef struct {
-    Formula length, element, on_host, alignment, only_read, overlap, refusal;
+    Formula length, leading, element, on_host, alignment, transposed, only_read, overlap, refusal;
     Element *elements; /* by the number that `element` gives, from FORMULA_ADDRESSES on */
     Py_ssize_t element_count;
     Scalar address;
-    int takes_number, needs_c_order, needs_one_order, leads_to_outputs, is_supplied;
+    int takes_number, needs_c_order, needs_column_order, needs_one_order, leads_to_outputs, is_supplied;
     Reuse reuse;
     Supply supply;
 } DevicePointer;
@@ -204,7 +204,11 @@ enum { MAX_BUFFERS = 5, MAX_NUMBERS = 2, SCRATCH_WORDS = 520, MAX_LENT = 2 * MAX
 typedef struct {
     PyObject *array;
     const Step *step; /* unless it has a `device`, the array is ours and its address is in place */
-    bool is_written, is_in_c_order;
+    bool is_written, is_in_c_order, is_transposed;
+    /* For a matrix parameter: how many of the array's axes are longer than 1, and the lengths of the
+       first and the last of those. */
+    int rank;
+    int64_t first, last;
     bool is_supplied; /* a workspace for None, which `Hooks.run_on_stream` takes from the cache */
     uint64_t start, end; /* of the array, if known; after `accept_lent_extent`, of what the call touches */
 } LentArray;

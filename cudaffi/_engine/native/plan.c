@@ -11,9 +11,11 @@ static void step_free(Step *step)
     formula_free(&step->length);
     if (step->device != NULL) {
         formula_free(&step->device->length);
+        formula_free(&step->device->leading);
         formula_free(&step->device->element);
         formula_free(&step->device->on_host);
         formula_free(&step->device->alignment);
+        formula_free(&step->device->transposed);
         formula_free(&step->device->only_read);
         formula_free(&step->device->overlap);
         formula_free(&step->device->refusal);
@@ -124,14 +126,16 @@ static int parse_device_pointer(PyObject *description, Step *step)
         PyErr_NoMemory();
         return 0;
     }
-    return parse_dict(description, "O&O&O&O&O&O&O&O&O&pppppO&O&",
-                      KEYS("length", "element", "on_host", "alignment", "only_read", "overlap", "refusal", "elements", "address",
-                           "takes_number", "needs_c_order", "needs_one_order", "leads_to_outputs", "is_supplied", "reuse", "supply"),
-                      formula_parse, &pointer->length, formula_parse, &pointer->element, formula_parse, &pointer->on_host,
-                      formula_parse, &pointer->alignment, formula_parse, &pointer->only_read, formula_parse, &pointer->overlap,
-                      formula_parse, &pointer->refusal, parse_elements, pointer, scalar_parse, &pointer->address, &pointer->takes_number,
-                      &pointer->needs_c_order, &pointer->needs_one_order, &pointer->leads_to_outputs, &pointer->is_supplied,
-                      parse_reuse, &pointer->reuse, parse_supply, &pointer->supply);
+    return parse_dict(description, "O&O&O&O&O&O&O&O&O&O&O&ppppppO&O&",
+                      KEYS("length", "leading", "element", "on_host", "alignment", "transposed", "only_read", "overlap", "refusal", "elements",
+                           "address", "takes_number", "needs_c_order", "needs_column_order", "needs_one_order", "leads_to_outputs",
+                           "is_supplied", "reuse", "supply"),
+                      formula_parse, &pointer->length, formula_parse, &pointer->leading, formula_parse, &pointer->element, formula_parse,
+                      &pointer->on_host, formula_parse, &pointer->alignment, formula_parse, &pointer->transposed, formula_parse,
+                      &pointer->only_read, formula_parse, &pointer->overlap, formula_parse, &pointer->refusal, parse_elements, pointer,
+                      scalar_parse, &pointer->address, &pointer->takes_number, &pointer->needs_c_order, &pointer->needs_column_order,
+                      &pointer->needs_one_order, &pointer->leads_to_outputs, &pointer->is_supplied, parse_reuse, &pointer->reuse,
+                      parse_supply, &pointer->supply);
 }
 
 static int parse_step(PyObject *description, Step *step)

@@ -6,7 +6,7 @@ from ..backend import Handle
 from ..calls import formulas
 from ..values import convert, memory
 from ..values.elements import Element, element, is_number, names_by_number
-from ..values.extents import Extent
+from ..values.extents import Extent, leading_dimension
 from .base import POINTERS, Parameter
 
 TYPE_CHECKING = False
@@ -97,12 +97,8 @@ class Device(Parameter):
         if extent.is_readonly and self.writes(frame):
             raise ValueError("is read-only, but the library may write to it; pass a copy")
         require_dense(extent)
-        if extent.order and self.slot.get("order") == "C":
-            raise ValueError(
-                "is not in C order, as after a transpose, but the library reads only its memory; "
-                f"pass a copy, {_IF_MEANT}"
-            )
         touched = Touched(self, frame, extent, *self._measure(frame, extent))
+        self._check_order(frame, touched)
         wanted = self.slot.get("alignment")
         alignment = (wanted and self.call.evaluate(wanted, frame)) or touched.size
         if touched.address % alignment:
@@ -112,6 +108,38 @@ class Device(Parameter):
             )
         self.check_refusals(frame)
         return touched
+
+    def _check_order(self, frame: Frame, touched: Touched) -> None:
+        """Refuses an array whose axes are not in the order in which the call reads its memory."""
+        extent, wanted = touched.extent, self.slot.get("order")
+        if extent.order and wanted == "C":
+            raise ValueError(
+                "is not in C order, as after a transpose, but the library reads only its memory; "
+                f"pass a copy, {_IF_MEANT}"
+            )
+        axes = extent.order or [axis for axis, length in enumerate(extent.shape) if length > 1]
+        if len(axes) < 2:
+            return
+        if wanted == "column" and axes[-1] == max(axes):
+            raise ValueError(
+                'has its rows together, but the library reads columns; make it with order="F", or '
+                "pass its transpose if you mean that"
+            )
+        slow, quick = (extent.shape[axis] for axis in axes[-2:])
+        is_matrix = slow * quick * touched.size == extent.nbytes
+        if is_matrix and slow == leading_dimension(touched.length) != quick:
+            raise ValueError(
+                f"has shape {extent.shape} in {'Fortran' if extent.order else 'C'} order, so its "
+                f"leading dimension is {quick}, but the call says {slow}; make it with "
+                f'order="{"C" if extent.order else "F"}", or pass cudaffi.strided(...) if you '
+                "mean only its memory"
+            )
+        is_turned = extent.order and extent.is_transposed
+        if is_turned and self.call.evaluate(self.slot.get("transposed", "0"), frame):
+            raise ValueError(
+                "is a transposed view, which the call would transpose back; for the view itself, "
+                "pass the operation N, and for its transpose pass its .T, which is the same memory"
+            )
 
     def _measure(self, frame: Frame, extent: Extent) -> tuple[int, int]:
         """Checks an array's dtype and length. Returns the needed elements' count and size."""
@@ -139,17 +167,20 @@ class Device(Parameter):
             "element": slot.get("element_by", "0"),
             "on_host": slot.get("on_host", "0"),
             "alignment": slot.get("alignment", "0"),
+            "transposed": slot.get("transposed", "0"),
             "only_read": slot.get("only_read", "0"),
             "overlap": slot.get("overlap", "0"),
             "refusal": formulas.any_refusal([self]),
         }
         trees = {name: formulas.translate(text, self.call) for name, text in texts.items()}
+        trees["leading"] = formulas.translate(self._length, self.call, formulas.leading_dimension)
         numbers = range(formulas.ADDRESSES, max(known) + 1)
         rest = {
             "elements": tuple(known[n].native if n in known else None for n in numbers),
             "address": self._addresses.native,
             "takes_number": self._is_scalar,
             "needs_c_order": slot.get("order") == "C",
+            "needs_column_order": slot.get("order") == "column",
             "needs_one_order": slot.get("order") == "one",
             "leads_to_outputs": "leads_to_outputs" in slot,
             "is_supplied": "supplied" in slot,

@@ -14,11 +14,13 @@ class Extent:
     axes from the slowest to the quickest, and is empty if they are in C order.
     """
 
-    __slots__ = ("behind", "dtype", "is_dense", "is_readonly", "nbytes", "order", "shape")
+    __slots__ = "behind dtype is_dense is_readonly is_transposed nbytes order shape".split()
 
     def __init__(self, dtype: Any, nbytes: int, is_readonly: bool = False) -> None:
         self.dtype, self.nbytes, self.is_readonly = dtype, nbytes, is_readonly
         self.behind, self.is_dense = 0, True
+        # Whether it is a view that `transpose` made.
+        self.is_transposed = False
         self.shape: tuple[int, ...] = ()
         self.order: tuple[int, ...] = ()
 
@@ -52,6 +54,12 @@ def spread(length: int, count: int, step: int) -> int:
 
 def axes_of(length: int) -> tuple[tuple[int, int], ...]:
     return length.axes if isinstance(length, Spread) else ((length, 1),)
+
+
+def leading_dimension(length: int) -> int:
+    """The step from one column of a matrix to the next, or 0 if the length is a vector's."""
+    (rows, _), *outer = axes_of(length)
+    return outer[0][1] if outer and rows > 1 else 0
 
 
 def bytes_in(value: object) -> int:

@@ -156,7 +156,9 @@ class DeviceArray(Values):
     def transpose(self, *axes: Any) -> Self:
         """A view with the axes in the given order, by default reversed."""
         order = None if not axes or axes[0] is None else _unpacked(axes)
-        return self._view(0, *views.transposed(self.shape, self._strides, order))
+        view = self._view(0, *views.transposed(self.shape, self._strides, order))
+        view._is_transposed = True
+        return view
 
     def view(self, dtype: DTypeLike) -> Self:
         """A view of the same bytes as another dtype.

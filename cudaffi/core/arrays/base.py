@@ -25,7 +25,7 @@ class Array(Memory):
     def _lay_out(self, shape: Numbers, strides: Numbers | None, dtype: np.dtype[Any]) -> None:
         packed = c_strides(shape, dtype.itemsize)
         self._shape, self._strides = shape, packed if strides is None else strides
-        self._dtype, self._itemsize = dtype, dtype.itemsize
+        self._dtype, self._itemsize, self._is_transposed = dtype, dtype.itemsize, False
         # A broadcast view can claim more than any memory has.
         self._nbytes = min(math.prod(shape) * dtype.itemsize, (1 << 63) - 1)
         self._is_contiguous = strides is None or is_packed(shape, strides, packed)

@@ -12,7 +12,7 @@ from ..._engine.values.convert import reworded
 from .. import releases, wrappers
 from ..context import Context, context_of, current_ordinal
 from ..memory.allocation import OTHER_PACKAGE, Allocation
-from ..ordering import Work
+from ..ordering import Work, autograd
 from ..ordering.captures import outside_captures
 from ..ordering.history import History, bounds
 from ..ordering.streams import StreamLike
@@ -56,7 +56,7 @@ def borrow(kind: type[A], source: foreign.Foreign, stream: StreamLike) -> A:
     array._history.is_shared = True
     array._history.storage_id = id(view.owner)
     if source.package and source.package.note_writes:
-        array._history.package, array._history.alias = source.package, source.array.detach()
+        autograd.watch(array._history, source.package, source.array)
     return array
 
 

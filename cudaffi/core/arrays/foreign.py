@@ -9,7 +9,6 @@ import numpy as np
 
 from ... import driver as cu
 from ..._engine.values.convert import with_article
-from ..._engine.values.memory import is_dense
 from ..context import context_of, current_ordinal
 from ..ordering import Work
 from ..ordering.history import END_OF_MEMORY, bounds
@@ -22,8 +21,6 @@ from .layout import Numbers, c_strides, is_packed
 
 # JAX's modules. Its `__dlpack__` mistakes -1 for a handle, and takes None as "wait on the host".
 _JAX = ("jax", "jaxlib")
-# A dtype or None, the number of bytes, and whether they lie densely and are read-only.
-Extent = tuple[Any, int, bool, bool]
 
 
 class Foreign:
@@ -100,21 +97,12 @@ class Foreign:
         itemsize = view.dtype.itemsize
         return view.shape, view.strides or c_strides(view.shape, itemsize), itemsize
 
-    def extent(self) -> Extent:
-        """The array's `Extent`. Call `address` or `address_for` first."""
-        view, array, package = self._view, self.array, self.package
-        if view is None:
-            assert package is not None
-            dense = not package.is_contiguous or package.is_contiguous(array)
-            if not dense and package.strides_of:
-                itemsize = array.nbytes // math.prod(array.shape)
-                dense = is_dense(array.shape, package.strides_of(array, itemsize), itemsize)
-            return array.dtype, array.nbytes, dense, False
-        if view.dtype is None:
-            raise TypeError("has a dtype that NumPy lacks; install ml_dtypes")
-        itemsize, readonly = view.dtype.itemsize, self.is_readonly(view.readonly)
-        dense = is_dense(view.shape, view.strides, itemsize)
-        return view.dtype, math.prod(view.shape) * itemsize, dense, readonly
+    def nbytes(self) -> int:
+        """The size of its elements together. Take the address first."""
+        if self._view is None:
+            return int(self.array.nbytes)
+        shape, _, itemsize = self.layout()
+        return math.prod(shape) * itemsize
 
     def is_readonly(self, as_exported: bool) -> bool:
         return as_exported or _is_jax(self.array)

@@ -320,5 +320,8 @@ PyObject *array_transpose(PyObject *self, const Given *given)
         layout.shape[i] = (int64_t)number_at(source->shape, axis);
         layout.strides[i] = (int64_t)number_at(source->strides, axis);
     }
-    return view_of(source, source->address, &layout);
+    Memory *view = (Memory *)view_of(source, source->address, &layout);
+    if (view != NULL)
+        view->is_transposed = true;
+    return (PyObject *)view;
 }

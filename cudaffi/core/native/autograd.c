@@ -27,6 +27,13 @@ static bool add_tensor(Written *written, Package *package, PyObject *tensor)
     return (written->tensors != NULL || (written->tensors = PyList_New(0)) != NULL) && PyList_Append(written->tensors, tensor) == 0;
 }
 
+static bool refuse_if_moved(const Work *work, History *history)
+{
+    PyObject *address = PyObject_CallFunctionObjArgs(history->package->address_of, history->alias, NULL);
+    bool is_in_place = address != NULL && PyLong_AsUnsignedLongLongMask(address) == history->alias_address;
+    return called(address) && (USUALLY(is_in_place) || called(PyObject_CallFunctionObjArgs(python->refuse_if_moved, history, OR_NONE(work->what), NULL)));
+}
+
 static bool find_written(const Work *work, Written *written)
 {
     for (const Borrowed *each = work->arrays; each < work->arrays + work->array_count; each++) {
@@ -37,8 +44,9 @@ static bool find_written(const Work *work, Written *written)
             return false;
     }
     for (const Range *each = work->ranges; each < work->ranges + work->range_count; each++) {
-        const History *history = each->history;
-        if (has_autograd(history->package) && (each->mode & (WRITE | FOR_OTHERS)) == WRITE && !add_tensor(written, history->package, history->alias))
+        History *history = each->history;
+        bool is_written = (each->mode & (WRITE | FOR_OTHERS)) == WRITE;
+        if (has_autograd(history->package) && !(refuse_if_moved(work, history) && (!is_written || add_tensor(written, history->package, history->alias))))
             return false;
     }
     return true;

@@ -13,6 +13,20 @@ HOT static bool is_checked(const LentArray *lent)
     return lent->step != NULL && lent->step->device != NULL;
 }
 
+HOT static bool is_matrix(const LentArray *lent)
+{
+    const DevicePointer *pointer = lent->step->device;
+    return pointer->leading.operation != FORMULA_NUMBER || pointer->needs_column_order;
+}
+
+HOT static void note_axis(LentArray *lent, int64_t length)
+{
+    if (length > 1) {
+        lent->first = lent->rank++ == 0 ? length : lent->first;
+        lent->last = length;
+    }
+}
+
 HOT static bool accept_our_array(Work *work, Frame *frame, LentArray *lent)
 {
     Memory *memory = (Memory *)lent->array;
@@ -22,6 +36,9 @@ HOT static bool accept_our_array(Work *work, Frame *frame, LentArray *lent)
         return true;
     frame->words[lent->step->target].integer = memory->address;
     lent->is_in_c_order = memory->is_contiguous;
+    lent->is_transposed = memory->is_transposed;
+    for (Py_ssize_t axis = 0; memory->shape != NULL && is_matrix(lent) && axis < Py_SIZE(memory->shape); axis++)
+        note_axis(lent, (int64_t)number_at(memory->shape, axis));
     return !(RARELY(memory->is_readonly) && lent->is_written)
            && (USUALLY(memory->is_contiguous)
                || (memory->shape != NULL && is_in_fortran_order(memory->shape, memory->strides, memory->itemsize)));
@@ -39,6 +56,11 @@ NEVER_INLINED static bool accept_their_array(Work *work, Frame *frame, LentArray
     frame->words[lent->step->target].integer = address;
     if (IS_SET(package->address_of)) /* An unknown package may pack several elements into a byte. */
         lent->start = borrowed.start, lent->end = borrowed.end;
+    int64_t rank = 0, shape[MAX_DIMENSIONS];
+    if (is_matrix(lent) && !accept_shape_of(package, lent->array, shape, &rank))
+        return false;
+    for (int64_t axis = 0; axis < rank; axis++)
+        note_axis(lent, shape[axis]);
     return lent->is_in_c_order || accept_fortran_order(package, lent->array);
 }
 

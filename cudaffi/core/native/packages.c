@@ -198,6 +198,18 @@ bool accept_layout_of(Borrowed *borrowed, int ordinal, ArrayLayout *layout)
     return true;
 }
 
+bool accept_shape_of(const Package *package, PyObject *array, int64_t shape[MAX_DIMENSIONS], int64_t *rank)
+{
+    Tensor view;
+    if (!has_table(package))
+        return accept_numbers(PyObject_GetAttr(array, names.shape), shape, rank);
+    if (exchange_of(package)->describe(array, &view) != 0 || view.ndim > MAX_DIMENSIONS)
+        return decline();
+    for (*rank = 0; *rank < view.ndim; ++*rank)
+        shape[*rank] = view.shape[*rank];
+    return true;
+}
+
 /* Whether an array is in Fortran order. Without an exchange table, it asks for CuPy's attribute. */
 bool accept_fortran_order(const Package *package, PyObject *array)
 {

@@ -22,6 +22,9 @@ def announce_writes(
     for package in producers:
         if package.count_modes and (package.count_modes() or package.is_jit_tracing()):
             _refuse_if_traced(package, what)
+    for history, *_ in ranges:
+        if history and history.package:
+            _refuse_if_moved(history, what)
     written = [(p, array) for p, array, mode, _ in arrays if _is_written_tensor(p, array, mode)]
     for owner, array in written:
         if owner and array.requires_grad:
@@ -40,9 +43,16 @@ def ranges_of_writes(package: Package | None, array: Any, mode: int) -> list[Ran
     """An empty range, by which each launch of a graph announces that it writes this tensor."""
     if not _is_written_tensor(package, array, mode):
         return []
-    history = History()
-    history.package, history.alias = package, array.detach()
+    assert package is not None
+    watch(history := History(), package, array)
     return [(history, 0, 0, WRITE, None)]
+
+
+def watch(history: History, package: Package, tensor: Any) -> None:
+    """Has the operations on a history announce their writes to a tensor."""
+    assert package.address_of is not None
+    history.alias, history.alias_address = tensor.detach(), package.address_of(tensor)
+    history.package = package
 
 
 def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
@@ -50,6 +60,17 @@ def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
     return bool(
         package and package.note_writes and mode & WRITE and type(array) in tables.array_types
     )
+
+
+def _refuse_if_moved(history: History, what: str | None) -> None:
+    """A storage stays alive through its alias, but resizing it frees the memory that it had."""
+    assert history.package is not None
+    assert history.package.address_of is not None
+    if history.package.address_of(history.alias) != history.alias_address:
+        raise ValueError(
+            f"{what or 'this call'} uses the old memory of a tensor that was resized; call "
+            "cudaffi.asarray again, or capture the graph again"
+        )
 
 
 def _refuse_if_traced(package: Package, what: str | None) -> None:
@@ -70,3 +91,4 @@ def _refuse_if_recording(package: Package, what: str | None) -> None:
 
 
 hooks.refuse_if_traced, hooks.refuse_if_recording = _refuse_if_traced, _refuse_if_recording
+hooks.refuse_if_moved = _refuse_if_moved

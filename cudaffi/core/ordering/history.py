@@ -41,6 +41,7 @@ class History(HistoryFields):
         self.context, self.accesses, self.unnoted = context, [], 0
         self.is_shared = self.is_raw = self.is_on_host = False
         self.package = self.alias = None
+        self.alias_address = 0
         # The id of another package's storage, if the memory belongs to one.
         self.storage_id = 0
 
