@@ -165,17 +165,17 @@ class Call:
         """Runs a call that sets a node's parameters, and ties any callback in them to the graph."""
         callback_fields = late.callback_fields
         given = (*frame.values.values(), *frame.kept.values())
-        found = (callback_fields.lease_in(each) for each in given if isinstance(each, Struct))
-        if (lease := next(filter(None, found), None)) is None:
+        found = (callback_fields.claim_in(each) for each in given if isinstance(each, Struct))
+        if (claim := next(filter(None, found), None)) is None:
             return self._run(frame)
         is_new = self.lifetime == "graph"
         driver, handle = self.scope.driver(), self._holder(frame)[1]
-        earlier = None if is_new else callback_fields.lease_of_node(driver, handle)
+        earlier = None if is_new else callback_fields.claim_of_node(driver, handle)
         answer, status = self._run(frame)
         if status == 0 and is_new:
-            callback_fields.give_to_graph(lease, driver, handle)
+            callback_fields.give_to_graph(claim, driver, handle)
         elif status == 0:
-            callback_fields.give_to_node(lease, earlier)
+            callback_fields.give_to_node(claim, earlier)
         return answer, status
 
     def _status(self, answer: Any) -> int:

@@ -68,9 +68,9 @@ class Callback(Parameter):
         )
         frame.words[self.position] = callbacks.trampoline(scope, self.slot["callback"])
         frame.words[data.position] = token
-        frame.kept[self.name] = callbacks.Lease(token) if self.lifetime == "held" else token
+        frame.kept[self.name] = callbacks.Claim(token) if self.lifetime == "held" else token
         if graph:
-            callbacks.tie_to_graph(callbacks.Lease(token), scope.driver(), graph)
+            callbacks.tie_to_graph(callbacks.Claim(token), scope.driver(), graph)
 
     def finish(self, frame: Frame, succeeded: bool) -> None:
         token = frame.kept.get(self.name)

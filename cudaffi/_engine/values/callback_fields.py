@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from ..scope import Scope
     from .codecs import Owner
 
-_leases: WeakValueDictionary[tuple[int, ...], callbacks.Lease] = WeakValueDictionary()
-# The leases that are kept for good, each with the id of the struct that it was made for, or None
+_claims: WeakValueDictionary[tuple[int, ...], callbacks.Claim] = WeakValueDictionary()
+# The claims that are kept for good, each with the id of the struct that it was made for, or None
 # once it has been set again.
-_lasting: dict[callbacks.Lease, int | None] = {}
+_lasting: dict[callbacks.Claim, int | None] = {}
 
 
 class CallbackField(PointerField):
@@ -53,17 +53,17 @@ class CallbackField(PointerField):
                 id(getattr(function, "__func__", function)),
                 id(data),
             )
-            if (lease := _leases.get(key)) is None:
-                lease = _leases[key] = callbacks.Lease(callbacks.register(function, data))
-                _lasting[lease] = id(owner)
-            elif lease in _lasting:
-                _lasting[lease] = None
+            if (claim := _claims.get(key)) is None:
+                claim = _claims[key] = callbacks.Claim(callbacks.register(function, data))
+                _lasting[claim] = id(owner)
+            elif claim in _lasting:
+                _lasting[claim] = None
             if data is not None and self._lacks_data(base, owner, function):
                 # Setting the fields one by one first made a pair without data, which can now go.
                 passing = kept_at(owner, base + self._data_field().offset)
                 if _lasting.get(passing) == id(owner):
                     del _lasting[passing]
-            address, token, kept = self._trampoline, lease.token, lease
+            address, token, kept = self._trampoline, claim.token, claim
         elif function:
             address, (token, _, kept) = function, convert.host_memory(data, writable=False)
         else:
@@ -98,35 +98,35 @@ class UserDataField(PointerField):
         )
 
 
-def lease_in(parameters: Any) -> callbacks.Lease | None:
-    """The lease of a callback in a node's parameters: a trampoline followed by its token."""
+def claim_in(parameters: Any) -> callbacks.Claim | None:
+    """The claim of a callback in a node's parameters: a trampoline followed by its token."""
     words = memoryview(memory.read(parameters._address, parameters._size)).cast("Q")
     for function, token in itertools.pairwise(words):
-        if token in callbacks.leases and callbacks.is_trampoline(function):
-            return callbacks.leases.get(token)
+        if token in callbacks.claims and callbacks.is_trampoline(function):
+            return callbacks.claims.get(token)
     return None
 
 
-def lease_of_node(driver: Scope, node: Any) -> callbacks.Lease | None:
+def claim_of_node(driver: Scope, node: Any) -> callbacks.Claim | None:
     with suppress(CudaError):  # The call itself will fail, or it is another kind of node.
         if driver["cuGraphNodeGetType"](node) == driver["CU_GRAPH_NODE_TYPE_HOST"]:
-            return lease_in(driver["cuGraphHostNodeGetParams"](node))
+            return claim_in(driver["cuGraphHostNodeGetParams"](node))
     return None
 
 
-def give_to_graph(lease: callbacks.Lease, driver: Scope, graph: Any) -> None:
+def give_to_graph(claim: callbacks.Claim, driver: Scope, graph: Any) -> None:
     try:
-        callbacks.tie_to_graph(lease, driver, graph)
+        callbacks.tie_to_graph(claim, driver, graph)
     except CudaError:
-        _lasting[lease] = None  # A child graph takes no user objects.
+        _lasting[claim] = None  # A child graph takes no user objects.
     else:
-        _lasting.pop(lease, None)
+        _lasting.pop(claim, None)
 
 
-def give_to_node(lease: callbacks.Lease, earlier: callbacks.Lease | None) -> None:
-    """Ties a lease to the node's earlier callback, since a node does not tell its graph."""
+def give_to_node(claim: callbacks.Claim, earlier: callbacks.Claim | None) -> None:
+    """Ties a claim to the node's earlier callback, since a node does not tell its graph."""
     if earlier is None:
-        _lasting[lease] = None
-    elif earlier is not lease:
-        earlier.successors.add(lease)
-        _lasting.pop(lease, None)
+        _lasting[claim] = None
+    elif earlier is not claim:
+        earlier.successors.add(claim)
+        _lasting.pop(claim, None)

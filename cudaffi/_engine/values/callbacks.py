@@ -35,7 +35,7 @@ _tokens = itertools.count(1)
 _registry: dict[int, tuple[Callable[..., Any], Any, bool]] = {}
 _queued: set[int] = set()
 _trampolines: dict[tuple[Scope, str], Any] = {}
-leases: WeakValueDictionary[int, Lease] = WeakValueDictionary()
+claims: WeakValueDictionary[int, Claim] = WeakValueDictionary()
 _kept_by_graphs: dict[GraphLifetime, object] = {}
 
 
@@ -58,14 +58,14 @@ def forget(token: int) -> None:
     _queued.discard(token)
 
 
-class Lease:
-    """Forgets a token when it dies. `successors` took its place in some copy of a graph."""
+class Claim:
+    """Keeps a token registered while it lives. `successors` took its place in a graph's copy."""
 
     def __init__(self, token: int) -> None:
         self.token = token
-        self.successors: set[Lease] = set()
+        self.successors: set[Claim] = set()
         self._registry = _registry
-        leases[token] = self
+        claims[token] = self
 
     def __del__(self) -> None:
         self._registry.pop(self.token, None)

@@ -75,6 +75,7 @@ def element(name: str) -> Element:
 
 
 def name_of(dtype: Any) -> str:
+    """The name of a NumPy or PyTorch dtype."""
     return str(dtype).removeprefix("torch.")
 
 

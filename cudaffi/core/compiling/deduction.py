@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.values.elements import name_of
 from ..arrays.foreign import is_on_gpu
 from ..kernels.source import Guard
 from ..wrappers import unwrap
@@ -52,7 +53,7 @@ def spelled(argument: object) -> str:
         return str(int(argument))
     # Python's own `float` would be a double, which is seldom what it is written for.
     is_numpys = isinstance(argument, type) and argument.__module__ != "builtins"
-    if name := _CXX_NAMES.get(_name_of(np.dtype(argument) if is_numpys else argument)):  # type: ignore[call-overload]
+    if name := _CXX_NAMES.get(name_of(np.dtype(argument) if is_numpys else argument)):  # type: ignore[call-overload]
         return name
     raise TypeError(
         "a template's argument is a dtype of numbers, an integer, a bool or the name of a C++ "
@@ -116,9 +117,9 @@ def dtype_name_of(value: Any) -> str | None:
     """
     value = _first_of(value)
     if interface := _interface_of(value):
-        return _name_of(np.dtype(interface["typestr"]))
+        return name_of(np.dtype(interface["typestr"]))
     dtype = getattr(value, "dtype", None)
-    return None if dtype is None or isinstance(value, np.generic) else _name_of(dtype)
+    return None if dtype is None or isinstance(value, np.generic) else name_of(dtype)
 
 
 def _told_by(value: Any, clue: Clue) -> str | None:
@@ -134,11 +135,6 @@ def _told_by(value: Any, clue: Clue) -> str | None:
 def _interface_of(value: Any) -> dict[str, Any]:
     """The `__cuda_array_interface__` of an array that has no `dtype`, or else an empty dict."""
     return {} if hasattr(value, "dtype") else getattr(value, "__cuda_array_interface__", {})
-
-
-def _name_of(dtype: object) -> str:
-    """The name of a NumPy or PyTorch dtype."""
-    return str(dtype).removeprefix("torch.")
 
 
 def _undeduced(kernel: Declared, index: int, arguments: tuple[Any, ...]) -> TypeError:

@@ -15,7 +15,7 @@ from ...errors import CudaError, OutOfMemoryError
 from ..kernels import launch, mangled
 from ..kernels.arguments import Signature
 from ..kernels.cxx_type import CxxType, Named, Pointer, Reference
-from ..kernels.image import Image, Origin
+from ..kernels.image import Image, Provenance
 from ..kernels.layouts import Enum, Stored, Struct, innermost, laid_out, restore
 from ..kernels.slots import pack_address
 from ..ordering import Work
@@ -60,8 +60,8 @@ class HostCode:
         layouts = self._layouts({structs.struct_in(each) for each in types} - {""}, image)
         types = [laid_out(each, layouts.get(structs.struct_in(each))) for each in types]
         is_debugged = typed.DEBUG_MACRO in self._job.defines
-        origin = Origin(image.code, {self._job.name: self._text}, {})
-        return HostFunction(name, entry, innermost(result), types, is_debugged, origin)
+        provenance = Provenance(image.code, {self._job.name: self._text}, {})
+        return HostFunction(name, entry, innermost(result), types, is_debugged, provenance)
 
     def _entry(self, name: str) -> Any:
         plain, bracket, arguments = name.partition("<")
@@ -122,9 +122,14 @@ class HostFunction:
         result: CxxType,
         types: list[CxxType],
         is_debugged: bool,
-        origin: Origin,
+        provenance: Provenance,
     ) -> None:
-        self._name, self._entry, self._is_debugged, self._origin = name, entry, is_debugged, origin
+        self._name, self._entry, self._is_debugged, self._provenance = (
+            name,
+            entry,
+            is_debugged,
+            provenance,
+        )
         self._declaration = result.declare(f"{name}({', '.join(map(str, types))})")
         self._result = result.numbers and result.numbers.dtype
         self._stream_at = types.index(_STREAM) if _STREAM in types else None
@@ -141,7 +146,7 @@ class HostFunction:
         result, message = ffi.new("char[16]"), ffi.new("char[]", _MESSAGE_BYTES)
         with Work(context, LEGACY if self._stream_at is None else stream, self._name) as work:
             values, watched = launch.pack(self._signature, arguments, work, self._is_debugged)
-            work.launch_from(self._origin)
+            work.launch_from(self._provenance)
             handle = work.begin()
             if self._stream_at is not None:
                 values.insert(self._stream_at, pack_address(handle))

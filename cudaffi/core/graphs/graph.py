@@ -14,6 +14,7 @@ from ..backend import quick
 from ..device import Device, context_for
 from ..ordering import Work
 from ..ordering.captures import Capture
+from ..ordering.observing import GRAPH_LAUNCH
 from ..ordering.streams import StreamLike
 from ..resource import Owner
 from ..shared import READ, Replay
@@ -156,7 +157,7 @@ class Graph(Owner[cu.CUgraph]):
             self._prepare()
             self.launch(stream=stream)  # The second call may take the fast path in C.
             return
-        with Work(context, stream, "the graph") as work:
+        with Work(context, stream, GRAPH_LAUNCH) as work:
             for package in replay.packages:
                 work.borrow(package, None, READ, None)
             for partner in replay.partners:

@@ -150,8 +150,8 @@ class Template:
 
     def _tie_callbacks(self, things: list[object]) -> None:
         """Ties callbacks to the CUDA graph, since the user's clones may outlive this object."""
-        if leases := [thing for thing in things if isinstance(thing, callbacks.Lease)]:
-            callbacks.tie_to_graph(leases, default_scope("driver"), self.handle)
+        if claims := [thing for thing in things if isinstance(thing, callbacks.Claim)]:
+            callbacks.tie_to_graph(claims, default_scope("driver"), self.handle)
 
     def _drop_after_launches(self, things: list[object]) -> None:
         pending = self.launches.pending()

@@ -37,7 +37,7 @@ Parts = tuple[
 ]
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What a module knows of its image, which it must not keep alive."""
 
     code: bytes
@@ -48,11 +48,11 @@ class Origin(NamedTuple):
 class Module(Resource[cu.CUmodule]):
     """A loaded module. Once any of its variables is an array, all its kernels count as using it."""
 
-    __slots__ = ("origin", "variables")
+    __slots__ = ("provenance", "variables")
 
-    def __init__(self, context: Context, handle: cu.CUmodule, origin: Origin) -> None:
+    def __init__(self, context: Context, handle: cu.CUmodule, provenance: Provenance) -> None:
         super().__init__(context, handle, cu.cuModuleUnload, stalls=True)
-        self.origin = origin
+        self.provenance = provenance
         self.variables = Use(history=History(context), start=0, end=END_OF_MEMORY, mode=0)
 
     def expose_variable(self, is_written: bool) -> History:
@@ -169,8 +169,8 @@ class Image:
             if context not in self._modules:
                 load = partial(_load, *self._loadable(context))
                 module = allocating(context, len(self.code), load)
-                origin = Origin(self.code, self.sources, self.variables)
-                self._modules[context] = Module(context, module, origin)
+                provenance = Provenance(self.code, self.sources, self.variables)
+                self._modules[context] = Module(context, module, provenance)
             return self._modules[context]
 
     def _loadable(self, context: Context) -> tuple[bytes, str]:

@@ -13,7 +13,7 @@ from typing import Any
 from ..shared import UNORDERED, RawMemory, hooks, tables
 from .history import Range, host
 
-_MAX_ANSWERS = 4096
+_MAX_REMEMBERED = 4096
 _start_of = attrgetter("start")
 
 
@@ -43,7 +43,7 @@ class _Registry:
 
     def find(self, address: int) -> RawMemory | None:
         with self._lock:
-            if len(tables.raw_memory) >= _MAX_ANSWERS:
+            if len(tables.raw_memory) >= _MAX_REMEMBERED:
                 tables.raw_memory.clear()
             found = tables.raw_memory[address] = self._search(address)
             return found

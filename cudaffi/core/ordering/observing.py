@@ -11,9 +11,12 @@ from ..shared import MemoryFields, tables
 
 if TYPE_CHECKING:
     from ..context import Context
-    from ..kernels.image import Module, Origin
+    from ..kernels.image import Module, Provenance
     from .captures import Capture
     from .packages import Package
+
+# The `what` of a graph's launch, which native/shared.c spells too.
+GRAPH_LAUNCH = "the graph"
 
 
 class Observed(NamedTuple):
@@ -26,8 +29,8 @@ class Observed(NamedTuple):
     what: str | None
     # Whether it is a copy or a fill.
     is_set_up: bool
-    # The kernel's module. A host function has only its origin.
-    module: Module | Origin | None
+    # The kernel's module. A host function has only its provenance.
+    module: Module | Provenance | None
     # Our own memory. Memory that is known only by its addresses comes as (owner, start, end).
     memories: list[tuple[MemoryFields | tuple[object, int, int], int]]
     # Other packages' arrays, or their storages.

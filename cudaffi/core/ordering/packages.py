@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.values.elements import name_of
 from ..shared import DLPACK_CUDA, LEGACY, MAX_PACKAGES, PackageFields, hooks, tables
 from .history import END_OF_MEMORY, bounds
 
@@ -117,7 +118,7 @@ def _torch(torch: Any) -> tuple[type, Package]:
     package.is_contiguous = tensor.is_contiguous
     package.strides_of = lambda array, size: tuple([stride * size for stride in array.stride()])
     package.extent_of = lambda storage: (storage.data_ptr(), storage.nbytes())
-    package.dtype_name_of = lambda dtype: str(dtype).removeprefix("torch.")
+    package.dtype_name_of = name_of
     package.has_memory = has_memory
     with suppress(AttributeError):  # These are private, and the oldest versions lack some.
         _describe_autograd(torch, package)

@@ -123,7 +123,7 @@ class Stream(StreamFields, Owner[cu.CUstream]):
                     return
                 # Our graph owns the callback, so both are released together.
                 token = callbacks.register(Callback.run, callback)
-                capture.kept += callbacks.Lease(token), callback
+                capture.kept += callbacks.Claim(token), callback
                 cu.cuLaunchHostFunc(stream, _host_trampoline(), token)
 
     def __await__(self) -> Generator[Any, None, None]:

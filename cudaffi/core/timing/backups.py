@@ -134,7 +134,7 @@ def alias_of_storage(context: Context, package: Package | None, storage: Any) ->
 
 
 def variables_of(module: Module) -> Iterator[DeviceArray]:
-    for symbol in module.origin.variables:
+    for symbol in module.provenance.variables:
         try:
             address, nbytes = cu.cuModuleGetGlobal(module.handle, symbol)
         except CudaError as error:

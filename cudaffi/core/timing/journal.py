@@ -10,8 +10,8 @@ from ..arrays.array import DeviceArray
 from ..arrays.copies import overlap
 from ..arrays.texture import Surface
 from ..context import Context
-from ..kernels.image import Module, Origin
-from ..ordering.observing import Observed
+from ..kernels.image import Module, Provenance
+from ..ordering.observing import GRAPH_LAUNCH, Observed
 from ..shared import WRITE
 from . import backups
 from .backups import Array, Backup, Place
@@ -39,18 +39,18 @@ class Journal(Call):
         self.entries: dict[Write, Backup] = {}
         self.variables: set[Place] = set()
         self._saved, self._contexts, self._earlier = saved, contexts, earlier
-        self._origins: dict[int, Origin] = {}
+        self._provenances: dict[int, Provenance] = {}
         self._used: dict[Place, DeviceArray] = {}
         self._set_up: set[Write] = set()
 
     def note(self, operation: Observed) -> None:
-        if operation.capture is not None or operation.what == "the graph":
+        if operation.capture is not None or operation.what == GRAPH_LAUNCH:
             raise CannotTry("captures or launches a graph")
         super().note(operation)
         self._contexts.add(operation.context)
         if (code := operation.module) is not None:
-            origin = code.origin if isinstance(code, Module) else code
-            self._origins[id(origin)] = origin
+            provenance = code.provenance if isinstance(code, Module) else code
+            self._provenances[id(provenance)] = provenance
         used = list(self._arrays_of(operation))
         for array, mode in used:
             if mode & WRITE and not any(backups.covers(each, array) for each in self._saved):
@@ -68,9 +68,9 @@ class Journal(Call):
     def code(self) -> str:
         """A digest of all code that the call has launched, and of its sources."""
         digest = hashlib.sha256()
-        for origin in self._origins.values():
-            digest.update(origin.code)
-            digest.update(ascii(list(origin.sources.values())).encode())
+        for provenance in self._provenances.values():
+            digest.update(provenance.code)
+            digest.update(ascii(list(provenance.sources.values())).encode())
         return digest.hexdigest()
 
     def _back_up(self, array: DeviceArray, operation: Observed) -> None:
