@@ -113,3 +113,20 @@ def test_cutensor_transposes_on_the_stream_that_the_call_names(dev, fill_late):
     for descriptor in (first, second):
         tensor.cutensorDestroyTensorDescriptor(descriptor)
     tensor.cutensorDestroy(handle)
+
+
+def test_cudnn_computes_a_softmax_on_its_handles_stream(dev, fill_late):
+    pytest.importorskip("torch")  # It brings cuDNN, and loads the library's parts.
+    nn = from_header("cudnn")
+    handle, rows = nn.cudnnCreate(), nn.cudnnCreateTensorDescriptor()
+    nn.cudnnSetStream(handle, dev.create_stream(nonblocking=True))
+    nn.cudnnSetTensor4dDescriptor(rows, nn.CUDNN_TENSOR_NCHW, nn.CUDNN_DATA_FLOAT, 4, 8, 1, 1)
+    x, y = dev.zeros((4, 8), "f4"), dev.zeros((4, 8), "f4")
+    method = nn.CUDNN_SOFTMAX_ACCURATE, nn.CUDNN_SOFTMAX_MODE_CHANNEL
+    for value in (0.1, 0.2, 0.3):
+        fill_late(x, value)
+        nn.cudnnSoftmaxForward(handle, *method, np.float32(1), rows, x, np.float32(0), rows, y)
+        powers = np.exp(value * np.arange(1, 33).reshape(4, 8))
+        np.testing.assert_allclose(y.to_host(), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+    nn.cudnnDestroyTensorDescriptor(rows)
+    nn.cudnnDestroy(handle)
