@@ -25,10 +25,18 @@ TITLES = {
     "import": "Import to first call",
     "start": "An empty script, from start to end",
 }
+# Each panel's title and unit, and its row of the results.
 CHARTED = {
-    "calls": ("cuCtxGetDevice", "cuDeviceGetAttribute", "cuEventRecord", "cuPointerGetAttribute"),
-    "launches": ("4 arguments", "16 arguments"),
+    ("A solver with temporaries", "ms"): ("jobs", "a solver: 500 steps"),
+    ("A solver that stops by itself", "ms"): ("jobs", "a solver on 64²"),
+    ("A pipeline of copies and kernels", "ms"): ("jobs", "a pipeline: 256"),
+    ("Sparse conjugate gradients", "ms"): ("jobs", "conjugate gradients with 32,768"),
+    ("Training with a custom kernel", "ms"): ("jobs", "training"),
+    ("Transposing 256 MiB", "ms"): ("strides", "transposing 256 MiB of float32"),
+    ("A launch on each package's arrays", "ns"): ("forms", "our arrays, our stream"),
+    ("A temporary of 2 GiB and a launch", "µs"): ("allocations", "a temporary and a launch: 2 GiB"),
 }
+PEERS = ("CuPy", "PyTorch", "cuda.core")
 OURS, THEIRS, TEXT = "#1f77b4", "#a6a6a6", "#222"
 
 
@@ -54,36 +62,29 @@ def _cell(figure: Figure | None) -> str:
 
 
 def chart(results: dict[str, Results]) -> str:
-    """Bars of the time above plain C, in two columns of panels, each panel to its own scale."""
+    """Bars for cudaffi and its peers, in two columns of panels, each panel to its own scale."""
     panels = [
-        (f"launch, {case}" if group == "launches" else case, results[group][case])
-        for group, cases in CHARTED.items()
-        if group in results
-        for case in cases
+        (title, unit, figures)
+        for (title, unit), (group, start) in CHARTED.items()
+        for case, figures in results.get(group, {}).items()
+        if case.startswith(start)
     ]
-    shapes, bottoms = (
-        [_text(10, 22, "Time above plain C, in ns (shorter is better)", "font-weight='bold'")],
-        [36, 36],
-    )
-    for index, (title, figures) in enumerate(panels):
+    shapes, bottoms = [_text(10, 22, "Time taken; shorter is better")], [30, 30]
+    for index, (title, unit, figures) in enumerate(panels):
         left = 10 + 400 * (index % 2)
         if index % 2 == 0:
             top = max(bottoms)
-        overheads = {
-            name: median - figures["C"][0] for name, (median, _) in figures.items() if name != "C"
-        }
+        times = {name: figures[name][0] for name in ("cudaffi", *PEERS) if name in figures}
         shapes.append(_text(left, top + 16, title, "font-weight='bold'"))
-        for row, (name, overhead) in enumerate(sorted(overheads.items(), key=lambda item: item[1])):
-            y, width = top + 24 + 17 * row, 220 * max(overhead, 0) / max(overheads.values())
-            colour = OURS if name.startswith(("cudaffi", "Kernel", "configured")) else THEIRS
-            shapes.append(
-                f"<rect x='{left + 110}' y='{y}' width='{width:.1f}' height='13' fill='{colour}'/>"
-            )
+        for row, (name, time) in enumerate(times.items()):
+            y, width = top + 24 + 17 * row, 240 * time / max(times.values())
+            colour = THEIRS if name in PEERS else OURS
             shapes += [
-                _text(left + 105, y + 11, name, "text-anchor='end'"),
-                _text(left + 114 + width, y + 11, f"{overhead:.0f}"),
+                f"<rect x='{left + 70}' y='{y}' width='{width:.1f}' height='13' fill='{colour}'/>",
+                _text(left + 65, y + 11, name, "text-anchor='end'"),
+                _text(left + 74 + width, y + 11, f"{_cell((time, 0)).split()[0]} {unit}"),
             ]
-        bottoms[index % 2] = top + 32 + 17 * len(overheads)
+        bottoms[index % 2] = top + 32 + 17 * len(times)
     size = f"width='800' height='{max(bottoms)}'"
     opening = (
         f"<svg xmlns='http://www.w3.org/2000/svg' {size} font-family='sans-serif' font-size='12'>"

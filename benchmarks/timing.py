@@ -24,14 +24,14 @@ extern "C" __global__ void twice(const float4 *x, float4 *y, long long n) {
     if (i < n) y[i] = make_float4(2 * x[i].x, 2 * x[i].y, 2 * x[i].z, 2 * x[i].w);
 }
 """
-# On an H100 or an H200 these should take about 1 µs, 50 µs and 5 ms.
-SIZES = {"4 kB": 4 << 10, "64 MiB": 64 << 20, "7 GiB": 7 << 30}
+# The first shows what each timer adds. On an H200 the others take about 1 µs, 50 µs and 5 ms.
+SIZES = {"nothing": 0, "4 kB": 4 << 10, "100 MiB": 100 << 20, "10 GiB": 10 << 30}
 LAUNCHES_IN_NSIGHT, LAUNCHES = 11, 250
 
 
 def launcher(nbytes: int) -> Callable[[], None]:
     device, count = cudaffi.Device(0), nbytes // 16
-    twice = cudaffi.Program(SOURCE).compile().kernel("twice").configure(threads=count)
+    twice = cudaffi.Program(SOURCE).compile().kernel("twice").configure(threads=count or 1)
     x, y = device.zeros((count, 4), "f4"), device.empty((count, 4), "f4")
     return lambda: twice(x, y, count)
 
