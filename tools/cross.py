@@ -127,6 +127,7 @@ def install(system: System, site: Path) -> str:
     pip = [sys.executable, "-m", "pip", "install", "-qq", "--upgrade", "--target", site]
     pip += ["--no-compile", "--only-binary=:all:", f"--python-version={PYTHON}"]
     pip += [f"--platform={tag}" for tag in (system.tag, *system.older_tags)]
+    wheels = {name: pin for name, pin in wheels.items() if "cupti" not in name}
     nvidia = [f"{name}=={pin[0]}" for name, pin in wheels.items() if name.startswith(small)]
     run(*pip, *TEST_TOOLS, *project["dependencies"], *nvidia, "nvidia-cuda-cccl")
     run(*pip, "--no-deps", build_wheel(system, CACHE / "wheels"))
