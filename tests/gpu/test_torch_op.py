@@ -77,6 +77,38 @@ def test_a_list_is_taken_and_a_struct_is_refused():
         program.kernel("pair").as_torch_op()
 
 
+def test_a_gradient_is_not_lost_in_silence(triple):
+    x = torch.ones(5, device="cuda", requires_grad=True)
+    with pytest.raises(ValueError, match="requires grad, but has no gradient"):
+        triple(x)
+    with torch.no_grad():
+        assert triple(x).tolist() == [4] * 5
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_function_gives_it_a_gradient(op, is_compiled):
+    def tripled(x):
+        y = x.new_empty(x.shape)
+        op(x, 3, y, x.numel(), threads=x.numel())
+        return y
+
+    class Triple(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return tripled(x)
+
+        @staticmethod
+        def backward(ctx, dy):
+            return tripled(dy)
+
+    def loss(x):
+        return Triple.apply(x).sum()
+
+    x = torch.ones(5, device="cuda", requires_grad=True)
+    (torch.compile(loss, fullgraph=True) if is_compiled else loss)(x).backward()
+    assert x.grad.tolist() == [3] * 5
+
+
 def test_two_compiles_of_code_with_a_variable_are_two_operators():
     source = "__constant__ float w; __global__ void get(float *x) { *x = w; }"
     for value in (1, 2):

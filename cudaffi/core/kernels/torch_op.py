@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -47,6 +47,8 @@ def operator_for(kernel: Callable[..., None], source: KernelSource) -> Callable[
     overload = getattr(getattr(torch.ops, _NAMESPACE), name).default
 
     def operator(*arguments: Any, **options: Any) -> None:
+        if torch.is_grad_enabled():
+            _refuse_gradients(plain, arguments)
         for key in _DIMENSIONS:
             if key in options and not isinstance(options[key], (tuple, list, type(None))):
                 options[key] = (options[key],)
@@ -54,6 +56,18 @@ def operator_for(kernel: Callable[..., None], source: KernelSource) -> Callable[
 
     operator.overload = overload  # type: ignore[attr-defined]
     return operator
+
+
+def _refuse_gradients(name: str, arguments: Sequence[Any]) -> None:
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            if argument.requires_grad:
+                raise ValueError(
+                    f"{name} is given a tensor that requires grad, but has no gradient; call it "
+                    "inside a torch.autograd.Function or torch.no_grad(), or pass tensor.detach()"
+                )
+        elif isinstance(argument, (tuple, list)):
+            _refuse_gradients(name, argument)
 
 
 def _parameters(source: KernelSource) -> list[str]:
