@@ -1,7 +1,7 @@
 """Arrays that come and go, in µs each, and how costs grow with what is alive."""
 
 import random
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -76,13 +76,10 @@ def measure_growth(bench: Workbench, rounds: int) -> Results:
         results[title] = {}
         for column, factor in ("that many", 1), ("ten times as many", 10):
             samples = []
-            for _ in range(max(rounds // 8, 3)):
+            for _ in range(max(rounds // 4, 3)):
                 bench.device.trim()
-                run = case(bench, size * factor)
-                start = time.perf_counter()
-                run()
-                samples.append((time.perf_counter() - start) * 1e3)
-                del run
+                # Like the other timers, timeit keeps the garbage collector out.
+                samples.append(timeit.timeit(case(bench, size * factor), number=1) * 1e3)
             results[title][column] = summarise(samples)
     return results
 

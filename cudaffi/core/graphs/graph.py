@@ -146,7 +146,7 @@ class Graph(Owner[cu.CUgraph]):
                     node = nodes.add_steps(self, make, made, earlier)
             node._piece.after = pieces
             branches.add(node._piece)
-            template.note_added(node._piece.handles[-1], earlier)
+            template.note_added(node._piece.handles, earlier)
             return node
 
     @quick

@@ -118,7 +118,8 @@ class Template:
         return list(self._ends)
 
     def prepare_to_add(self) -> Branches:
-        if self.is_exposed and self._node_count != count_nodes(self.handle):
+        if self.is_exposed and self._node_count != (count := count_nodes(self.handle)):
+            self._node_count = count
             self.forget_ends()  # The user has added nodes.
         if self.branches is None:
             self.branches = Branches(Piece(self.ends(), list(self._things)))
@@ -136,14 +137,13 @@ class Template:
             self.forget_ends()
         return bool(edges)
 
-    def note_added(self, node: cu.CUgraphNode, after: list[cu.CUgraphNode]) -> None:
+    def note_added(self, nodes: list[cu.CUgraphNode], after: list[cu.CUgraphNode]) -> None:
         self.has_added_nodes = True
+        self._node_count += len(nodes)
         if self._ends is not None:
             for earlier in after:
                 self._ends.pop(earlier, None)
-            self._ends[node] = None
-            if self.is_exposed:
-                self._node_count = count_nodes(self.handle)
+            self._ends[nodes[-1]] = None
 
     def forget_ends(self) -> None:
         self._ends = None
