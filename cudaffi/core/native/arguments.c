@@ -64,7 +64,8 @@ static bool accept_descriptor(Work *work, Packed *packed, const Slot *slot, Memo
         return work_use(work, descriptor, packed->mode);
     /* Closing the descriptor lets go of its storage. */
     PyObject *storage = read_field(descriptor, &descriptor->storage);
-    return packed_own(packed, storage) && work_borrow(work, &(Borrowed){.package = descriptor->package, .array = storage, .mode = packed->mode});
+    Borrowed borrowed = {.package = descriptor->package, .array = storage, .mode = packed->mode, .start = descriptor->start, .end = descriptor->end};
+    return packed_own(packed, storage) && work_borrow(work, &borrowed);
 }
 
 HOT static bool accept_memory(Work *work, Packed *packed, const Slot *slot, Memory *memory, void **pointer)
