@@ -1,5 +1,6 @@
 """`cudaffi snapshot`, and the dispatcher's use of what it saves."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -97,6 +98,20 @@ def test_the_dispatcher_uses_the_snapshot(taught):
         "cuNovelGet: no rule covers `int *level`, so only plain CFFI offers it: call "
         "lib.cuNovelGet",
     ]
+
+
+def test_a_snapshot_that_a_release_stored_still_serves(own_copy, c_library):
+    machine, file = own_copy
+    stored = Path(__file__).parents[1] / "data" / "snapshots-format-1" / "driver.h.gz"
+    file.write_bytes(gzip.decompress(stored.read_bytes()))
+    file.parent.rename(file.parent.with_name("13.9"))
+    driver = c_library("libcuda.so.1", NEXT_DRIVER.replace(str(NEWEST + 10), "13090"))
+    code = """
+        from cudaffi import driver as cu
+        cu.cuNovelSet(None, level=7)
+        print(cu.info.snapshot, len(bytes(cu.CUnovelty())), cu.cuDeviceGetCount())
+    """
+    assert process.output(code, **machine | {"CUDAFFI_DRIVER_PATH": driver}) == "13.9 24 1"
 
 
 def test_the_other_commands_know_the_new_version(taught):
