@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -117,6 +118,11 @@ def _preprocess(
 
 def run_preprocessor(source: str, options: Iterable[str]) -> str:
     compiler = shlex.split(os.environ.get("CC", "cc"))
+    if not (compiler and shutil.which(compiler[0])):
+        raise GeneratorError(
+            f"reading headers needs a C preprocessor, and {shlex.join(compiler)!r} is not found; "
+            "install gcc or set CC"
+        )
     command = [*compiler, "-E", "-std=gnu11", *_GNU_KEYWORDS, *options, "-xc", "-"]
     with tempfile.TemporaryDirectory() as scratch:
         return _run_within_limits(command, source, Path(scratch))
@@ -128,21 +134,16 @@ def _run_within_limits(command: list[str], source: str, scratch: Path) -> str:
     try:
         with output.open("wb") as stdout, messages.open("wb") as stderr:
             done = subprocess.run(
-                command,
+                # A few macros can expand without end.
+                processes.limited(command, MAX_BYTES, 1 << 30, _MAX_SECONDS),
                 input=source.encode(),
                 stdout=stdout,
                 stderr=stderr,
                 timeout=_MAX_SECONDS,
-                # A few macros can expand without end.
-                preexec_fn=processes.limiter(MAX_BYTES, 1 << 30, _MAX_SECONDS),
                 check=False,
             )
     except subprocess.TimeoutExpired:
         raise GeneratorError(f"the headers do not preprocess within {_MAX_SECONDS} s") from None
-    except OSError as error:
-        raise GeneratorError(
-            f"reading headers needs a C preprocessor; install gcc or set CC ({error})"
-        ) from None
     if output.stat().st_size >= MAX_BYTES:
         raise GeneratorError(f"the headers expand to more than the limit of {MAX_BYTES >> 20} MiB")
     if done.returncode:

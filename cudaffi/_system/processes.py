@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import shlex
 import signal
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import IS_WINDOWS
@@ -45,21 +44,11 @@ def pool(workers: int) -> Executor:
     return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
 
 
-def limiter(file_bytes: int, memory_bytes: int, seconds: int) -> Callable[[], None]:
-    """A `preexec_fn` that sets these limits. Only for a system that `READS_HEADERS`."""
-    import resource
+def limited(command: list[str], file_bytes: int, memory_bytes: int, seconds: int) -> list[str]:
+    """A command that runs another within these limits. Only for a system that `READS_HEADERS`.
 
-    limits = {
-        resource.RLIMIT_FSIZE: file_bytes,
-        resource.RLIMIT_AS: memory_bytes,
-        resource.RLIMIT_CPU: seconds,
-        resource.RLIMIT_CORE: 0,
-    }
-
-    def apply() -> None:
-        for kind, limit in limits.items():
-            soft, hard = resource.getrlimit(kind)
-            lowest = limit if soft == resource.RLIM_INFINITY else min(soft, limit)
-            resource.setrlimit(kind, (lowest, hard))
-
-    return apply
+    A shell sets them, since Python would have to fork, which can deadlock beside other threads.
+    """
+    limits = {"f": file_bytes // 512, "v": memory_bytes // 1024, "t": seconds, "c": 0}
+    setting = "".join(f"ulimit -{flag} {limit} 2>/dev/null; " for flag, limit in limits.items())
+    return ["/bin/sh", "-c", setting + 'exec "$@"', "sh", *command]

@@ -165,6 +165,15 @@ def test_a_header_as_windows_saves_it_works_in_a_folder_with_accents(toy, librar
     assert (dir(saved), saved.left_out, saved.toyMinus(3, 1)) == (dir(toy), toy.left_out, 2)
 
 
+def test_reading_a_header_does_not_fork_python(library, tmp_path):
+    """A fork can deadlock beside other threads, and JAX warns of each."""
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(None))
+    header = install(tmp_path, library)
+    write(header, f"{HEADER}\n#define TOY_UNCACHED 1\n")
+    assert (cudaffi.prototype(header, "toy").TOY_UNCACHED, forks) == (1, [])
+
+
 def test_cudas_header_stays_cudas_when_it_is_included_in_quotes(toy, library, tmp_path):
     header = install(tmp_path, library)
     write(header, HEADER.replace("<cuda_runtime_api.h>", '"cuda_runtime_api.h"'))
