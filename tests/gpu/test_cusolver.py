@@ -319,6 +319,6 @@ def test_tensors_on_a_side_stream():
         for value in range(1, 5):
             torch.cuda._sleep(10_000_000)
             a = torch.eye(8, device="cuda") * value**2
-            solver.cusolverDnSpotrf(handle, LOWER, 8, a, 8, None, 0, None)
+            solver.cusolverDnSpotrf(handle, LOWER, 8, a.T, 8, None, 0, None)
             assert a.diagonal().tolist() == pytest.approx([value] * 8)
     solver.cusolverDnDestroy(handle)
