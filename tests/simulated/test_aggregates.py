@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support.leaks import enters_python
-from support.on_host import OnHost
+from support.on_host import OnHost, nvrtc_or_skip
 
 import cudaffi
 
@@ -138,6 +138,7 @@ def test_the_arrays_of_a_table_are_checked_against_their_structs_layout(dev, hos
 
 @pytest.mark.parametrize("item", ["cudaffi::array<float, 1>", "Holder"])
 def test_numbers_are_refused_for_a_table_of_whole_arrays(sim, dev, item):
+    nvrtc_or_skip()
     kernel = cudaffi.Program(f"""#include <cudaffi/array.cuh>
     struct Holder {{ cudaffi::array<float, 1> values; }};
     __global__ void k(const {item} *all) {{}}""").kernel("k")
