@@ -129,7 +129,8 @@ def _declared(known: Catalog, version: int) -> set[str]:
 def _refuse_fragment(known: Catalog, version: int) -> None:
     """A header that is cut short, or is another project's, would hide most of the library."""
     others = (other for other in known.versions if other != version)
-    expected = _declared(known, min(others, key=lambda other: abs(other - version)))
+    nearest = min(others, key=lambda other: abs(other - version), default=version)
+    expected = _declared(known, nearest)
     if 2 * len(expected & _declared(known, version)) < len(expected):
         raise GeneratorError(f"the header lacks most functions of the {known.title}")
 
