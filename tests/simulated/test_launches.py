@@ -4,6 +4,7 @@ import ctypes
 import struct
 import sys
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support.threads import run_together
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core.resource import Resource
 
 ONE = {"grid": 1, "block": 1}
 
@@ -204,6 +206,22 @@ def test_no_launch_is_lost_when_threads_use_their_own_streams(sim, dev, kernel_o
 
     run_together([work] * 16)
     assert sim.launches - before == 16 * 200
+
+
+def test_a_streams_events_get_one_owner_when_two_threads_record_the_first(dev, monkeypatch):
+    """A second owner would replace the first, whose release destroys the events that are in use."""
+    stream, owners, both = dev.create_stream(), [], threading.Barrier(2)
+
+    def slow_resource(*arguments):
+        with suppress(threading.BrokenBarrierError):
+            both.wait(0.2)
+        owners.append(Resource(*arguments))
+        return owners[-1]
+
+    monkeypatch.setattr("cudaffi.core.ordering.timeline.Resource", slow_resource)
+    run_together([stream._timeline.own_events] * 2)
+    monkeypatch.undo()
+    assert len(owners) == 1
 
 
 def test_a_launch_by_vectorcall_packs_and_checks_its_arguments(sim, kernel_of, mode):

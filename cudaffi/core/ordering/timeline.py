@@ -196,8 +196,9 @@ class Timeline(TimelineFields):
 
         The legacy stream's events are never destroyed.
         """
-        if self._events_owner is None and self.stream != LEGACY:
-            self._events_owner = Resource(self.context, self.events, _destroy_events)
+        with self.lock:  # The stream's own thread and one that waits for it may come at once.
+            if self._events_owner is None and self.stream != LEGACY:
+                self._events_owner = Resource(self.context, self.events, _destroy_events)
 
     def _record(self, slot: int, stream: int) -> int:
         if not self.events[slot]:
