@@ -166,9 +166,9 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     if waivers & UNCHECKED:
         return None
     if isinstance(array, foreign.Foreign):
-        nbytes, (dtype, _, is_readonly) = array.nbytes(), array.traits()
+        nbytes, (dtype, is_contiguous, is_readonly) = array.nbytes(), array.traits()
         extent = Extent(dtype, nbytes, is_readonly)
-        shape, strides = _layout(array, nbytes)
+        shape, strides = _layout(array, nbytes, is_contiguous)
     elif isinstance(array, Array):
         extent = Extent(array._dtype, array._nbytes, array._is_readonly)
         extent.is_transposed = array._is_transposed
@@ -191,12 +191,14 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     return extent
 
 
-def _layout(array: foreign.Foreign, nbytes: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+def _layout(
+    array: foreign.Foreign, nbytes: int, is_contiguous: bool
+) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """An array's shape, and its strides in bytes, or None if it is known to be in C order."""
     if (view := array._view) is not None:
         return view.shape, view.strides
     shape, package = tuple(array.array.shape), array.package
-    if array.traits()[1] or not (nbytes and package and package.strides_of):
+    if is_contiguous or not (nbytes and package and package.strides_of):
         return shape, None
     return shape, package.strides_of(array.array, nbytes // math.prod(shape))
 
