@@ -49,6 +49,16 @@ def limited(command: list[str], file_bytes: int, memory_bytes: int, seconds: int
 
     A shell sets them, since Python would have to fork, which can deadlock beside other threads.
     """
-    limits = {"f": file_bytes // 512, "v": memory_bytes // 1024, "t": seconds, "c": 0}
-    setting = "".join(f"ulimit -{flag} {limit} 2>/dev/null; " for flag, limit in limits.items())
+    import resource
+
+    setting = ""
+    for flag, kind, limit, unit in (
+        ("f", resource.RLIMIT_FSIZE, file_bytes, 512),
+        ("v", resource.RLIMIT_AS, memory_bytes, 1024),
+        ("t", resource.RLIMIT_CPU, seconds, 1),
+        ("c", resource.RLIMIT_CORE, 0, 1),
+    ):
+        soft, _ = resource.getrlimit(kind)
+        lowest = limit if soft == resource.RLIM_INFINITY else min(soft, limit)
+        setting += f"ulimit -{flag} {lowest // unit}; "
     return ["/bin/sh", "-c", setting + 'exec "$@"', "sh", *command]
