@@ -167,8 +167,8 @@ class HistoryFields:
     is_on_host: bool
     # How many operations on it have begun but are not in `accesses`, as after an interrupt.
     unnoted: int
-    # For memory from a package with autograd: the package, an alias of its array, and the
-    # alias's address when it was made.
+    # For memory from a package with autograd: the package, an alias of its array or else its
+    # storage, and the address that this had at first.
     package: Package | None
     alias: object
     alias_address: Word

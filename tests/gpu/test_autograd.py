@@ -103,3 +103,18 @@ def test_the_old_memory_of_a_resized_tensor_is_refused(torch):
     with pytest.raises(ValueError, match="a tensor that was resized"):
         view.fill(3)
     assert tensor[:8].tolist() == [2] * 8
+
+
+def test_a_graph_that_reads_a_resized_tensor_is_refused(torch):
+    source = 'extern "C" __global__ void take(float *y, const float *x) { *y = *x; }'
+    take, dev = cudaffi.Program(source).kernel("take"), cudaffi.Device(0)
+    tensor, y, graph = torch.ones(8, device="cuda"), dev.zeros(1, "f4"), cudaffi.Graph(dev)
+    with graph.capture():
+        take(y, tensor, threads=1)
+    for value in range(3):
+        tensor.fill_(value)
+        graph.launch()
+        assert y.to_host() == value
+    tensor.resize_(1 << 20)
+    with pytest.raises(ValueError, match="a tensor that was resized"):
+        graph.launch()

@@ -47,11 +47,26 @@ def test_the_old_memory_of_a_resized_tensor_is_refused(dev, torch, mix):
     uses = view.to_host, partial(view.fill, 1), partial(mix, ours, view), graph.launch
     for use in uses * 3:
         use()
-    for alias in tensor.data.mem._cdata:
-        alias.data.ptr += 256
+    tensor.move()
     for use in uses * 3:
         with pytest.raises(ValueError, match="old memory of a tensor that was resized"):
             use()
+
+
+@pytest.mark.parametrize("how", ["captured", "added"])
+def test_a_graph_that_only_reads_a_resized_tensor_is_refused(dev, torch, mix, how):
+    tensor, ours, graph = torch.empty(), dev.zeros(64, "u1"), cudaffi.Graph(dev)
+    if how == "added":
+        graph.add(mix.kernel.configure(threads=1), ours, tensor, 64)
+    else:
+        with graph.capture():
+            mix(ours, tensor)
+    for _ in THRICE:
+        graph.launch()
+    tensor.move()
+    for _ in THRICE:
+        with pytest.raises(ValueError, match="old memory of a tensor that was resized"):
+            graph.launch()
 
 
 @pytest.mark.parametrize("how", ["captured", "added"])

@@ -163,6 +163,20 @@ def test_a_tensor_map_keeps_another_packages_array_and_follows_its_stream(
             cu.cuMemsetD8Async(address, 0, 1, side)
 
 
+def test_a_tensor_map_of_a_resized_tensor_is_refused(dev, kernel_of, torch):
+    kernel, tensor, graph = kernel_of(128), torch.empty(), cudaffi.Graph(dev)
+    tensor_map = TensorMap(tensor, 16)
+    with graph.capture():
+        kernel(tensor_map, threads=1)
+    uses = [lambda: kernel(tensor_map, threads=1), graph.launch] * 3
+    for use in uses:
+        use()
+    tensor.move()
+    for use in uses:
+        with pytest.raises(ValueError, match="old memory of a tensor that was resized"):
+            use()
+
+
 @pytest.mark.parametrize(
     ("view", "box", "swizzle", "message"),
     [

@@ -24,6 +24,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+    ("PyInstanceMethod_New", ctypes.pythonapi)
+)
+
 
 class Tensor(ctypes.Structure):
     """DLPack's DLTensor."""
@@ -74,13 +78,11 @@ class Storage:
     """The owner of some arrays' memory. `source` is the capsule of imported memory."""
 
     device, size = SimpleNamespace(index=0, type="cuda"), NBYTES
+    data_ptr = _as_method(attrgetter("ptr"))
 
     def __init__(self, address, source=None):
         self.ptr, self.source, self.recorded, self._cdata = address, source, [], weakref.WeakSet()
         self.versions = count()
-
-    def data_ptr(self):
-        return self.ptr
 
     def nbytes(self):
         return self.size
@@ -131,7 +133,7 @@ class Array:
 class TorchTensor(Array):
     dtype, contiguous = "torch.uint8", True
     is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
-    data_ptr, get_device = attrgetter("data.ptr"), attrgetter("data.device_id")
+    data_ptr, get_device = _as_method(attrgetter("data.ptr")), attrgetter("data.device_id")
     is_contiguous, untyped_storage = attrgetter("contiguous"), attrgetter("data.mem")
     requires_grad = False
     detach = Array.view
@@ -142,6 +144,13 @@ class TorchTensor(Array):
     def set_(self, storage):
         self.data.mem = storage
         return self
+
+    def move(self):
+        """Gives the storage another address, as `resize_` does."""
+        storage = self.data.mem
+        storage.ptr += 256
+        for alias in storage._cdata:
+            alias.data.ptr = storage.ptr
 
     def record_stream(self, stream):
         self.data.mem.recorded.append(stream)

@@ -143,6 +143,7 @@ class _UsesOfNode(Uses):
 
     def _keep_theirs(self, context: Context, package: Package, storage: object, mode: int) -> None:
         self.kept += storage, (None, *addresses_of(package, storage), mode, None)
+        self.kept += autograd.ranges_of_storage(package, storage)
         if not mode & UNORDERED:
             self.kept.append(package if context is self.context else Partner(context, package))
 

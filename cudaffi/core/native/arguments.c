@@ -65,7 +65,7 @@ static bool accept_descriptor(Work *work, Packed *packed, const Slot *slot, Memo
     /* Closing the descriptor lets go of its storage. */
     PyObject *storage = read_field(descriptor, &descriptor->storage);
     Borrowed borrowed = {.package = descriptor->package, .array = storage, .mode = packed->mode, .start = descriptor->start, .end = descriptor->end};
-    return packed_own(packed, storage) && work_borrow(work, &borrowed);
+    return packed_own(packed, storage) && accept_unmoved(descriptor->package, storage, descriptor->start) && work_borrow(work, &borrowed);
 }
 
 HOT static bool accept_memory(Work *work, Packed *packed, const Slot *slot, Memory *memory, void **pointer)

@@ -27,11 +27,21 @@ static bool add_tensor(Written *written, Package *package, PyObject *tensor)
     return (written->tensors != NULL || (written->tensors = PyList_New(0)) != NULL) && PyList_Append(written->tensors, tensor) == 0;
 }
 
+/* Whether a tensor or a storage is known to be where it was. If not, Python decides. */
+bool accept_unmoved(const Package *package, PyObject *alias, uint64_t address)
+{
+    if (!has_autograd(package))
+        return true;
+    PyObject *answer = PyObject_CallMethodObjArgs(alias, names.data_ptr, NULL);
+    bool is_unmoved = answer != NULL && PyLong_AsUnsignedLongLongMask(answer) == address;
+    Py_XDECREF(answer);
+    return USUALLY(is_unmoved) || decline();
+}
+
 static bool refuse_if_moved(const Work *work, History *history)
 {
-    PyObject *address = PyObject_CallFunctionObjArgs(history->package->address_of, history->alias, NULL);
-    bool is_in_place = address != NULL && PyLong_AsUnsignedLongLongMask(address) == history->alias_address;
-    return called(address) && (USUALLY(is_in_place) || called(PyObject_CallFunctionObjArgs(python->refuse_if_moved, history, OR_NONE(work->what), NULL)));
+    return accept_unmoved(history->package, history->alias, history->alias_address)
+           || called(PyObject_CallFunctionObjArgs(python->refuse_if_moved, history, OR_NONE(work->what), NULL));
 }
 
 static bool find_written(const Work *work, Written *written)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..shared import FOR_OTHERS, WRITE, hooks, tables
+from ..shared import FOR_OTHERS, READ, WRITE, hooks, tables
 from .history import History, Range
 from .packages import Package
 
@@ -41,18 +41,27 @@ def announce_writes(
 
 def ranges_of_writes(package: Package | None, array: Any, mode: int) -> list[Range]:
     """An empty range, by which each launch of a graph announces that it writes this tensor."""
-    if not _is_written_tensor(package, array, mode):
+    if not (package and _is_written_tensor(package, array, mode)):
         return []
-    assert package is not None
-    watch(history := History(), package, array)
-    return [(history, 0, 0, WRITE, None)]
+    return [(watch(History(), package, array.detach()), 0, 0, WRITE, None)]
 
 
-def watch(history: History, package: Package, tensor: Any) -> None:
-    """Has the operations on a history announce their writes to a tensor."""
-    assert package.address_of is not None
-    history.alias, history.alias_address = tensor.detach(), package.address_of(tensor)
-    history.package = package
+def ranges_of_storage(package: Package | None, storage: Any) -> list[Range]:
+    """An empty range, by which each launch of a graph checks that this storage has not moved."""
+    if not (package and package.note_writes):
+        return []
+    return [(watch(History(), package, storage), 0, 0, READ, None)]
+
+
+def watch(history: History, package: Package, alias: Any) -> History:
+    """Has the operations on a history check a tensor's address, and announce writes to it."""
+    history.package, history.alias, history.alias_address = package, alias, alias.data_ptr()
+    return history
+
+
+def has_moved(package: Package | None, storage: Any, address: int) -> bool:
+    """Resizing a tensor frees the memory that it had, although its storage stays alive."""
+    return bool(package and package.note_writes and storage.data_ptr() != address)
 
 
 def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
@@ -63,10 +72,7 @@ def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
 
 
 def _refuse_if_moved(history: History, what: str | None) -> None:
-    """A storage stays alive through its alias, but resizing it frees the memory that it had."""
-    assert history.package is not None
-    assert history.package.address_of is not None
-    if history.package.address_of(history.alias) != history.alias_address:
+    if has_moved(history.package, history.alias, history.alias_address):
         raise ValueError(
             f"{what or 'this call'} uses the old memory of a tensor that was resized; call "
             "cudaffi.asarray again, or capture the graph again"

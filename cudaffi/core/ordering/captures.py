@@ -45,6 +45,8 @@ class Capture(CaptureFields):
     def add_storage(self, package: Package | None, storage: object, export: object) -> Use:
         start, end = addresses_of(package, storage)
         self.kept += storage, export
+        if self.is_ours:
+            self.kept += autograd.ranges_of_storage(package, storage)
         use = Use(history=self.history_of(None), start=start, end=end, mode=0)
         return self.storages.setdefault(id(storage), use)
 
