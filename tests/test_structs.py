@@ -191,3 +191,37 @@ def test_a_count_that_nvml_raised_cannot_overrun_the_list(standin):
     assert (request.numProcArrayEntries, len(request.procArray)) == (50, 1)
     with pytest.raises(ValueError, match="assign it 50 items"):
         nvml.nvmlDeviceGetRunningProcessDetailList(None, request)
+
+
+@pytest.mark.parametrize("side", ["src", "dst"])
+def test_a_buffer_must_hold_the_extents_of_its_copy(cu, side):
+    plane = {"MemoryType": cu.CU_MEMORYTYPE_HOST, "Pitch": 16, "XInBytes": 2, "Y": 1}
+    plane = {side + name: value for name, value in plane.items()} | {"WidthInBytes": 8, "Height": 3}
+    flat = cu.CUDA_MEMCPY2D(**plane)
+    deep = cu.CUDA_MEMCPY3D(**plane, Depth=2, **{f"{side}Height": 5, f"{side}Z": 1})
+    node = cu.CUgraphNodeParams(type=cu.CU_GRAPH_NODE_TYPE_MEMCPY)
+    node.memcpy.copyParams = deep
+    for copy_of, needed, call in (
+        (flat, 58, lambda: cu.cuMemcpy2DAsync(flat, None)),
+        (deep, 218, lambda: cu.cuMemcpy3D(deep)),
+        (node.memcpy.copyParams, 218, lambda: cu.cuMemcpy3D(node.memcpy.copyParams)),
+        (node.memcpy.copyParams, 218, lambda: cu.cuGraphNodeSetParams(1, node)),
+    ):
+        for _ in range(3):
+            for right in (0x1000, bytearray(needed)):
+                setattr(copy_of, f"{side}Host", right)
+                call()
+            setattr(copy_of, f"{side}Host", bytearray(needed - 1))
+            with pytest.raises(ValueError, match=f"{side}Host, but its extents need {needed}"):
+                call()
+
+
+def test_a_pitched_pointers_buffer_must_hold_the_extents_of_its_copy(standin):
+    runtime = standin("runtime").load()
+    parameters = runtime.cudaMemcpy3DParms(extent=(8, 3, 2))
+    for _ in range(3):
+        parameters.dstPtr = np.empty(120, "u1"), 16, 8, 5
+        runtime.cudaMemcpy3D(parameters)
+        parameters.dstPtr.ptr = np.empty(119, "u1")
+        with pytest.raises(ValueError, match=r"has 119 bytes in dstPtr\.ptr, .* need 120"):
+            runtime.cudaMemcpy3D(parameters)

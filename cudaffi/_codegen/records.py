@@ -78,16 +78,16 @@ class _Describer:
             fields.append(slot)
         self._check_references(name, fields)
         shape = hashlib.sha256(f"{public(path[0])}{path[1:]}{_shape(self.header, record)}".encode())
-        yield (
-            name,
-            Layout(
-                path=path,
-                alignment=measure(self.header, record)[1],
-                shape=shape.hexdigest()[:16],
-                fields=fields,
-                initial=initial,
-            ),
+        layout = Layout(
+            path=path,
+            alignment=measure(self.header, record)[1],
+            shape=shape.hexdigest()[:16],
+            fields=fields,
+            initial=initial,
         )
+        if record is self.record and (key := self.rules.find("extents", self.names)):
+            layout["extents"] = self.rules["extents"][key]
+        yield name, layout
 
     def _initial(self, choices: str, record: Record) -> int:
         for word in choices.split(" or "):

@@ -6,7 +6,7 @@ Versions are CUDA's own numbers, such as 12040. A value's type is one string: a 
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 
 class CallbackPlan(TypedDict):
@@ -54,6 +54,8 @@ class Slot(TypedDict, total=False):
     only_read: str
     overlap: str
     order: str
+    # With the order "C": an expression for the lengths of its last three axes, or 0 for no axis.
+    axes: str
     # Whether it is an array of addresses through which the call writes.
     leads_to_outputs: bool
     # For such an array: what each item of a list that stands for it has to be.
@@ -122,6 +124,8 @@ class Layout(TypedDict):
     shape: str
     fields: list[Slot]
     initial: dict[str, int]
+    # By the path of a field, an expression for the bytes that a buffer there must have.
+    extents: NotRequired[dict[str, str]]
 
 
 class Entry(TypedDict, total=False):

@@ -64,7 +64,7 @@ def misspellings(rules: Rules, declared: Collection[str]) -> Iterator[str]:
         *(
             word
             for table in rules["attributes"].values()
-            for word in (ctype.split()[0] for ctype in table.values())
+            for word in (ctype.removeprefix("const ").split()[0] for ctype in table.values())
             if word not in _ATTRIBUTE_TYPES and word not in PRIMITIVES
         ),
     ]

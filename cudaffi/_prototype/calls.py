@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._engine import roles
-from .._engine.calls.ordered import OrderedCall
+from .._engine.calls.ordered import LEGACY, OrderedCall
 from .._engine.hooks import lending
 from .._engine.roles.device import Device, is_on_gpu
 from .._engine.values import convert
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from .._codegen.schema import Slot
     from .._engine.roles.base import Frame, Parameter
 
-_LEGACY = 1
 # No system maps the first page, so a smaller int was meant as a number.
 _LOWEST_ADDRESS = 4096
 
@@ -104,7 +103,7 @@ class PrototypeCall(OrderedCall):
         The call itself then counts as work on the legacy stream, where most libraries put it.
         """
         first = frame.arrays[0][1] if frame.arrays else kept[0]
-        with lending.Loan(self.name, _LEGACY, first) as loan:
+        with lending.Loan(self.name, LEGACY, first) as loan:
             for parameter, array in frame.arrays:
                 self._about(parameter, loan.lend, array, parameter.is_written)
             for array in kept:

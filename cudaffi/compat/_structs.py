@@ -61,6 +61,9 @@ class CompatStruct(Struct, metaclass=_StructType):
         """The address of the struct."""
         return self._address
 
+    def _check_extents(self, prefix: str = "") -> None:
+        """As in cuda.bindings, a pointer field does not know its buffer's size."""
+
     def _detach(self) -> None:
         """Make a view show a copy of its memory, which nothing else sees."""
         self._owner = copy = self.__copy__()

@@ -166,18 +166,18 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     if waivers & UNCHECKED:
         return None
     if isinstance(array, foreign.Foreign):
-        nbytes, (dtype, is_contiguous, is_readonly) = array.nbytes(), array.traits()
-        extent = Extent(dtype, nbytes, is_readonly)
-        shape, strides = _layout(array, nbytes, is_contiguous)
+        dtype, is_contiguous, is_readonly = array.traits()
+        extent = Extent(dtype, array.nbytes(), is_readonly)
+        shape, strides, _ = array.layout()
     elif isinstance(array, Array):
         extent = Extent(array._dtype, array._nbytes, array._is_readonly)
         extent.is_transposed = array._is_transposed
-        shape, strides = array._shape, None if array._is_contiguous else array._strides
+        shape, strides, is_contiguous = array._shape, array._strides, array._is_contiguous
     else:
         return Extent(None, array._nbytes, array._is_readonly)
     is_strided = waivers & STRIDED
     extent.shape = () if is_strided else shape
-    if strides is None or not extent.nbytes:
+    if is_contiguous or not extent.nbytes:
         return extent
     itemsize = extent.nbytes // math.prod(shape)
     if is_strided:
@@ -189,18 +189,6 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     extent.order = () if order == axes else tuple(order)
     extent.is_dense = is_dense(shape, strides, itemsize)
     return extent
-
-
-def _layout(
-    array: foreign.Foreign, nbytes: int, is_contiguous: bool
-) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
-    """An array's shape, and its strides in bytes, or None if it is known to be in C order."""
-    if (view := array._view) is not None:
-        return view.shape, view.strides
-    shape, package = tuple(array.array.shape), array.package
-    if is_contiguous or not (nbytes and package and package.strides_of):
-        return shape, None
-    return shape, package.strides_of(array.array, nbytes // math.prod(shape))
 
 
 def _context_for(stream: int, first: Any) -> Context:

@@ -363,6 +363,34 @@ def test_a_bias_of_another_type_or_length_is_refused(handle, product):
             lt.cublasLtMatmul(light, description, *arguments)
 
 
+def test_a_planar_product_uses_just_the_elements_that_are_asked_for(handle):
+    p, light, n = Precision("C", handle), lt.cublasLtCreate(), 16
+    description = lt.cublasLtMatmulDescCreate(blas.CUBLAS_COMPUTE_32F, runtime.CUDA_C_32F)
+    layout = lt.cublasLtMatrixLayoutCreate(runtime.CUDA_C_16F, n, n, n)
+    for name, value in ("PLANE_OFFSET", 2 * n * n), ("BATCH_COUNT", 2):
+        attribute = getattr(lt, f"CUBLASLT_MATRIX_LAYOUT_{name}")
+        lt.cublasLtMatrixLayoutSetAttribute(layout, attribute, value)
+    stride = lt.CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+    lt.cublasLtMatrixLayoutSetAttribute(layout, stride, 2 * n * n)
+    a = p.random(2, n, n)
+    planes = p.dev.to_device(np.stack([a.real, a.imag], 1).astype("f2"))
+    d = p.dev.zeros(planes.shape, "f2")
+
+    def square(result):
+        operands = 1, planes, layout, planes, layout, 0, result, layout, result, layout
+        lt.cublasLtMatmul(light, description, *operands, None, None, 0, None)
+
+    for _ in range(2):
+        square(d)
+        real, imaginary = d.to_host().astype("f4").swapaxes(0, 1)
+        np.testing.assert_allclose(real + 1j * imaginary, a @ a, atol=0.02)
+    with pytest.raises(ValueError, match=f"the call needs {d.size}$"):
+        square(d.reshape(-1)[:-1])
+    lt.cublasLtMatrixLayoutDestroy(layout)
+    lt.cublasLtMatmulDescDestroy(description)
+    lt.cublasLtDestroy(light)
+
+
 def test_every_attribute_of_an_algorithm_has_its_size(product):
     kinds = blas.CUBLAS_COMPUTE_32F, *[runtime.CUDA_R_32F] * 5
     tiles = set()

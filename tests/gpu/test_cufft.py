@@ -103,3 +103,16 @@ def test_tensors_on_a_side_stream(names_the_stream):
             fft.cufftExecR2C(plan, x, result := torch.zeros(33, dtype=torch.cfloat, device="cuda"))
             assert result[0] == 64 * value
     fft.cufftDestroy(plan)
+
+
+def test_a_plan_whose_lengths_are_swapped_is_refused(dev):
+    x = np.random.default_rng(0).uniform(-1, 1, (4, 8)).astype("c8")
+    right, swapped = (fft.cufftPlan2d(*shape, fft.CUFFT_C2C) for shape in ((4, 8), (8, 4)))
+    given, result = dev.to_device(x), dev.zeros(x.shape, "c8")
+    for _ in range(3):
+        fft.cufftExecC2C(right, given, result, fft.CUFFT_FORWARD)
+        with pytest.raises(ValueError, match=r"shape \(4, 8\), but the call reads it as"):
+            fft.cufftExecC2C(swapped, given, result, fft.CUFFT_FORWARD)
+        np.testing.assert_allclose(result.to_host(), np.fft.fft2(x), atol=1e-4)
+    fft.cufftDestroy(right)
+    fft.cufftDestroy(swapped)

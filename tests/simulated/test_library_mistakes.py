@@ -159,6 +159,18 @@ class TestOverlap:
             else:
                 blas.takes(*product, ldc, stride, 2)
 
+    def test_a_handles_workspace_may_overlap_no_array_of_a_call(self, blas, dev):
+        memory, y = dev.empty(128, "f4"), dev.empty(8, "f4")
+        words = "overlaps the array that 'handle' keeps from cublasSetWorkspace"
+        blas.cublasSetWorkspace(HANDLE, memory, 256)
+        blas.takes("cublasSaxpy", HANDLE, 8, 1, memory[64:], 1, y, 1)
+        blas.refuses(f"'x' {words}", "cublasSaxpy", HANDLE, 8, 1, memory[63:], 1, y, 1)
+        blas.refuses(f"'y' {words}", "cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
+        blas.refuses(f"'y' {words}", "cublasSaxpy", HANDLE, 8, 1, y, 1, theirs(memory), 1)
+        for replacement in (cudaffi.unchecked(memory), dev.empty(64, "f4"), None):
+            blas.cublasSetWorkspace(HANDLE, replacement, 256)
+            blas.takes("cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
+
     def test_nccl_works_in_place_only_on_this_ranks_part(self, standin, dev, mode):
         nccl, x = Library(standin("nccl"), mode), dev.empty(16, "f4")
         # The stand-in is rank 3 of 3.
@@ -281,6 +293,66 @@ class TestFft:
             fft.refuses("is not in C order", name, plan, x.T, y, 1)
             fft.refuses("is not in C order", name, plan, x, y.T, 1)
             fft.takes(name, plan, cudaffi.strided(x.T), y, 1, in_c=False)
+
+    @pytest.mark.parametrize(
+        ("plan", "right", "wrong"),
+        [
+            (("1d", 8, "C2C", 2), [(16,), (2, 8), (1, 2, 8), (2, 3, 8)], [(8, 2), (1, 4, 4)]),
+            (("1d", 2, "C2C", 8), [(8, 2), (2, 4, 2)], [(2, 8)]),
+            (("2d", 2, 8, "C2C"), [(2, 8), (2, 8, 1), (3, 16), (4, 8)], [(8, 2), (2, 4, 8)]),
+            (("2d", 4, 4, "C2C"), [(4, 4), (2, 4, 4)], [(8, 8), (2, 2, 4)]),
+            (("3d", 2, 3, 4, "C2C"), [(2, 3, 4), (6, 4), (2, 12)], [(3, 2, 4), (2, 3, 3, 4)]),
+            (("3d", 4, 6, 1, "C2C"), [(4, 6, 1), (4, 6), (2, 4, 6)], [(6, 4, 1)]),
+            (("Many", 2, [2, 4], None, 1, 0, None, 1, 0, "C2C", 3), [(3, 2, 4)], [(2, 3, 4)]),
+            (("Many", 2, [2, 4], [2, 4], 1, 8, [2, 4], 1, 8, "C2C", 3), [(3, 2, 4)], [(2, 3, 4)]),
+            (("Many", 2, [2, 4], [3, 6], 1, 18, [3, 6], 1, 18, "C2C", 1), [(3, 6)], [(6, 3)]),
+            (("Many", 1, [4], [4], 6, 1, [4], 6, 1, "C2C", 6), [(4, 6), (4, 2, 3)], []),
+        ],
+    )
+    def test_an_array_ends_in_the_plans_axes(self, fft, dev, plan, right, wrong):
+        arguments = (fft.CUFFT_C2C if each == "C2C" else each for each in plan[1:])
+        plan, flat = getattr(fft, f"cufftPlan{plan[0]}")(*arguments), dev.empty(128, "c8")
+        for name in ("cufftExecC2C", "cufftXtExec"):
+            for shape in right:
+                fft.takes(name, plan, dev.empty(shape, "c8"), dev.empty(shape, "c8"), 1)
+            for x in (dev.empty(shape, "c8") for shape in wrong):
+                fft.refuses("but the call reads it as", name, plan, x, flat, 1)
+                fft.refuses("but the call reads it as", name, plan, flat, x, 1)
+                fft.takes(name, plan, x.reshape(-1), flat, 1)
+                fft.takes(name, plan, cudaffi.strided(x), flat, 1, in_c=False)
+
+    def test_the_rows_of_a_real_transform_are_halved_or_padded(self, fft, dev):
+        real, half = dev.empty((4, 6), "f4"), dev.empty((4, 4), "c8")
+        plan = fft.cufftPlan2d(4, 6, fft.CUFFT_R2C)
+        for name, rest in (("cufftExecR2C", ()), ("cufftXtExec", (1,))):
+            fft.takes(name, plan, real, half, *rest)
+            fft.takes(name, plan, half.view("f4"), half, *rest)
+            fft.refuses(r"as \(..., 4, 4\)", name, plan, real, dev.empty((4, 6), "c8"), *rest)
+            fft.refuses(r"as \(..., 4, 6\)", name, plan, dev.empty((4, 8), "f4"), half, *rest)
+        plan = fft.cufftPlan2d(4, 6, fft.CUFFT_C2R)
+        fft.takes("cufftExecC2R", plan, half, real)
+        fft.takes("cufftExecC2R", plan, half, half.view("f4"))
+        fft.refuses(r"as \(..., 4, 6\)", "cufftExecC2R", plan, half, real.reshape(6, 4))
+
+    def test_complex_halves_may_be_held_as_pairs(self, fft, dev):
+        plan, kind = fft.cufftCreate(), runtime.CUDA_C_16F
+        fft.cufftXtMakePlanMany(plan, 1, [8], None, 1, 0, kind, None, 1, 0, kind, 2, kind)
+        for shape in ((2, 8, 2), (2, 16)):
+            fft.takes("cufftXtExec", plan, x := dev.empty(shape, "f2"), x, 1)
+        fft.refuses("reads it as", "cufftXtExec", plan, x := dev.empty((8, 2, 2), "f2"), x, 1)
+
+    def test_another_packages_array_ends_in_the_plans_axes(self, fft, dev, package):
+        x, y = package.empty(), dev.empty(8, "c8")
+        x.dtype, x.shape, x.strides = np.dtype("c8"), (2, 4), (32, 8)
+        fft.takes("cufftExecC2C", fft.cufftPlan2d(2, 4, fft.CUFFT_C2C), x, y, 1, in_c=False)
+        fft.refuses("reads it as", "cufftExecC2C", fft.cufftPlan2d(4, 2, fft.CUFFT_C2C), x, y, 1)
+
+    def test_a_work_area_may_overlap_no_array_of_a_transform(self, fft, dev):
+        plan, (x, y) = fft.cufftCreate(), dev.empty((2, 8), "c8")
+        fft.cufftSetWorkArea(plan, y[7:])
+        fft.cufftMakePlan1d(plan, 8, fft.CUFFT_C2C, 1)
+        fft.takes("cufftExecC2C", plan, x, x, 1)
+        fft.refuses("'idata' overlaps the array that 'plan' keeps", "cufftExecC2C", plan, y, x, 1)
 
     @pytest.mark.parametrize("kind", KINDS)
     def test_an_input_may_be_read_only_unless_the_output_is_real(self, fft, dev, kind):
@@ -539,3 +611,51 @@ class TestLt:
             lt.describe(A_SCALE_POINTER=dev.empty(1, "f8"))
         with pytest.raises(ValueError, match="'buf' is not contiguous"):
             lt.describe(BIAS_POINTER=dev.empty(8, "f4")[::2])
+
+    def test_a_planar_matrix_is_real_and_holds_both_planes(self, lt, dev):
+        a, d = dev.empty((2, 64), "f2")
+        lt.lay_out(TYPE=runtime.CUDA_C_16F, PLANE_OFFSET=20)
+        lt.takes(*lt.call(a[:18], d))
+        lt.refuses("'A' holds 17 elements, but the call needs 18", *lt.call(a[:17], d))
+        lt.refuses("'A' must be an array of float16", *lt.call(a.view("c8"), d), kind=TypeError)
+        lt.refuses("'D' is written and overlaps 'A'", *lt.call(a, a[17:], c=d))
+        lt.lay_out(BATCH_COUNT=2, STRIDED_BATCH_OFFSET=20)
+        lt.takes(*lt.call(a[:38], d))
+        lt.refuses("the call needs 38", *lt.call(a[:37], d))
+        layouts = lt.LAYOUT, 0, None, None, d, lt.LAYOUT, None
+        lt.takes("cublasLtMatrixTransform", HANDLE, 4, 1, a[:58], *layouts)
+        lt.refuses("the call needs 58", "cublasLtMatrixTransform", HANDLE, 4, 1, a[:57], *layouts)
+
+    @pytest.mark.parametrize(
+        ("matrix", "scaling", "nbytes"),
+        [
+            ("A", "SCALAR_32F", 4),
+            ("A", "OUTER_VEC_32F", 4 * 130),
+            ("B", "OUTER_VEC_32F", 4 * 200),
+            ("A", "VEC128_32F", 4 * 130 * 2),
+            ("B", "BLK128x128_32F", 4 * (4 + 2)),
+            ("A", "VEC32_UE8M0", 256 * 8),
+            ("B", "VEC16_UE4M3", 256 * 16),
+            ("A", "VEC32_MN_K4_UE8M0", 132 * 8),
+            ("C", "VEC16_UE4M3", 256 * 12),
+            ("D_OUT", "VEC32_UE8M0", 256 * 8),
+        ],
+    )
+    def test_a_matrix_needs_all_the_scales_of_its_mode(self, lt, dev, matrix, scaling, nbytes):
+        (a, d), scales = dev.empty((2, 130 * 200), "f4"), dev.empty(nbytes, "u1")
+        lt.lay_out(ROWS=130, COLS=200, LD=130)
+        scaling = getattr(lt, f"CUBLASLT_MATMUL_MATRIX_SCALE_{scaling}")
+        lt.describe(**{f"{matrix}_SCALE_POINTER": scales, f"{matrix}_SCALE_MODE": scaling})
+        lt.takes(*lt.call(a, d))
+        lt.describe(**{f"{matrix}_SCALE_POINTER": scales[1:]})
+        lt.refuses(f"scales .* {matrix}_SCALE_MODE", *lt.call(a, d))
+
+    def test_an_attributes_array_may_overlap_an_operand_only_if_both_are_read(self, lt, dev):
+        a, d = dev.empty((2, 8), "f4")
+        words = "overlaps the array that 'computeDesc' keeps"
+        lt.describe(A_SCALE_POINTER=a[:1])
+        lt.takes(*lt.call(a, d))
+        lt.describe(A_SCALE_POINTER=d[:1])
+        lt.refuses(f"'D' {words}", *lt.call(a, d))
+        lt.describe(A_SCALE_POINTER=None, AMAX_D_POINTER=a[:1])
+        lt.refuses(f"'A' {words}", *lt.call(a, d))

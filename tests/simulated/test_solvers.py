@@ -173,6 +173,16 @@ class TestDescriptors:
                 product(sp.cusparseSpMV, a, vector(both[:2]), vector(both[1:3]))()
         product(sp.cusparseSpMV, a, vector(both[:2]), vector(cudaffi.unchecked(both[:2])))()
 
+    def test_a_matrixs_values_overlap_neither_result_nor_workspace(self, sp, csr, vector, dev):
+        memory = aligned(dev, 32, "f8")
+        a, x, y = csr(values=memory[8:11]), vector(), vector()
+        for _ in THRICE:
+            product(sp.cusparseSpMV, a, vector(memory[9:11]), vector(memory[11:13]), memory[:8])()
+            with pytest.raises(ValueError, match="'vecY' is written and overlaps the values of"):
+                product(sp.cusparseSpMV, a, x, vector(memory[10:12]))()
+            with pytest.raises(ValueError, match="'externalBuffer' overlaps the array that 'matA'"):
+                product(sp.cusparseSpMV, a, x, y, memory[2:10])()
+
     def test_a_batch_that_outgrows_its_array_is_refused_until_that_is_replaced(self, sp, csr, dev):
         b, c = (sp.cusparseCreateDnMat(2, 2, 2, dev.empty(4), DOUBLE, COLUMNS) for _ in "bc")
         arguments = HANDLE, 0, 0, 1.0, csr(), b, 0.0, c, DOUBLE, 0, None

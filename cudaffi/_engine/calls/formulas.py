@@ -24,6 +24,8 @@ IF_LESS, IF_EQUAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SPREAD = range(4, 11)
 # These operations ask the notes or the library. Their number is the place of the answer.
 NOTED, CALL, ASKED = range(11, 14)
 MAX_ANSWERS = 64
+# How many lengths a rule's `ending in` gives.
+LAST_AXES = 3
 # The number of a type that no library has: that of an array of addresses.
 ADDRESSES = -2
 _MAX_OPERANDS = 2
@@ -97,6 +99,8 @@ def _value(node: Any, call: Call) -> Formula:
             return _apply(_BINARY[type(node.op)], *each(node.left, node.right))
         case _ast.IfExp():
             return _choose(node.test, _value(node.body, call), _value(node.orelse, call), call)
+        case _ast.Subscript(value=_ast.Tuple(elts=items), slice=_ast.Constant(value=int(index))):
+            return _value(items[index], call)
         case _ast.Compare():
             return _choose(node, _ONE, _ZERO, call)
         case _ast.BoolOp():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 from collections import defaultdict
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from ..roles.device import Touched
+
+    # A thing that a handle keeps, whether it is an array, and its elements if they were checked.
+    Kept = tuple[Any, bool, Touched | None]
 
 
 class Group:
@@ -30,44 +36,55 @@ class HandleState:
         self.facts: dict[str, dict[int, int]] = defaultdict(dict)
         # The arrays that calls with a handle use, although they are not passed. C reads this.
         self.arrays: dict[int, tuple[Any, ...]] = {}
+        # Those that were checked, and the same as an array of engine.h's `KeptRange`.
+        self.checked: dict[int, list[Touched]] = {}
+        self.ranges: dict[int, bytes] = {}
         # Each thread's open group.
         self.groups: dict[int, Group] = {}
         # For each handle that a living graph has captured, what the graphs keep in its place.
         self.captured: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        # By handle and key, each thing that is kept and whether it is an array. C reads this too.
-        self.kept: dict[int, dict[object, tuple[Any, bool]]] = {}
+        # All that is kept, by handle and key. C reads this too.
+        self.kept: dict[int, dict[object, Kept]] = {}
 
     def noted(self, fact: str, handle: int) -> int:
         return self.facts[fact].get(handle, 0)
 
-    def keep(self, handle: int, key: object, thing: Any, is_array: bool) -> None:
+    def keep(self, handle: int, key: object, entry: Kept) -> None:
         """Has a handle keep something, in place of what it kept under this key."""
-        if handle:
-            kept = self.kept.setdefault(handle, {})
-            kept[key] = thing, is_array
-            if arrays := tuple(a for a, is_array in list(kept.values()) if is_array):
-                self.arrays[handle] = arrays
-            else:
-                self.arrays.pop(handle, None)
+        if not handle:
+            return
+        kept = self.kept.setdefault(handle, {})
+        kept[key] = entry
+        entries = list(kept.values())
+        if arrays := tuple(array for array, is_array, _ in entries if is_array):
+            self.checked[handle] = checked = [touched for _, _, touched in entries if touched]
+            self.ranges[handle] = b"".join(
+                struct.pack("4Q", t.start, t.end, t.is_output, t.is_workspace) for t in checked
+            )
+            self.arrays[handle] = arrays
+        else:
+            self._drop_arrays(handle)
 
     def kept_array(self, handle: int, key: object) -> Any:
-        thing, is_array = self.kept.get(handle, {}).get(key, (None, False))
+        thing, is_array, _ = self.kept.get(handle, {}).get(key, (None, False, None))
         return thing if is_array else None
 
-    def take(self, handle: int) -> tuple[dict[str, int], dict[object, tuple[Any, bool]]]:
+    def take(self, handle: int) -> tuple[dict[str, int], dict[object, Kept]]:
         """Forget a handle. Gives what `restore` needs."""
-        self.arrays.pop(handle, None)
+        self._drop_arrays(handle)
         tables = list(self.facts.items())
         facts = {fact: table.pop(handle) for fact, table in tables if handle in table}
         return facts, self.kept.pop(handle, {})
 
-    def restore(
-        self, handle: int, facts: dict[str, int], kept: dict[object, tuple[Any, bool]]
-    ) -> None:
+    def restore(self, handle: int, facts: dict[str, int], kept: dict[object, Kept]) -> None:
         for fact, value in facts.items():
             self.facts[fact][handle] = value
         for key, entry in kept.items():
-            self.keep(handle, key, *entry)
+            self.keep(handle, key, entry)
+
+    def _drop_arrays(self, handle: int) -> None:
+        for table in self.arrays, self.checked, self.ranges:
+            table.pop(handle, None)
 
 
 @functools.cache

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
     from ..._codegen.schema import Plan
     from ..roles.base import Parameter
-    from ..roles.device import Touched
     from ..scope import Scope
     from ..values.extents import Extent
+    from .handle_state import Kept
 
 # The handles that stand for a default stream, whatever 0 means to a binding.
-_LEGACY, _PER_THREAD = 1, 2
+LEGACY, PER_THREAD = 1, 2
 # Outputs that a library may still write to.
 _lasting: list[object] = []
 _PROGRESS_POLL_SECONDS = 2e-5
@@ -69,7 +69,7 @@ class OrderedCall(Call):
         if self.orders_arrays:
             is_per_thread = "per_thread" in plan and self.loaded.per_thread_stream
             self._stream = (
-                f"({plan['stream']}) or {_PER_THREAD}" if is_per_thread else plan["stream"]
+                f"({plan['stream']}) or {PER_THREAD}" if is_per_thread else plan["stream"]
             )
             stream = formulas.translate(self._stream, self)
             refusal = formulas.translate(formulas.any_refusal(self._refusing), self)
@@ -82,6 +82,7 @@ class OrderedCall(Call):
                     "written_keepers": sum(1 << i for i, writes in self._keepers.items() if writes),
                     "query": self._query and self._query.for_c(),
                     "kept": state.arrays,
+                    "kept_ranges": state.ranges,
                     "groups": state.groups,
                 }
 
@@ -125,7 +126,7 @@ class OrderedCall(Call):
         if status and ending and taken:
             self.state.restore(_number(ending, frame), *taken)
         elif not status:
-            to_keep = [(p, *self._hold(frame, p)) for p in self._keeping]
+            to_keep = [(p, self._hold(frame, p)) for p in self._keeping]
             if ending and not taken:
                 self.state.take(_number(ending, frame))
             if self._late and (group := self.state.groups.get(get_ident())):
@@ -181,22 +182,22 @@ class OrderedCall(Call):
         kept = [(p, array) for p, array in frame.arrays if "keeper" in p.slot]
         self._check(frame, [(p, self._place(frame, p, lending.describe, a)) for p, a in kept])
 
-    def _hold(self, frame: Frame, parameter: Parameter) -> tuple[Any, bool]:
-        """What a handle is to keep for a parameter, and whether that is an array."""
+    def _hold(self, frame: Frame, parameter: Parameter) -> Kept:
+        """What a handle is to keep for a parameter."""
         array = next((array for p, array in frame.arrays if p is parameter), None)
         if array is None:
             value = frame.kept.get(parameter.name)
             # For a Stream its resource is kept, which closing the Stream leaves alive.
-            return getattr(value, "_resource", value), False
-        return lending.hold(array), True
+            return getattr(value, "_resource", value), False, None
+        return lending.hold(array), True, frame.touched.get(parameter)
 
-    def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Any, bool]]) -> None:
+    def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
             # A handle that the call has made can be read too.
             number = frame.values[handle] = _number(self.by_name[handle], frame)
             self.state.facts[fact][number] = int(self.evaluate(expression, frame))
-        for parameter, thing, is_array in to_keep:
-            self.state.keep(*parameter.place_in(frame, parameter.slot["keeper"]), thing, is_array)
+        for parameter, entry in to_keep:
+            self.state.keep(*parameter.place_in(frame, parameter.slot["keeper"]), entry)
 
     def _run_on_stream(
         self, frame: Frame, run: Callable[[Frame], tuple[Any, int]]
@@ -209,13 +210,14 @@ class OrderedCall(Call):
         arrays = [array for _, array, *_ in (*frame.arrays, *kept)]
         if not (self.orders_arrays and (arrays or frame.missing)):
             return self._await(frame, run(frame), has_arrays=False)
-        stream = int(self.evaluate(self._stream, frame)) or _LEGACY
+        stream = int(self.evaluate(self._stream, frame)) or LEGACY
         with lending.Loan(self.name, stream, next(iter(arrays), None)) as loan:
             placed = self._lend(frame, loan, frame.arrays)
             placed += self._lend(frame, loan, self._supply(frame, loan, "table"))
             # The library needs the other addresses to tell the size of a workspace.
             placed += self._lend(frame, loan, self._supply(frame, loan, "workspace"))
-            self._check_together(frame, self._check(frame, placed))
+            self._check(frame, placed)
+            self._check_together(frame)
             for keeper, array, is_written in kept:
                 self._about(keeper, loan.lend, array, is_written)
             if frame.arrays and loan.capture is not None:
@@ -305,12 +307,16 @@ class OrderedCall(Call):
         frame.values[parameter.name] = address
         return extent
 
-    def _check(self, frame: Frame, placed: list[tuple[Any, Extent | None]]) -> list[Touched]:
-        return [self._about(p, p.check, frame, extent) for p, extent in placed if extent]
+    def _check(self, frame: Frame, placed: list[tuple[Any, Extent | None]]) -> None:
+        frame.touched = {p: self._about(p, p.check, frame, at) for p, at in placed if at}
 
-    def _check_together(self, frame: Frame, arrays: list[Touched]) -> None:
+    def _check_together(self, frame: Frame) -> None:
+        arrays = list(frame.touched.values())
         try:
             together.check(frame, arrays)
+            for position, is_written in self._keepers.items():
+                for kept in self.state.checked.get(frame.words[position], ()):
+                    together.check_kept(arrays, kept, self.parameters[position].name, is_written)
         except ValueError as error:
             raise convert.reworded(error, f"{self.name}()") from None
 

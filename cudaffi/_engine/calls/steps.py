@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 # A step runs after those with a lower number. OVERWRITE is as WRITE, and into `bytes` too.
 # TYPED_PARAMS are a kernel's parameters as ((values), (ctypes types)).
 VALUE, COUNT, TEXT, READ, WRITE, OVERWRITE, STRUCT, LIST, KERNEL_PARAMS, TYPED_PARAMS = range(10)
+# A struct with extents, which Python checks if it holds a buffer.
+STRUCT_OF_ADDRESSES = 10
 # IGNORED is an output that is not returned, and SIZE_OF the size of an attribute's value.
-DEVICE, IGNORED, SIZE_OF, OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(10, 16)
+DEVICE, IGNORED, SIZE_OF, OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(11, 17)
 MAX_PARAMETERS = 26
 ANY_LENGTH, NO_ARRAYS = -1, -2
 _MEMORY = {"read": READ, "write": WRITE, "overwrite": OVERWRITE}
@@ -96,7 +98,8 @@ def _step(call: Call, parameter: Any) -> Step | None:
         # CUDA may leave a count in an in/out struct that the Python engine has to check.
         if role == "inout" and any(field.counts for field in codec.cls._fields.values()):
             return None
-        return Step(OUT_STRUCT if role == "out" else STRUCT, parameter, codec.cls)
+        given = STRUCT_OF_ADDRESSES if "extents" in codec.cls._layout else STRUCT
+        return Step(OUT_STRUCT if role == "out" else given, parameter, codec.cls)
     if role in ("value", "out") and codec and codec.native:
         return Step(VALUE if role == "value" else OUT, parameter, codec.native)
     if role == "typed_params":

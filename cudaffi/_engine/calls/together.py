@@ -36,6 +36,22 @@ def check(frame: Frame, arrays: list[Touched]) -> None:
             )
 
 
+def check_kept(arrays: list[Touched], kept: Touched, keeper: str, is_written: bool) -> None:
+    """Refuses an overlap with an array that the handle `keeper` keeps, if either is written.
+
+    One workspace may serve a handle's calls in turn.
+    """
+    for each in arrays:
+        is_shared_scratch = each.is_workspace and kept.is_workspace
+        has_output = each.is_output or (kept.is_output and is_written)
+        if has_output and not is_shared_scratch and _overlap(each, kept):
+            raise ValueError(
+                f"argument '{each.parameter.name}' overlaps the array that '{keeper}' keeps from "
+                f"{kept.parameter.call.name}, and the call writes one of the two; pass separate "
+                "arrays, or cudaffi.unchecked(...) if you mean it"
+            )
+
+
 def _near_an_output(arrays: list[Touched]) -> Iterator[tuple[Touched, Touched]]:
     """The pairs with an output whose ranges meet, by a sweep, as a batch may have thousands."""
     inputs: list[Touched] = []

@@ -259,6 +259,11 @@ NEVER_INLINED static bool prepare_output(Frame *frame, const Step *step, Word *w
     return output->pointer != NULL;
 }
 
+static bool may_hold_buffers(PyObject *structure)
+{
+    return PyObject_HasAttrString(structure, "_kept") || PyObject_HasAttrString(structure, "_owner");
+}
+
 NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)
 {
     if (value == Py_None && step->optional) {
@@ -273,7 +278,8 @@ NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *v
     case STEP_OVERWRITE:
         return pack_memory(frame, step, value, word);
     case STEP_STRUCT:
-        if ((PyObject *)Py_TYPE(value) != step->type)
+    case STEP_STRUCT_OF_ADDRESSES:
+        if ((PyObject *)Py_TYPE(value) != step->type || (RARELY(step->operation != STEP_STRUCT) && may_hold_buffers(value)))
             return false;
         word->pointer = ((Block *)value)->address;
         return true;

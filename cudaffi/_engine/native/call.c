@@ -86,7 +86,10 @@ NEVER_INLINED static int find_kept(const Ordering *ordering, Frame *frame, KeptA
         PyObject *arrays = dict_get_by_number(ordering->kept, frame->words[position].integer);
         if (arrays != NULL) {
             frame->owned[frame->owned_count++] = arrays;
-            kept[count++] = (KeptArrays){arrays, ordering->written_keepers >> position & 1};
+            PyObject *ranges = frame->array_count == 0 ? NULL : dict_get_by_number(ordering->kept_ranges, frame->words[position].integer);
+            if (ranges != NULL)
+                frame->owned[frame->owned_count++] = ranges;
+            kept[count++] = (KeptArrays){arrays, ranges, ordering->written_keepers >> position & 1};
         }
     }
     return PyErr_Occurred() ? -1 : count;

@@ -57,8 +57,33 @@ HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_s
         return false;
     lent->start = frame->words[lent->step->target].integer;
     lent->end = lent->start + (needed > 0 ? (uint64_t)(needed * element->size) : 0);
+    lent->elements = RARELY(pointer->needs_c_order) ? nbytes / element->size : 0;
     bool is_aligned = (lent->start & (uint64_t)((alignment ? alignment : element->size) - 1)) == 0;
     return is_aligned && !is_refused && accept_order(lent, frame);
+}
+
+/* The quick path of `has_last_axes` in extents.py, for an array that `accept_lent_extent` took. */
+bool accept_axes(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank)
+{
+    const Formula *axes = lent->step->device->axes;
+    int64_t count = 1, steps[FORMULA_LAST_AXES], whole = 1, length;
+    for (int64_t axis = 0; axis < rank; axis++)
+        count *= shape[axis];
+    if (count == 0 || count == shape[rank - 1])
+        return true;
+    for (int i = 0; i < FORMULA_LAST_AXES; i++) {
+        if (!formula_compute(&axes[FORMULA_LAST_AXES - 1 - i], frame, &length) || length < 0 || length > INT64_MAX / whole)
+            return false;
+        steps[i] = whole *= Py_MAX(length, 1);
+    }
+    for (int64_t axis = rank - 1, step = 1; axis > 0 && step != whole && (count /= shape[axis]) > 1; axis--) {
+        bool is_known = (step = Py_MAX(lent->elements / count, 1)) == 1;
+        for (int i = 0; i < FORMULA_LAST_AXES; i++)
+            is_known |= step == steps[i];
+        if (!is_known)
+            return false;
+    }
+    return true;
 }
 
 /* Gives the size of the workspace that None stands for, and states it in the call. The library
@@ -97,9 +122,28 @@ HOT static bool accept_pair(const LentArray *first, const LentArray *second, Fra
     return USUALLY(is_apart) || !(is_output(first) || is_output(second)) || may_overlap(first, frame) || may_overlap(second, frame);
 }
 
-/* The quick path of together.py, to which it leaves arrays that lie in each other's gaps. */
-HOT bool accept_together(Frame *frame)
+static bool accept_beside_kept(const Frame *frame, const KeptArrays *kept)
 {
+    const char *bytes = PyBytes_AsString(kept->ranges);
+    for (const char *end = bytes + Py_SIZE(kept->ranges); bytes < end; bytes += sizeof(KeptRange)) {
+        KeptRange range;
+        memcpy(&range, bytes, sizeof range);
+        for (const LentArray *lent = frame->arrays; lent < frame->arrays + frame->array_count; lent++) {
+            bool meets = lent->step->device != NULL && lent->start < range.end && range.start < lent->end;
+            if (RARELY(meets) && (is_output(lent) || (range.is_output && kept->is_written)) && !(range.is_workspace && lent->step->device->is_supplied))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The quick path of together.py, to which it leaves arrays that lie in each other's gaps. */
+HOT bool accept_together(Frame *frame, const KeptArrays *kept, int kept_count)
+{
+    for (int i = 0; i < kept_count; i++) {
+        if (kept[i].ranges != NULL && !accept_beside_kept(frame, &kept[i]))
+            return false;
+    }
     for (const LentArray *second = frame->arrays + 1; second < frame->arrays + frame->array_count; second++) {
         for (const LentArray *first = frame->arrays; first < second; first++) {
             if (first->step->device != NULL && second->step->device != NULL && RARELY(!accept_pair(first, second, frame)))

@@ -131,6 +131,7 @@ typedef struct {
 
 typedef struct {
     Formula length, leading, element, on_host, alignment, transposed, only_read, overlap, refusal;
+    Formula axes[FORMULA_LAST_AXES];
     Element *elements; /* by the number that `element` gives, from FORMULA_ADDRESSES on */
     Py_ssize_t element_count;
     Scalar address;
@@ -152,7 +153,7 @@ typedef struct {
     int graphs_need_handle;
     PyObject *keepers; /* the positions of the handles that may keep arrays; NULL for other calls */
     int written_keepers; /* a bit for each of those positions whose arrays the call may write */
-    PyObject *kept, *groups;
+    PyObject *kept, *kept_ranges, *groups;
     Query query;
 } Ordering;
 
@@ -210,11 +211,18 @@ typedef struct {
     int rank;
     int64_t first, last;
     bool is_supplied; /* a workspace for None, which `Hooks.run_on_stream` takes from the cache */
+    int64_t elements; /* after `accept_lent_extent`, how many of the call's type the array holds */
     uint64_t start, end; /* of the array, if known; after `accept_lent_extent`, of what the call touches */
 } LentArray;
 
+/* As `HandleState.keep` packs it. */
+typedef struct {
+    uint64_t start, end, is_output, is_workspace;
+} KeptRange;
+
 typedef struct {
     PyObject *arrays; /* a tuple of those that one handle keeps */
+    PyObject *ranges; /* bytes with a KeptRange for each of them that was checked, or NULL */
     bool is_written;
 } KeptArrays;
 
@@ -256,7 +264,8 @@ void frame_release(Frame *frame);
 bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word);
 bool accept_supplied_size(const LentArray *lent, Frame *frame, int64_t *nbytes);
 bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
-bool accept_together(Frame *frame);
+bool accept_together(Frame *frame, const KeptArrays *kept, int kept_count);
+bool accept_axes(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank);
 
 /* call.c */
 
@@ -289,7 +298,8 @@ typedef struct {
     bool (*formula_compute)(const Formula *formula, Frame *frame, int64_t *result);
     bool (*accept_supplied_size)(const LentArray *lent, Frame *frame, int64_t *nbytes);
     bool (*accept_lent_extent)(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
-    bool (*accept_together)(Frame *frame);
+    bool (*accept_together)(Frame *frame, const KeptArrays *kept, int kept_count);
+    bool (*accept_axes)(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank);
     int (*run_thunk)(const Plan *plan, Word *words);
 } EngineApi;
 

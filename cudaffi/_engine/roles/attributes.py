@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..values.codecs import Owner
     from ..values.extents import Extent
     from .base import Frame
+    from .device import Touched
 
 # Room behind a value, in case the library writes a wider type than its manual says.
 _MARGIN = 8
@@ -59,6 +60,7 @@ class _Numbers(Codec):
         return self._item.load_all(address, self.size // self._item.size, owner)
 
 
+_DEVICE_POINTERS = ("device", "const device")
 _SPECIAL: dict[str, Any] = {"path": _Path, "devices": _Devices, "list": _Numbers}
 
 
@@ -81,7 +83,7 @@ class _Typed(Parameter):
             )
         if name in _SPECIAL:
             return _SPECIAL[name]()  # type: ignore[no-any-return]
-        return self.call.scope.codec("CUdeviceptr" if name == "device" else name)
+        return self.call.scope.codec("CUdeviceptr" if name in _DEVICE_POINTERS else name)
 
     def scalar_codecs(self) -> dict[int, Codec]:
         """The attributes whose values fit in a word, which the quick paths can read."""
@@ -162,10 +164,17 @@ class Set(_Typed):
     def place(self, frame: Frame, address: int) -> None:
         POINTER.store(frame.words[self.position], address, None)
 
-    def check(self, frame: Frame, extent: Extent) -> None:
+    def address_in(self, frame: Frame) -> int:
+        return int(frame.values[self.name])
+
+    def writes(self, frame: Frame) -> bool:
+        return self.types[frame.values[self.selector.name]] == "device"
+
+    def check(self, frame: Frame, extent: Extent) -> Touched:
         """Checks only that the array is dense. Later calls' rules check its type and length."""
         late.device.require_dense(extent)
+        return late.device.Touched(self, frame, extent, extent.nbytes, 1)
 
     def _is_gpu_array(self, frame: Frame) -> bool:
-        is_pointer = self.types[frame.values[self.selector.name]] == "device"
+        is_pointer = self.types[frame.values[self.selector.name]] in _DEVICE_POINTERS
         return is_pointer and late.device.is_on_gpu(frame.values[self.name])

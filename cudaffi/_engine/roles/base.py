@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ..._codegen.schema import Slot
     from ..calls.call import Call
     from ..values.codecs import Codec
+    from .device import Touched
 
 # When a parameter is prepared: options may add to lists, lists give counts, and counts size
 # outputs.
@@ -19,10 +20,10 @@ class Frame:
     """One call's state: each parameter's Python value, C value in `words`, and memory in `kept`.
 
     `arrays` has the GPU arrays that the call is ordered with, each with its parameter. `missing`
-    has the parameters whose memory the caller has left to us.
+    has the parameters whose memory the caller has left to us, and `touched` the checked arrays.
     """
 
-    __slots__ = ("arrays", "kept", "missing", "values", "words")
+    __slots__ = ("arrays", "kept", "missing", "touched", "values", "words")
 
     def __init__(self, size: int) -> None:
         self.values: dict[str, Any] = {}
@@ -30,6 +31,7 @@ class Frame:
         self.kept: dict[str, Any] = {}
         self.arrays: list[tuple[Parameter, Any]] = []
         self.missing: list[Any] = []
+        self.touched: dict[Parameter, Touched] = {}
 
 
 class Parameter:

@@ -6,7 +6,7 @@ from ..backend import Handle
 from ..calls import formulas
 from ..values import convert, memory
 from ..values.elements import Element, element, is_number, names_by_number
-from ..values.extents import Extent, leading_dimension
+from ..values.extents import Extent, has_last_axes, leading_dimension
 from .base import POINTERS, Parameter
 
 TYPE_CHECKING = False
@@ -24,13 +24,14 @@ class Touched:
     """The `length` elements of `size` bytes that a call touches of a GPU array."""
 
     def __init__(
-        self, parameter: Device, frame: Frame, extent: Extent, length: int, size: int
+        self, parameter: Any, frame: Frame, extent: Extent, length: int, size: int
     ) -> None:
         self.parameter, self.extent, self.length, self.size = parameter, extent, length, size
         self.address = parameter.address_in(frame)
         self.start = self.address - getattr(length, "behind", 0) * size
         self.end = self.address + length * size
         self.is_output = parameter.writes(frame) or "leads_to_outputs" in parameter.slot
+        self.is_workspace = "supplied" in parameter.slot
 
 
 class Device(Parameter):
@@ -99,6 +100,7 @@ class Device(Parameter):
         require_dense(extent)
         touched = Touched(self, frame, extent, *self._measure(frame, extent))
         self._check_order(frame, touched)
+        self._check_axes(frame, touched)
         wanted = self.slot.get("alignment")
         alignment = (wanted and self.call.evaluate(wanted, frame)) or touched.size
         if touched.address % alignment:
@@ -141,6 +143,15 @@ class Device(Parameter):
                 "pass the operation N, and for its transpose pass its .T, which is the same memory"
             )
 
+    def _check_axes(self, frame: Frame, touched: Touched) -> None:
+        lengths = [each for each in self.call.evaluate(self.slot.get("axes", "()"), frame) if each]
+        if lengths and not has_last_axes(touched.extent, lengths, touched.size):
+            raise ValueError(
+                f"has shape {touched.extent.shape}, but the call reads it as "
+                f"(..., {', '.join(map(str, lengths))}); give the plan the array's lengths in the "
+                "same order, or pass reshape(-1) if you mean only its memory"
+            )
+
     def _measure(self, frame: Frame, extent: Extent) -> tuple[int, int]:
         """Checks an array's dtype and length. Returns the needed elements' count and size."""
         if not (wanted := self._element(frame)):
@@ -174,6 +185,8 @@ class Device(Parameter):
         }
         trees = {name: formulas.translate(text, self.call) for name, text in texts.items()}
         trees["leading"] = formulas.translate(self._length, self.call, formulas.leading_dimension)
+        lengths = range(formulas.LAST_AXES if "axes" in slot else 0)
+        axes = tuple(formulas.translate(f"{slot['axes']}[{i}]", self.call) for i in lengths)
         numbers = range(formulas.ADDRESSES, max(known) + 1)
         rest = {
             "elements": tuple(known[n].native if n in known else None for n in numbers),
@@ -186,8 +199,9 @@ class Device(Parameter):
             "is_supplied": "supplied" in slot,
             "reuse": None,
             "supply": None,
+            "axes": axes,
         }
-        return trees | rest if all(trees.values()) else None
+        return trees | rest if all(trees.values()) and all(axes) else None
 
     def _element(self, frame: Frame) -> Element | None:
         """The elements' type, or None if arrays have no such type, so that nothing is checked."""

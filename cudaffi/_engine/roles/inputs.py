@@ -123,6 +123,7 @@ class Pointee(Parameter):
         elif isinstance(self.codec, StructCodec):
             struct = frame.values[self.name] = self.codec.check(value)
             struct._check_counts()
+            struct._check_extents()
             self.point_to(frame, struct)
         else:
             block = self.codec.allocate(1)

@@ -58,7 +58,8 @@ class Workspace(Supplied):
                 )
             return kept
         if kept is None:
-            self.call.state.keep(handle, key, kept := loan.workspace(max(nbytes, 1)), True)
+            kept = loan.workspace(max(nbytes, 1))
+            self.call.state.keep(handle, key, (kept, True, None))
         # A kept workspace that is too small stays, since the library may remember its address.
         return kept if lending.describe(kept)[1].nbytes >= nbytes else loan.workspace(nbytes)
 

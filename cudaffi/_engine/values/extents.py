@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+from math import prod
+from operator import mul
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -60,6 +64,22 @@ def leading_dimension(length: int) -> int:
     """The step from one column of a matrix to the next, or 0 if the length is a vector's."""
     (rows, _), *outer = axes_of(length)
     return outer[0][1] if outer and rows > 1 else 0
+
+
+def has_last_axes(extent: Extent, lengths: list[int], size: int) -> bool:
+    """Whether an array in C order ends in axes of these lengths, in elements of `size` bytes.
+
+    It may merge neighbours among them, and before them it may have any axes.
+    """
+    steps = [1, *accumulate(reversed(lengths), mul)]
+    count, step = prod(extent.shape), 1
+    for length in reversed(extent.shape[1:]) if count else ():
+        if step == steps[-1] or (count := count // length) == 1:
+            break
+        # An array of a smaller type may have axes within an element.
+        if (step := max(extent.nbytes // size // count, 1)) not in steps:
+            return False
+    return True
 
 
 def bytes_in(value: object) -> int:

@@ -112,6 +112,27 @@ class Struct(Block):
             for counted in field.counts:
                 counted.check_count(self._address, field.get(self._address, owner), owner)
 
+    def _check_extents(self, prefix: str = "") -> None:
+        """Refuses a buffer that is shorter than the copy that the struct describes."""
+        owner = getattr(self, "_owner", self)
+        for path, needs in self._layout.get("extents", {}).items():
+            *outer, name = path.split(".")
+            holder = self._member(*outer)
+            if not needs:
+                holder._member(name)._check_extents(f"{prefix}{path}.")
+            elif (size := holder._fields[name].capacity(holder._address, owner)) is not None:
+                needed = eval(needs, {each: self._member(each) for each in self._fields})
+                if size < needed:
+                    raise ValueError(
+                        f"has {size} bytes in {prefix}{path}, but its extents need {needed}"
+                    )
+
+    def _member(self, *path: str) -> Any:
+        member: Any = self
+        for name in path:
+            member = member._fields[name].get(member._address, getattr(member, "_owner", member))
+        return member
+
     @staticmethod
     def _make_fields(cls: type[Struct], cfields: dict[str, Any]) -> dict[str, Field]:
         special: dict[str, type[Field]] = {}

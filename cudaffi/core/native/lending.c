@@ -99,6 +99,16 @@ HOT static bool accept_extent_of(Frame *frame, LentArray *lent)
     return engine->accept_lent_extent(lent, frame, lent->is_supplied ? NULL : memory->dtype, (Py_ssize_t)memory->nbytes);
 }
 
+NEVER_INLINED static bool accept_axes_of(Frame *frame, const LentArray *lent)
+{
+    int64_t rank = 0, shape[MAX_DIMENSIONS];
+    bool is_ours = is_our_memory(lent->array);
+    PyObject *ours = is_ours ? ((const Memory *)lent->array)->shape : NULL;
+    if (is_ours ? ours != NULL && !accept_numbers(Py_NewRef(ours), shape, &rank) : !accept_shape_of(package_of(lent->array), lent->array, shape, &rank))
+        return false;
+    return rank < 2 || engine->accept_axes(lent, frame, shape, rank);
+}
+
 /* A length may depend on whether two addresses are equal, so all addresses come first. */
 static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, int kept_count)
 {
@@ -112,7 +122,7 @@ static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, in
             return false;
     }
     for (LentArray *lent = frame->arrays; lent < end; lent++) {
-        if (is_checked(lent) && RARELY(!accept_extent_of(frame, lent)))
+        if (is_checked(lent) && RARELY(!accept_extent_of(frame, lent) || (lent->step->device->needs_c_order && !accept_axes_of(frame, lent))))
             return false;
     }
     for (int i = 0; i < kept_count; i++) {
@@ -121,7 +131,7 @@ static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, in
                 return false;
         }
     }
-    return engine->accept_together(frame);
+    return engine->accept_together(frame, kept, kept_count);
 }
 
 /* The current context, or NULL if it is not ours. The reference is borrowed, since a context lives

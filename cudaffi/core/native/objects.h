@@ -183,6 +183,7 @@ PyObject *storage_of_any(const Package *package, PyObject *thing);
 /* Gives an array's address, and fills in its range if that is cheap to know. */
 bool accept_array(Borrowed *borrowed, int ordinal, uint64_t *address, bool *is_contiguous);
 bool accept_layout_of(Borrowed *borrowed, int ordinal, ArrayLayout *layout);
+bool accept_numbers(PyObject *tuple, int64_t numbers[MAX_DIMENSIONS], int64_t *count);
 bool accept_shape_of(const Package *package, PyObject *array, int64_t shape[MAX_DIMENSIONS], int64_t *rank);
 bool accept_fortran_order(const Package *package, PyObject *array);
 

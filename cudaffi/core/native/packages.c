@@ -160,7 +160,8 @@ bool accept_array(Borrowed *borrowed, int ordinal, uint64_t *address, bool *is_c
     return accept_address(borrowed, ordinal, address, is_contiguous, &view);
 }
 
-static bool accept_numbers(PyObject *tuple, int64_t *numbers, int64_t *count)
+/* Takes the reference to `tuple`. */
+bool accept_numbers(PyObject *tuple, int64_t numbers[MAX_DIMENSIONS], int64_t *count)
 {
     bool is_accepted = tuple != NULL && PyTuple_Check(tuple) && (*count = PyTuple_Size(tuple)) <= MAX_DIMENSIONS;
     for (int64_t i = 0; is_accepted && i < *count; i++)
