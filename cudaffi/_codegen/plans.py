@@ -96,7 +96,7 @@ class Planner:
             self._check_names(plan)
         except GeneratorError as error:
             raise type(error)(f"{self.names[0]}: {error}") from None
-        if {"stream", "notes", "forgets", "group", "progress"} & plan.keys() or any(
+        if {"stream", "notes", "forgets", "ends_use", "group", "progress"} & plan.keys() or any(
             {"keeper", "lasting", "refusals"} & slot.keys() or "noted(" in slot.get("length", "")
             for slot in plan["parameters"]
         ):
@@ -162,6 +162,8 @@ class Planner:
             plan["notes"] = notes
         if handle := self.rules.get("forgets", self.names):
             plan["forgets"] = handle
+        if kept := self.rules.get("ends_use", self.names):
+            plan["ends_use"] = kept
 
     def _add_refusals(self, plan: Plan) -> None:
         for slot in plan["parameters"]:
@@ -195,6 +197,7 @@ class Planner:
         names = {slot["name"] for slot in plan["parameters"]}
         texts = [plan.get("log"), plan.get("cleanup")]
         references = [plan.get("forgets"), plan.get("lifetime", ("", ""))[1]]
+        references += plan.get("ends_use", "").split()[:1]
         for slot in plan["parameters"]:
             if slot["role"] in ("read", "write", "out") and "length" in slot:
                 slot["length"] = self._expand_if_needed(slot["length"])

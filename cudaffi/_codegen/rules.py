@@ -18,7 +18,7 @@ _RULE = re.compile(
 )
 _CLAUSES = re.compile(
     r"(?: of (?P<element_by>.+?))?(?: aligned to (?P<alignment>.+?))?"
-    r"(?: in (?P<order>C|column|one) order)?(?: ending in (?P<axes>.+?))?"
+    r"(?: in (?P<order>C|column|one) order)?(?: with steps (?P<steps>.+?))?"
     r"(?: transposed if (?P<transposed>.+?))?"
     r"(?: only read if (?P<only_read>.+?))?"
     r"(?: sized by (?P<sized_by>\w+))?(?: supplied with (?P<supplied>.+?))?"
@@ -29,7 +29,7 @@ _CLAUSES = re.compile(
 _LOOKED_UP = (
     "functions declarations single_outputs structs returns logs cleanups lifetimes bridges "
     "keep_gil device_bytes formulas streams notes forgets overlaps refusals queries failures "
-    "queues_work only_in_lib void_pointers batches extents"
+    "queues_work only_in_lib void_pointers batches extents ends_use"
 ).split()
 _WITH_MEMBERS = (
     "functions structs device_bytes notes overlaps refusals void_pointers batches".split()
@@ -44,7 +44,7 @@ _SUPPLIED_ROLES = ("workspace", "info")
 EXPRESSION_CLAUSES: Final = (
     "element_by",
     "alignment",
-    "axes",
+    "steps",
     "transposed",
     "only_read",
     "supplied",

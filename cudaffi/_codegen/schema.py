@@ -54,8 +54,8 @@ class Slot(TypedDict, total=False):
     only_read: str
     overlap: str
     order: str
-    # With the order "C": an expression for the lengths of its last three axes, or 0 for no axis.
-    axes: str
+    # With the order "C": an expression for the three steps that its last axes may have.
+    steps: str
     # Whether it is an array of addresses through which the call writes.
     leads_to_outputs: bool
     # For such an array: what each item of a list that stands for it has to be.
@@ -94,7 +94,7 @@ class Plan(TypedDict, total=False):
     cleanup: str
     lifetime: tuple[str, str]
     keep_gil: bool
-    # Whether the call needs an `OrderedCall`, as it does for the next ten keys and some roles.
+    # Whether the call needs an `OrderedCall`, as it does for the next eleven keys and some roles.
     is_ordered: bool
     # An expression for the stream that uses its arrays, and the handles whose kept arrays it uses.
     stream: str
@@ -105,6 +105,8 @@ class Plan(TypedDict, total=False):
     # After a success, each (handle, fact, expression) is noted. `forgets` names a handle.
     notes: list[tuple[str, str, str]]
     forgets: str
+    # A handle, and the name of an array of its whose content the library then no longer needs.
+    ends_use: str
     # The handles that a graph needs if it captures the call, and whether the call destroys one.
     graphs_need: list[str]
     waits_for_graphs: bool

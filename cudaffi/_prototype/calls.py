@@ -92,7 +92,7 @@ class PrototypeCall(OrderedCall):
         return False
 
     def _run(self, frame: Frame) -> tuple[Any, int]:
-        kept = [a for at in self._keepers for a in self.state.arrays.get(frame.words[at], ())]
+        kept = [array for _, _, (array, _, _), _ in self._kept_arrays(frame)]
         if (frame.arrays or kept) and not self.evaluate(self._stream, frame):
             self._wait_for(frame, kept)
         return super()._run(frame)

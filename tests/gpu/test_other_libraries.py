@@ -1,6 +1,7 @@
 """The runtime, the linkers, NVML and cuFile on real hardware. Nothing here changes a setting."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -151,3 +152,17 @@ def test_cufile_opens_and_tells_its_parameters_and_statistics(tmp_path, monkeypa
         cufile.cuFileStatsStop()
     finally:
         cufile.cuFileDriverClose()
+
+
+def test_a_buffer_must_hold_the_elements_that_a_cuda_array_gives():
+    floats = rt.cudaChannelFormatDesc(32, 0, 0, 0, rt.cudaChannelFormatKindFloat)
+    array, values = rt.cudaMallocArray(floats, 8, 1, 0), np.arange(8, dtype="f4")
+    copy = partial(rt.cudaMemcpy3DParms, extent=(8, 1, 1), kind=rt.cudaMemcpyDefault)
+    back = np.zeros(8, "f4")
+    for _ in range(2):
+        rt.cudaMemcpy3D(copy(srcPtr=(values, 32, 8, 1), dstArray=array))
+        rt.cudaMemcpy3D(copy(srcArray=array, dstPtr=(back, 32, 8, 1)))
+        with pytest.raises(ValueError, match=r"has 28 bytes in dstPtr\.ptr, .* need 32"):
+            rt.cudaMemcpy3D(copy(srcArray=array, dstPtr=(back[:7], 32, 8, 1)))
+    rt.cudaFreeArray(array)
+    assert back.tolist() == values.tolist()

@@ -127,7 +127,9 @@ def test_every_function_takes_arrays_of_its_lengths_and_none_shorter(library, st
                     function(*(case.arguments | arrays | {key: arrays[key][:-1]}).values())
         swept.add(plan["symbol"])
     assert swept
-    # Grouped calls run in Python, since the number of their matrices is the sum of a list.
+    # Grouped calls run in Python, since the number of their matrices is the sum of a list. So does
+    # a conversion, which ends the use of a kept workspace.
+    in_python.discard("cusparseDenseToSparse_convert")
     assert {name for name in in_python if "Grouped" not in name} == set()
 
 

@@ -152,24 +152,38 @@ class TestOverlap:
     def test_the_results_of_a_batch_may_interleave_but_not_overlap(self, blas, dev):
         a, c = dev.empty((2, 64), "f4")
         product = "cublasSgemmStridedBatched", HANDLE, N, N, 2, 3, 2, 1, a, 2, 0, a, 2, 0, 0, c
-        for ldc, stride in itertools.product(range(2, 7), range(20)):
-            first = {i + j * ldc for i in range(2) for j in range(3)}
-            if first & {element + stride for element in first}:
-                blas.refuses("overlap each other", *product, ldc, stride, 2)
+        for ldc, stride, count in itertools.product(range(2, 7), range(16), (2, 3)):
+            first = [i + j * ldc for i in range(2) for j in range(3)]
+            written = [element + k * stride for k in range(count) for element in first]
+            if len(set(written)) < len(written):
+                blas.refuses("overlap each other", *product, ldc, stride, count)
             else:
-                blas.takes(*product, ldc, stride, 2)
+                is_usual = stride > first[-1] or stride * (count - 1) + 2 <= ldc
+                blas.takes(*product, ldc, stride, count, in_c=is_usual)
 
     def test_a_handles_workspace_may_overlap_no_array_of_a_call(self, blas, dev):
         memory, y = dev.empty(128, "f4"), dev.empty(8, "f4")
-        words = "overlaps the array that 'handle' keeps from cublasSetWorkspace"
+        words = "'handle' keeps an array from cublasSetWorkspace that overlaps"
         blas.cublasSetWorkspace(HANDLE, memory, 256)
         blas.takes("cublasSaxpy", HANDLE, 8, 1, memory[64:], 1, y, 1)
-        blas.refuses(f"'x' {words}", "cublasSaxpy", HANDLE, 8, 1, memory[63:], 1, y, 1)
-        blas.refuses(f"'y' {words}", "cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
-        blas.refuses(f"'y' {words}", "cublasSaxpy", HANDLE, 8, 1, y, 1, theirs(memory), 1)
+        blas.refuses(f"{words} 'x'", "cublasSaxpy", HANDLE, 8, 1, memory[63:], 1, y, 1)
+        blas.refuses(f"{words} 'y'", "cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
+        blas.refuses(f"{words} 'y'", "cublasSaxpy", HANDLE, 8, 1, y, 1, theirs(memory), 1)
+        blas.cublasSetStream(HANDLE, None)
+        blas.takes("cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
         for replacement in (cudaffi.unchecked(memory), dev.empty(64, "f4"), None):
             blas.cublasSetWorkspace(HANDLE, replacement, 256)
             blas.takes("cublasSaxpy", HANDLE, 8, 1, y, 1, memory, 1)
+
+    def test_a_handle_that_keeps_a_resized_tensor_is_refused(self, blas, dev, torch):
+        x = dev.empty(8, "f4")
+        for wrap in (lambda tensor: tensor, cudaffi.unchecked):
+            blas.cublasSetWorkspace(HANDLE, wrap(tensor := torch.empty()), 64)
+            blas.takes("cublasSscal", HANDLE, 8, 2, x, 1)
+            tensor.move()
+            blas.refuses(
+                "old memory of a tensor that was resized", "cublasSscal", HANDLE, 8, 2, x, 1
+            )
 
     def test_nccl_works_in_place_only_on_this_ranks_part(self, standin, dev, mode):
         nccl, x = Library(standin("nccl"), mode), dev.empty(16, "f4")
@@ -306,6 +320,10 @@ class TestFft:
             (("Many", 2, [2, 4], None, 1, 0, None, 1, 0, "C2C", 3), [(3, 2, 4)], [(2, 3, 4)]),
             (("Many", 2, [2, 4], [2, 4], 1, 8, [2, 4], 1, 8, "C2C", 3), [(3, 2, 4)], [(2, 3, 4)]),
             (("Many", 2, [2, 4], [3, 6], 1, 18, [3, 6], 1, 18, "C2C", 1), [(3, 6)], [(6, 3)]),
+            (("Many", 2, [2, 4], [3, 6], 1, 18, [3, 6], 1, 18, "C2C", 2), [(2, 18)], [(2, 5, 6)]),
+            (("Many", 2, [2, 4], [2, 4], 1, 10, [2, 4], 1, 10, "C2C", 3), [(3, 10)], [(10, 3)]),
+            (("Many", 2, [2, 4], [2, 8], 1, 4, [2, 8], 1, 4, "C2C", 2), [(2, 8)], [(4, 4)]),
+            (("Many", 1, [4], [4], 1, 6, [4], 1, 6, "C2C", 3), [(3, 6)], [(3, 8), (6, 3)]),
             (("Many", 1, [4], [4], 6, 1, [4], 6, 1, "C2C", 6), [(4, 6), (4, 2, 3)], []),
         ],
     )
@@ -352,7 +370,7 @@ class TestFft:
         fft.cufftSetWorkArea(plan, y[7:])
         fft.cufftMakePlan1d(plan, 8, fft.CUFFT_C2C, 1)
         fft.takes("cufftExecC2C", plan, x, x, 1)
-        fft.refuses("'idata' overlaps the array that 'plan' keeps", "cufftExecC2C", plan, y, x, 1)
+        fft.refuses("'plan' keeps .* overlaps 'idata'", "cufftExecC2C", plan, y, x, 1)
 
     @pytest.mark.parametrize("kind", KINDS)
     def test_an_input_may_be_read_only_unless_the_output_is_real(self, fft, dev, kind):
@@ -648,14 +666,53 @@ class TestLt:
         lt.describe(**{f"{matrix}_SCALE_POINTER": scales, f"{matrix}_SCALE_MODE": scaling})
         lt.takes(*lt.call(a, d))
         lt.describe(**{f"{matrix}_SCALE_POINTER": scales[1:]})
-        lt.refuses(f"scales .* {matrix}_SCALE_MODE", *lt.call(a, d))
+        lt.refuses(f"too few, .* {matrix}_SCALE_MODE", *lt.call(a, d))
 
     def test_an_attributes_array_may_overlap_an_operand_only_if_both_are_read(self, lt, dev):
         a, d = dev.empty((2, 8), "f4")
-        words = "overlaps the array that 'computeDesc' keeps"
+        words = "'computeDesc' keeps an array .* that overlaps"
         lt.describe(A_SCALE_POINTER=a[:1])
         lt.takes(*lt.call(a, d))
         lt.describe(A_SCALE_POINTER=d[:1])
-        lt.refuses(f"'D' {words}", *lt.call(a, d))
+        lt.refuses(f"{words} 'D'", *lt.call(a, d))
         lt.describe(A_SCALE_POINTER=None, AMAX_D_POINTER=a[:1])
-        lt.refuses(f"'A' {words}", *lt.call(a, d))
+        lt.refuses(f"{words} 'A'", *lt.call(a, d))
+
+    def test_an_epilogue_may_not_write_into_an_operand(self, lt, dev):
+        a, d = dev.empty((2, 256), "f4")
+        lt.describe(BIAS_POINTER=a[:4], EPILOGUE_AUX_POINTER=a[:12], EPILOGUE_AUX_LD=8)
+        for epilogue in ("DEFAULT", "BIAS", "DGELU"):
+            lt.describe(EPILOGUE=getattr(lt, f"CUBLASLT_EPILOGUE_{epilogue}"))
+            lt.takes(*lt.call(a, d))
+        for epilogue, written in (("BGRADA", 4), ("GELU_AUX", 12)):
+            lt.describe(EPILOGUE=getattr(lt, f"CUBLASLT_EPILOGUE_{epilogue}"))
+            lt.takes(*lt.call(a[written:], d))
+            lt.refuses("which this epilogue writes", *lt.call(a[written - 1 :], d))
+
+    def test_a_scale_has_the_dtype_of_its_mode(self, lt, dev):
+        a, d = dev.empty((2, 8), "f4")
+        for name in ("A_SCALE_POINTER", "D_SCALE_POINTER", "AMAX_D_POINTER"):
+            for dtype in ("i8", "i4", "c8"):
+                lt.describe(**{name: dev.empty(1, dtype)})
+                lt.refuses("(another dtype|not of float32)", *lt.call(a, d))
+            lt.describe(**{name: dev.empty(1, "f4")})
+            lt.takes(*lt.call(a, d))
+        blocks = lt.CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0
+        lt.describe(A_SCALE_MODE=blocks, A_SCALE_POINTER=dev.empty(512, "f4"))
+        lt.refuses("another dtype, for its A_SCALE_MODE", *lt.call(a, d))
+
+    def test_a_result_is_refused_exactly_if_its_matrices_or_planes_meet(self, lt, dev):
+        (a, d), outcomes = dev.empty((2, 128), "f2"), set()
+        matrix = [i + 6 * j for i in range(2) for j in range(2)]
+        for plane, stride, count in itertools.product(range(30), (1, 2, 3, 8, 9, 16), (1, 2, 3)):
+            kind = runtime.CUDA_C_16F if plane else runtime.CUDA_R_16F
+            lt.lay_out(TYPE=kind, ROWS=2, LD=6, PLANE_OFFSET=2 * plane)
+            lt.lay_out(BATCH_COUNT=count, STRIDED_BATCH_OFFSET=stride)
+            starts = [i * stride + part for i in range(count) for part in {0, plane}]
+            written = [start + element for start in starts for element in matrix]
+            outcomes.add(is_wrong := len(set(written)) < len(written))
+            if is_wrong:
+                lt.refuses("planes that overlap each other", *lt.call(a, d))
+            else:
+                lt.takes(*lt.call(a, d), in_c=not plane and stride != 3)
+        assert outcomes == {False, True}

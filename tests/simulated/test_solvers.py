@@ -180,8 +180,41 @@ class TestDescriptors:
             product(sp.cusparseSpMV, a, vector(memory[9:11]), vector(memory[11:13]), memory[:8])()
             with pytest.raises(ValueError, match="'vecY' is written and overlaps the values of"):
                 product(sp.cusparseSpMV, a, x, vector(memory[10:12]))()
-            with pytest.raises(ValueError, match="'externalBuffer' overlaps the array that 'matA'"):
+            with pytest.raises(ValueError, match="'matA' keeps .* overlaps 'externalBuffer'"):
                 product(sp.cusparseSpMV, a, x, y, memory[2:10])()
+
+    def test_no_result_may_overlap_an_operand(self, sp, csr, vector, dev):
+        x, solve = dev.empty(4), sp.cusparseSpSV_createDescr()
+        dense = sp.cusparseCreateDnMat(2, 2, 2, x, DOUBLE, COLUMNS)
+        sparse, first, second = csr(values=x[1:]), vector(x[:2]), vector(x[1:3])
+        picked = sp.cusparseCreateSpVec(2, 1, dev.zeros(1, "i4"), x[:1], INDEX_32, 0, DOUBLE)
+        for _ in THRICE:
+            sp.cusparseGather(HANDLE, second, picked)
+            sp.cusparseSpSV_solve(HANDLE, 0, 1.0, csr(), first, vector(x[:2]), DOUBLE, 0, solve)
+            for function, *arguments in (
+                (sp.cusparseSDDMM, 0, 0, 1.0, dense, dense, 0.0, sparse, DOUBLE, 0, None),
+                (sp.cusparseSparseToDense, sparse, dense, 0, None),
+                (sp.cusparseSpSV_solve, 0, 1.0, csr(), first, second, DOUBLE, 0, solve),
+                (sp.cusparseGather, first, picked),
+            ):
+                with pytest.raises(ValueError, match="overlaps"):
+                    function(HANDLE, *arguments)
+
+    def test_a_kept_workspace_serves_only_its_own_step(self, sp, csr, vector, dev, mode):
+        a, x, y, room = csr(), vector(), vector(), aligned(dev, 64, "u1")
+        dense = sp.cusparseCreateDnMat(2, 2, 2, dev.empty(4), DOUBLE, COLUMNS)
+        sp.cusparseDenseToSparse_analysis(HANDLE, dense, b := csr(0), 0, room)
+        with pytest.raises(ValueError, match="DenseToSparse_analysis that overlaps"):
+            product(sp.cusparseSpMV, b, x, y, room)()
+        sp.cusparseDenseToSparse_convert(HANDLE, dense, b, 0, room)
+        product(sp.cusparseSpMV, b, x, y, room)()
+        product(sp.cusparseSpMV_preprocess, a, x, y, room)()
+        for _ in THRICE:
+            for given in (room, None):
+                (multiply := product(sp.cusparseSpMV, a, x, y, given))()
+                assert mode == "abi" or not enters_python(multiply)
+            with pytest.raises(ValueError, match="SpMV_preprocess that overlaps 'externalBuffer'"):
+                product(sp.cusparseSpMV, a, x, y, room, op=1)()
 
     def test_a_batch_that_outgrows_its_array_is_refused_until_that_is_replaced(self, sp, csr, dev):
         b, c = (sp.cusparseCreateDnMat(2, 2, 2, dev.empty(4), DOUBLE, COLUMNS) for _ in "bc")

@@ -24,8 +24,8 @@ IF_LESS, IF_EQUAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SPREAD = range(4, 11)
 # These operations ask the notes or the library. Their number is the place of the answer.
 NOTED, CALL, ASKED = range(11, 14)
 MAX_ANSWERS = 64
-# How many lengths a rule's `ending in` gives.
-LAST_AXES = 3
+# How many numbers a rule's `with steps` gives.
+STEPS = 3
 # The number of a type that no library has: that of an array of addresses.
 ADDRESSES = -2
 _MAX_OPERANDS = 2
@@ -111,6 +111,9 @@ def _value(node: Any, call: Call) -> Formula:
             return result
         case _ast.Call(func=_ast.Name(id="noted"), args=[_ast.Constant(value=fact), handle]):
             return _question(NOTED, call.state.facts[str(fact)], each(handle), call)
+        case _ast.Call(func=_ast.Name(id="repeats")):
+            # C is unsure of a division by zero, so a call that gets this far runs in Python.
+            return _apply(DIVIDE, _ZERO, _ZERO)
         case _ast.Call(func=_ast.Name(id=name), keywords=[]):
             return _call(name, each(*node.args), call)
     raise _TooHardError
@@ -119,6 +122,9 @@ def _value(node: Any, call: Call) -> Formula:
 def _choose(test: Any, yes: Formula, no: Formula, call: Call) -> Formula:
     """`yes if test else no`, in which each comparison leads straight to what follows from it."""
     match test:
+        case _ast.BoolOp() if (no if type(test.op) is _ast.And else yes)[2]:
+            # Each part would get a copy of that branch, and nested tests would multiply those.
+            return _apply(IF_EQUAL, _choose(test, _ONE, _ZERO, call), _ZERO, no, yes)
         case _ast.BoolOp(op=_ast.And()):
             for part in reversed(test.values):
                 yes = _choose(part, yes, no, call)

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
     from ..roles.device import Touched
 
-    # A thing that a handle keeps, whether it is an array, and its elements if they were checked.
-    Kept = tuple[Any, bool, Touched | None]
+    # A thing that a handle keeps. An array also has the address that the handle was given, and,
+    # if it was checked, the elements that the library uses.
+    Kept = tuple[Any, int | None, Touched | None]
 
 
 class Group:
@@ -34,11 +35,10 @@ class HandleState:
     def __init__(self) -> None:
         # For each fact of the rules' [notes], its value by handle.
         self.facts: dict[str, dict[int, int]] = defaultdict(dict)
-        # The arrays that calls with a handle use, although they are not passed. C reads this.
-        self.arrays: dict[int, tuple[Any, ...]] = {}
-        # Those that were checked, and the same as an array of engine.h's `KeptRange`.
-        self.checked: dict[int, list[Touched]] = {}
-        self.ranges: dict[int, bytes] = {}
+        # By handle and key, the arrays that calls with a handle use although they are not passed.
+        self.arrays: dict[int, dict[object, Kept]] = {}
+        # The same for C: those arrays, and last the bytes of a `KeptRange` for each.
+        self.arrays_for_c: dict[int, tuple[Any, ...]] = {}
         # Each thread's open group.
         self.groups: dict[int, Group] = {}
         # For each handle that a living graph has captured, what the graphs keep in its place.
@@ -55,19 +55,21 @@ class HandleState:
             return
         kept = self.kept.setdefault(handle, {})
         kept[key] = entry
-        entries = list(kept.values())
-        if arrays := tuple(array for array, is_array, _ in entries if is_array):
-            self.checked[handle] = checked = [touched for _, _, touched in entries if touched]
-            self.ranges[handle] = b"".join(
-                struct.pack("4Q", t.start, t.end, t.is_output, t.is_workspace) for t in checked
-            )
+        if arrays := {key: entry for key, entry in kept.copy().items() if entry[1] is not None}:
+            ranges = b"".join(_packed(address, touched) for _, address, touched in arrays.values())
             self.arrays[handle] = arrays
+            self.arrays_for_c[handle] = *(array for array, _, _ in arrays.values()), ranges
         else:
             self._drop_arrays(handle)
 
     def kept_array(self, handle: int, key: object) -> Any:
-        thing, is_array, _ = self.kept.get(handle, {}).get(key, (None, False, None))
-        return thing if is_array else None
+        return self.arrays.get(handle, {}).get(key, (None,))[0]
+
+    def end_use(self, handle: int, key: object) -> None:
+        """Lets a kept array overlap others, as the library has finished with its content."""
+        array, address, touched = self.kept.get(handle, {}).get(key, (None, None, None))
+        if touched:
+            self.keep(handle, key, (array, address, None))
 
     def take(self, handle: int) -> tuple[dict[str, int], dict[object, Kept]]:
         """Forget a handle. Gives what `restore` needs."""
@@ -83,8 +85,13 @@ class HandleState:
             self.keep(handle, key, entry)
 
     def _drop_arrays(self, handle: int) -> None:
-        for table in self.arrays, self.checked, self.ranges:
-            table.pop(handle, None)
+        self.arrays.pop(handle, None)
+        self.arrays_for_c.pop(handle, None)
+
+
+def _packed(address: int | None, touched: Touched | None) -> bytes:
+    used = (touched.start, touched.end, touched.is_output) if touched else (0, 0, False)
+    return struct.pack("4Q", address, *used)
 
 
 @functools.cache

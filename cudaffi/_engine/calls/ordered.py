@@ -47,6 +47,7 @@ class OrderedCall(Call):
             "is_within_slab": is_within_slab,
             "noted": state.noted,
             "prod": math.prod,
+            "repeats": together.repeats,
             "size_of": self._size_of,
             "spread": extents.spread,
             "type_in": self._type_in,
@@ -81,14 +82,13 @@ class OrderedCall(Call):
                     "keepers": tuple(self._keepers),
                     "written_keepers": sum(1 << i for i, writes in self._keepers.items() if writes),
                     "query": self._query and self._query.for_c(),
-                    "kept": state.arrays,
-                    "kept_ranges": state.ranges,
+                    "kept": state.arrays_for_c,
                     "groups": state.groups,
                 }
 
     @property
     def is_plain(self) -> bool:
-        changes_state = self._keeping or {"notes", "forgets", "group"} & self.plan.keys()
+        changes_state = self._keeping or {"notes", "forgets", "ends_use", "group"} & set(self.plan)
         # The quick paths leave a call with arrays to Python if they cannot tell its stream, but
         # they would not notice the arrays that a handle keeps.
         has_order = self.ordering is not None or not ("keepers" in self.plan or self._refusing)
@@ -188,8 +188,9 @@ class OrderedCall(Call):
         if array is None:
             value = frame.kept.get(parameter.name)
             # For a Stream its resource is kept, which closing the Stream leaves alive.
-            return getattr(value, "_resource", value), False, None
-        return lending.hold(array), True, frame.touched.get(parameter)
+            return getattr(value, "_resource", value), None, None
+        held = lending.hold(array)
+        return held, lending.describe(held)[0], frame.touched.get(parameter)
 
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
@@ -198,15 +199,23 @@ class OrderedCall(Call):
             self.state.facts[fact][number] = int(self.evaluate(expression, frame))
         for parameter, entry in to_keep:
             self.state.keep(*parameter.place_in(frame, parameter.slot["keeper"]), entry)
+        if "ends_use" in self.plan:
+            handle, name = self.plan["ends_use"].split()
+            self.state.end_use(_number(self.by_name[handle], frame), (name,))
+
+    def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, object, Kept, bool]]:
+        """Each array that a handle of the call keeps, with its key, and whether it is written."""
+        return [
+            (self.parameters[position], key, entry, is_written)
+            for position, is_written in self._keepers.items()
+            for key, entry in self.state.arrays.get(frame.words[position], {}).items()
+        ]
 
     def _run_on_stream(
         self, frame: Frame, run: Callable[[Frame], tuple[Any, int]]
     ) -> tuple[Any, int]:
-        kept = [
-            (self.parameters[position], array, is_written)
-            for position, is_written in self._keepers.items()
-            for array in self.state.arrays.get(frame.words[position], ())
-        ]
+        entries = self._kept_arrays(frame)
+        kept = [(keeper, entry[0], is_written) for keeper, _, entry, is_written in entries]
         arrays = [array for _, array, *_ in (*frame.arrays, *kept)]
         if not (self.orders_arrays and (arrays or frame.missing)):
             return self._await(frame, run(frame), has_arrays=False)
@@ -218,8 +227,8 @@ class OrderedCall(Call):
             placed += self._lend(frame, loan, self._supply(frame, loan, "workspace"))
             self._check(frame, placed)
             self._check_together(frame)
-            for keeper, array, is_written in kept:
-                self._about(keeper, loan.lend, array, is_written)
+            for keeper, *entry in entries:
+                self._about(keeper, self._lend_kept, frame, loan, keeper, *entry)
             if frame.arrays and loan.capture is not None:
                 self._capture_host_arrays(frame, loan)
             self._lend(frame, loan, infos := self._supply(frame, loan, "info"))
@@ -246,6 +255,16 @@ class OrderedCall(Call):
             else:
                 loan.order(array, parameter.is_written)
         return placed
+
+    def _lend_kept(
+        self, frame: Frame, loan: Any, keeper: Parameter, key: object, entry: Kept, is_written: bool
+    ) -> None:
+        array, address, touched = entry
+        if loan.lend(array, is_written)[0] != address:
+            raise ValueError("keeps the old memory of a tensor that was resized; set it again")
+        if touched:
+            place = frame.words[keeper.position], key
+            together.check_kept(frame, touched, place, touched.is_output and is_written)
 
     def _supply(self, frame: Frame, loan: Any, purpose: str) -> list[tuple[Any, Any]]:
         """Supplies the missing GPU arrays of one purpose, and adds them to the frame too."""
@@ -311,12 +330,8 @@ class OrderedCall(Call):
         frame.touched = {p: self._about(p, p.check, frame, at) for p, at in placed if at}
 
     def _check_together(self, frame: Frame) -> None:
-        arrays = list(frame.touched.values())
         try:
-            together.check(frame, arrays)
-            for position, is_written in self._keepers.items():
-                for kept in self.state.checked.get(frame.words[position], ()):
-                    together.check_kept(arrays, kept, self.parameters[position].name, is_written)
+            together.check(frame)
         except ValueError as error:
             raise convert.reworded(error, f"{self.name}()") from None
 

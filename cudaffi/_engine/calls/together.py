@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from ..roles.device import Touched
 
 
-def check(frame: Frame, arrays: list[Touched]) -> None:
+def check(frame: Frame) -> None:
     """Refuses mixed orders and overlapping outputs. An error completes "f() ..."."""
+    arrays = list(frame.touched.values())
     in_one_order = [each for each in arrays if each.parameter.slot.get("order") == "one"]
     for pair in combinations(in_one_order, 2):
         first, second = sorted(pair, key=lambda each: each.is_output)
@@ -36,20 +37,31 @@ def check(frame: Frame, arrays: list[Touched]) -> None:
             )
 
 
-def check_kept(arrays: list[Touched], kept: Touched, keeper: str, is_written: bool) -> None:
-    """Refuses an overlap with an array that the handle `keeper` keeps, if either is written.
+def check_kept(frame: Frame, kept: Touched, place: tuple[int, object], is_output: bool) -> None:
+    """Refuses an overlap with the array that is kept at a handle and key, if either is written.
 
-    One workspace may serve a handle's calls in turn.
+    An error completes "argument 'handle' ...".
     """
-    for each in arrays:
-        is_shared_scratch = each.is_workspace and kept.is_workspace
-        has_output = each.is_output or (kept.is_output and is_written)
-        if has_output and not is_shared_scratch and _overlap(each, kept):
-            raise ValueError(
-                f"argument '{each.parameter.name}' overlaps the array that '{keeper}' keeps from "
-                f"{kept.parameter.call.name}, and the call writes one of the two; pass separate "
-                "arrays, or cudaffi.unchecked(...) if you mean it"
-            )
+    for parameter, each in frame.touched.items():
+        if (is_output or each.is_output) and _overlap(each, kept):
+            # The call may be given the very workspace that is kept for it.
+            names = parameter.slot.get("keeper") or parameter.slot.get("reused_from")
+            if not (names and parameter.place_in(frame, names) == place):
+                raise ValueError(
+                    f"keeps an array from {kept.parameter.call.name} that overlaps "
+                    f"'{parameter.name}', and one of the two is written; pass separate arrays, or "
+                    "cudaffi.unchecked(...) if you mean it"
+                )
+
+
+def repeats(length: int) -> bool:
+    """Whether a length that `spread` gave reaches one element twice."""
+    axes = tuple((count, abs(step)) for count, step in axes_of(length))
+    return any(
+        lending.share_memory((1, 1, axes[:i]), (1 + step, 1, (*axes[:i], (count - 1, step))))
+        for i, (count, step) in enumerate(axes)
+        if i and count > 1
+    )
 
 
 def _near_an_output(arrays: list[Touched]) -> Iterator[tuple[Touched, Touched]]:

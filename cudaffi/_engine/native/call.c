@@ -86,10 +86,8 @@ NEVER_INLINED static int find_kept(const Ordering *ordering, Frame *frame, KeptA
         PyObject *arrays = dict_get_by_number(ordering->kept, frame->words[position].integer);
         if (arrays != NULL) {
             frame->owned[frame->owned_count++] = arrays;
-            PyObject *ranges = frame->array_count == 0 ? NULL : dict_get_by_number(ordering->kept_ranges, frame->words[position].integer);
-            if (ranges != NULL)
-                frame->owned[frame->owned_count++] = ranges;
-            kept[count++] = (KeptArrays){arrays, ranges, ordering->written_keepers >> position & 1};
+            Py_ssize_t last = Py_SIZE(arrays) - 1;
+            kept[count++] = (KeptArrays){arrays, PyBytes_AsString(PyTuple_GetItem(arrays, last)), last, ordering->written_keepers >> position & 1};
         }
     }
     return PyErr_Occurred() ? -1 : count;

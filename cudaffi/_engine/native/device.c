@@ -62,23 +62,22 @@ HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_s
     return is_aligned && !is_refused && accept_order(lent, frame);
 }
 
-/* The quick path of `has_last_axes` in extents.py, for an array that `accept_lent_extent` took. */
+/* The quick path of `has_steps` in extents.py, for an array that `accept_lent_extent` took. */
 bool accept_axes(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank)
 {
-    const Formula *axes = lent->step->device->axes;
-    int64_t count = 1, steps[FORMULA_LAST_AXES], whole = 1, length;
+    int64_t count = 1, steps[FORMULA_STEPS], whole = 1;
     for (int64_t axis = 0; axis < rank; axis++)
         count *= shape[axis];
     if (count == 0 || count == shape[rank - 1])
         return true;
-    for (int i = 0; i < FORMULA_LAST_AXES; i++) {
-        if (!formula_compute(&axes[FORMULA_LAST_AXES - 1 - i], frame, &length) || length < 0 || length > INT64_MAX / whole)
+    for (int i = 0; i < FORMULA_STEPS; i++) {
+        if (!formula_compute(&lent->step->device->steps[i], frame, &steps[i]))
             return false;
-        steps[i] = whole *= Py_MAX(length, 1);
+        whole = Py_MAX(whole, steps[i]);
     }
     for (int64_t axis = rank - 1, step = 1; axis > 0 && step != whole && (count /= shape[axis]) > 1; axis--) {
         bool is_known = (step = Py_MAX(lent->elements / count, 1)) == 1;
-        for (int i = 0; i < FORMULA_LAST_AXES; i++)
+        for (int i = 0; i < FORMULA_STEPS; i++)
             is_known |= step == steps[i];
         if (!is_known)
             return false;
@@ -122,28 +121,9 @@ HOT static bool accept_pair(const LentArray *first, const LentArray *second, Fra
     return USUALLY(is_apart) || !(is_output(first) || is_output(second)) || may_overlap(first, frame) || may_overlap(second, frame);
 }
 
-static bool accept_beside_kept(const Frame *frame, const KeptArrays *kept)
-{
-    const char *bytes = PyBytes_AsString(kept->ranges);
-    for (const char *end = bytes + Py_SIZE(kept->ranges); bytes < end; bytes += sizeof(KeptRange)) {
-        KeptRange range;
-        memcpy(&range, bytes, sizeof range);
-        for (const LentArray *lent = frame->arrays; lent < frame->arrays + frame->array_count; lent++) {
-            bool meets = lent->step->device != NULL && lent->start < range.end && range.start < lent->end;
-            if (RARELY(meets) && (is_output(lent) || (range.is_output && kept->is_written)) && !(range.is_workspace && lent->step->device->is_supplied))
-                return false;
-        }
-    }
-    return true;
-}
-
 /* The quick path of together.py, to which it leaves arrays that lie in each other's gaps. */
-HOT bool accept_together(Frame *frame, const KeptArrays *kept, int kept_count)
+HOT bool accept_together(Frame *frame)
 {
-    for (int i = 0; i < kept_count; i++) {
-        if (kept[i].ranges != NULL && !accept_beside_kept(frame, &kept[i]))
-            return false;
-    }
     for (const LentArray *second = frame->arrays + 1; second < frame->arrays + frame->array_count; second++) {
         for (const LentArray *first = frame->arrays; first < second; first++) {
             if (first->step->device != NULL && second->step->device != NULL && RARELY(!accept_pair(first, second, frame)))
@@ -215,8 +195,8 @@ static PyObject *make_key(const Reuse *reuse, const Frame *frame)
     return key;
 }
 
-/* The array that a handle keeps for this call, which the frame then owns. NULL if there is none. */
-NEVER_INLINED static PyObject *find_workspace(const Reuse *reuse, Frame *frame)
+/* The array that a handle keeps for this call, as a new reference. NULL if there is none. */
+NEVER_INLINED static PyObject *find_workspace(const Reuse *reuse, const Frame *frame)
 {
     PyObject *things = reuse->kept == NULL ? NULL : dict_get_by_number(reuse->kept, frame->words[number_at(reuse->positions, 0)].integer);
     PyObject *key = things == NULL ? NULL : make_key(reuse, frame);
@@ -225,8 +205,27 @@ NEVER_INLINED static PyObject *find_workspace(const Reuse *reuse, Frame *frame)
     Py_XDECREF(key);
     if (entry == NULL)
         return NULL;
-    frame->owned[frame->owned_count++] = entry;
-    return PyTuple_GetItem(entry, 1) == Py_True ? PyTuple_GetItem(entry, 0) : NULL;
+    PyObject *array = PyTuple_GetItem(entry, 1) != Py_None ? Py_NewRef(PyTuple_GetItem(entry, 0)) : NULL;
+    Py_DECREF(entry);
+    return array;
+}
+
+NEVER_INLINED static bool is_kept_for(const LentArray *lent, const Frame *frame, PyObject *array)
+{
+    PyObject *workspace = find_workspace(&lent->step->device->reuse, frame);
+    Py_XDECREF(workspace);
+    return workspace == array || decline();
+}
+
+/* The quick path of `check_kept` in together.py. */
+bool accept_beside_kept(const Frame *frame, PyObject *array, const KeptRange *range, bool is_written)
+{
+    for (const LentArray *lent = frame->arrays; lent < frame->arrays + frame->array_count; lent++) {
+        bool meets = lent->step->device != NULL && lent->start < range->end && range->start < lent->end;
+        if (RARELY(meets) && (is_output(lent) || (range->is_output && is_written)) && !is_kept_for(lent, frame, array))
+            return false;
+    }
+    return true;
 }
 
 /* Converts an argument for a device pointer. A GPU array is only noted in the frame, for
@@ -239,8 +238,11 @@ HOT bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Wo
         word->pointer = NULL;
         return true;
     }
-    if (RARELY(value == Py_None && pointer->is_supplied) && (value = find_workspace(&pointer->reuse, frame)) == NULL)
-        return decline();
+    if (RARELY(value == Py_None && pointer->is_supplied)) {
+        if ((value = find_workspace(&pointer->reuse, frame)) == NULL)
+            return decline();
+        frame->owned[frame->owned_count++] = value;
+    }
     bool is_plain = value == Py_None || PyLong_CheckExact(value);
     if ((PyObject *)Py_TYPE(value) == pointer->address.type || (is_plain && !pointer->takes_number))
         return scalar_pack(&pointer->address, value, word);

@@ -131,7 +131,7 @@ typedef struct {
 
 typedef struct {
     Formula length, leading, element, on_host, alignment, transposed, only_read, overlap, refusal;
-    Formula axes[FORMULA_LAST_AXES];
+    Formula steps[FORMULA_STEPS];
     Element *elements; /* by the number that `element` gives, from FORMULA_ADDRESSES on */
     Py_ssize_t element_count;
     Scalar address;
@@ -153,7 +153,7 @@ typedef struct {
     int graphs_need_handle;
     PyObject *keepers; /* the positions of the handles that may keep arrays; NULL for other calls */
     int written_keepers; /* a bit for each of those positions whose arrays the call may write */
-    PyObject *kept, *kept_ranges, *groups;
+    PyObject *kept, *groups;
     Query query;
 } Ordering;
 
@@ -215,14 +215,16 @@ typedef struct {
     uint64_t start, end; /* of the array, if known; after `accept_lent_extent`, of what the call touches */
 } LentArray;
 
-/* As `HandleState.keep` packs it. */
+/* A kept array's address and the part of it that the library uses, from handle_state.py. */
 typedef struct {
-    uint64_t start, end, is_output, is_workspace;
+    uint64_t address, start, end, is_output;
 } KeptRange;
 
+/* The arrays that one handle keeps. */
 typedef struct {
-    PyObject *arrays; /* a tuple of those that one handle keeps */
-    PyObject *ranges; /* bytes with a KeptRange for each of them that was checked, or NULL */
+    PyObject *arrays; /* a tuple that starts with them */
+    const char *ranges; /* a KeptRange for each, which may not be aligned */
+    Py_ssize_t count;
     bool is_written;
 } KeptArrays;
 
@@ -264,7 +266,8 @@ void frame_release(Frame *frame);
 bool pack_device_pointer(Frame *frame, const Step *step, PyObject *value, Word *word);
 bool accept_supplied_size(const LentArray *lent, Frame *frame, int64_t *nbytes);
 bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
-bool accept_together(Frame *frame, const KeptArrays *kept, int kept_count);
+bool accept_together(Frame *frame);
+bool accept_beside_kept(const Frame *frame, PyObject *array, const KeptRange *range, bool is_written);
 bool accept_axes(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank);
 
 /* call.c */
@@ -298,7 +301,8 @@ typedef struct {
     bool (*formula_compute)(const Formula *formula, Frame *frame, int64_t *result);
     bool (*accept_supplied_size)(const LentArray *lent, Frame *frame, int64_t *nbytes);
     bool (*accept_lent_extent)(LentArray *lent, Frame *frame, PyObject *dtype, Py_ssize_t nbytes);
-    bool (*accept_together)(Frame *frame, const KeptArrays *kept, int kept_count);
+    bool (*accept_together)(Frame *frame);
+    bool (*accept_beside_kept)(const Frame *frame, PyObject *array, const KeptRange *range, bool is_written);
     bool (*accept_axes)(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank);
     int (*run_thunk)(const Plan *plan, Word *words);
 } EngineApi;

@@ -21,7 +21,8 @@ static bool add_api(PyObject *module)
 {
     static EngineApi api;
     api = (EngineApi){&hooks, HandleType, BlockType, &stream_handle_type, &event_handle_type, scalar_pack, foreign_is,
-                      sized_value_address, formula_compute, accept_supplied_size, accept_lent_extent, accept_together, accept_axes, run_thunk};
+                      sized_value_address, formula_compute, accept_supplied_size, accept_lent_extent, accept_together,
+                      accept_beside_kept, accept_axes, run_thunk};
     PyObject *capsule = PyCapsule_New(&api, ENGINE_API_NAME, NULL);
     int status = PyModule_AddObjectRef(module, "api", capsule);
     Py_XDECREF(capsule);

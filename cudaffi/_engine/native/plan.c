@@ -19,8 +19,8 @@ static void step_free(Step *step)
         formula_free(&step->device->only_read);
         formula_free(&step->device->overlap);
         formula_free(&step->device->refusal);
-        for (int i = 0; i < FORMULA_LAST_AXES; i++)
-            formula_free(&step->device->axes[i]);
+        for (int i = 0; i < FORMULA_STEPS; i++)
+            formula_free(&step->device->steps[i]);
         formula_free(&step->device->supply.count);
         PyMem_Free(step->device->elements);
     }
@@ -121,10 +121,10 @@ static int parse_supply(PyObject *description, Supply *supply)
                          &supply->size);
 }
 
-static int parse_axes(PyObject *descriptions, Formula *axes)
+static int parse_array_steps(PyObject *descriptions, Formula *steps)
 {
-    for (int i = 0; i < FORMULA_LAST_AXES && i < PyTuple_Size(descriptions); i++) {
-        if (!formula_parse(PyTuple_GetItem(descriptions, i), &axes[i]))
+    for (int i = 0; i < FORMULA_STEPS && i < PyTuple_Size(descriptions); i++) {
+        if (!formula_parse(PyTuple_GetItem(descriptions, i), &steps[i]))
             return 0;
     }
     return 1;
@@ -140,13 +140,13 @@ static int parse_device_pointer(PyObject *description, Step *step)
     return parse_dict(description, "O&O&O&O&O&O&O&O&O&O&O&ppppppO&O&O&",
                       KEYS("length", "leading", "element", "on_host", "alignment", "transposed", "only_read", "overlap", "refusal", "elements",
                            "address", "takes_number", "needs_c_order", "needs_column_order", "needs_one_order", "leads_to_outputs",
-                           "is_supplied", "reuse", "supply", "axes"),
+                           "is_supplied", "reuse", "supply", "steps"),
                       formula_parse, &pointer->length, formula_parse, &pointer->leading, formula_parse, &pointer->element, formula_parse,
                       &pointer->on_host, formula_parse, &pointer->alignment, formula_parse, &pointer->transposed, formula_parse,
                       &pointer->only_read, formula_parse, &pointer->overlap, formula_parse, &pointer->refusal, parse_elements, pointer,
                       scalar_parse, &pointer->address, &pointer->takes_number, &pointer->needs_c_order, &pointer->needs_column_order,
                       &pointer->needs_one_order, &pointer->leads_to_outputs, &pointer->is_supplied, parse_reuse, &pointer->reuse,
-                      parse_supply, &pointer->supply, parse_axes, pointer->axes);
+                      parse_supply, &pointer->supply, parse_array_steps, pointer->steps);
 }
 
 static int parse_step(PyObject *description, Step *step)
@@ -214,11 +214,11 @@ static int parse_query(PyObject *description, Query *query)
 static int parse_ordering(PyObject *description, Ordering *ordering)
 {
     return description == Py_None
-           || parse_dict(description, "O&O&pO!iO!O!O!O&",
-                         KEYS("stream", "refusal", "graphs_need_handle", "keepers", "written_keepers", "kept", "kept_ranges", "groups", "query"),
+           || parse_dict(description, "O&O&pO!iO!O!O&",
+                         KEYS("stream", "refusal", "graphs_need_handle", "keepers", "written_keepers", "kept", "groups", "query"),
                          formula_parse, &ordering->stream, formula_parse, &ordering->refusal, &ordering->graphs_need_handle,
                          &PyTuple_Type, &ordering->keepers, &ordering->written_keepers, &PyDict_Type, &ordering->kept, &PyDict_Type,
-                         &ordering->kept_ranges, &PyDict_Type, &ordering->groups, parse_query, &ordering->query);
+                         &ordering->groups, parse_query, &ordering->query);
 }
 
 static bool is_simple_plan(const Plan *plan)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from ..backend import Handle
 from ..calls import formulas
 from ..values import convert, memory
 from ..values.elements import Element, element, is_number, names_by_number
-from ..values.extents import Extent, has_last_axes, leading_dimension
+from ..values.extents import Extent, has_steps, leading_dimension
 from .base import POINTERS, Parameter
 
 TYPE_CHECKING = False
@@ -31,7 +33,6 @@ class Touched:
         self.start = self.address - getattr(length, "behind", 0) * size
         self.end = self.address + length * size
         self.is_output = parameter.writes(frame) or "leads_to_outputs" in parameter.slot
-        self.is_workspace = "supplied" in parameter.slot
 
 
 class Device(Parameter):
@@ -144,8 +145,9 @@ class Device(Parameter):
             )
 
     def _check_axes(self, frame: Frame, touched: Touched) -> None:
-        lengths = [each for each in self.call.evaluate(self.slot.get("axes", "()"), frame) if each]
-        if lengths and not has_last_axes(touched.extent, lengths, touched.size):
+        steps = sorted({1, *self.call.evaluate(self.slot.get("steps", "()"), frame)} - {0})
+        if len(steps) > 1 and not has_steps(touched.extent, steps, touched.size):
+            lengths = [outer // inner for inner, outer in pairwise(steps)][::-1]
             raise ValueError(
                 f"has shape {touched.extent.shape}, but the call reads it as "
                 f"(..., {', '.join(map(str, lengths))}); give the plan the array's lengths in the "
@@ -185,8 +187,8 @@ class Device(Parameter):
         }
         trees = {name: formulas.translate(text, self.call) for name, text in texts.items()}
         trees["leading"] = formulas.translate(self._length, self.call, formulas.leading_dimension)
-        lengths = range(formulas.LAST_AXES if "axes" in slot else 0)
-        axes = tuple(formulas.translate(f"{slot['axes']}[{i}]", self.call) for i in lengths)
+        places = range(formulas.STEPS if "steps" in slot else 0)
+        steps = tuple(formulas.translate(f"{slot['steps']}[{i}]", self.call) for i in places)
         numbers = range(formulas.ADDRESSES, max(known) + 1)
         rest = {
             "elements": tuple(known[n].native if n in known else None for n in numbers),
@@ -199,9 +201,9 @@ class Device(Parameter):
             "is_supplied": "supplied" in slot,
             "reuse": None,
             "supply": None,
-            "axes": axes,
+            "steps": steps,
         }
-        return trees | rest if all(trees.values()) and all(axes) else None
+        return trees | rest if all(trees.values()) and all(steps) else None
 
     def _element(self, frame: Frame) -> Element | None:
         """The elements' type, or None if arrays have no such type, so that nothing is checked."""

@@ -59,7 +59,7 @@ class Workspace(Supplied):
             return kept
         if kept is None:
             kept = loan.workspace(max(nbytes, 1))
-            self.call.state.keep(handle, key, (kept, True, None))
+            self.call.state.keep(handle, key, (kept, lending.describe(kept)[0], None))
         # A kept workspace that is too small stays, since the library may remember its address.
         return kept if lending.describe(kept)[1].nbytes >= nbytes else loan.workspace(nbytes)
 

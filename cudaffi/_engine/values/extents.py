@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from math import prod
-from operator import mul
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,12 +64,11 @@ def leading_dimension(length: int) -> int:
     return outer[0][1] if outer and rows > 1 else 0
 
 
-def has_last_axes(extent: Extent, lengths: list[int], size: int) -> bool:
-    """Whether an array in C order ends in axes of these lengths, in elements of `size` bytes.
+def has_steps(extent: Extent, steps: list[int], size: int) -> bool:
+    """Whether each axis of an array in C order has one of these steps, in elements of `size` bytes.
 
-    It may merge neighbours among them, and before them it may have any axes.
+    The steps rise from 1. Any axes may come before the one that has the last of them.
     """
-    steps = [1, *accumulate(reversed(lengths), mul)]
     count, step = prod(extent.shape), 1
     for length in reversed(extent.shape[1:]) if count else ():
         if step == steps[-1] or (count := count // length) == 1:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # NVIDIA has grown structs under unchanged names, so a library newer than our snapshots gets room.
 SLACK = 4096
+_compiled: dict[str, Any] = {}
 
 
 class _CType:
@@ -120,12 +121,21 @@ class Struct(Block):
             holder = self._member(*outer)
             if not needs:
                 holder._member(name)._check_extents(f"{prefix}{path}.")
-            elif (size := holder._fields[name].capacity(holder._address, owner)) is not None:
-                needed = eval(needs, {each: self._member(each) for each in self._fields})
-                if size < needed:
-                    raise ValueError(
-                        f"has {size} bytes in {prefix}{path}, but its extents need {needed}"
-                    )
+                continue
+            size = holder._fields[name].capacity(holder._address, owner)
+            if size is not None and size < (needed := self._evaluate(needs)):
+                raise ValueError(
+                    f"has {size} bytes in {prefix}{path}, but its extents need {needed}"
+                )
+
+    def _evaluate(self, expression: str) -> Any:
+        """A rule's expression, over the fields and the binding's own names."""
+        if (code := _compiled.get(expression)) is None:
+            code = _compiled[expression] = compile(expression, self._name, "eval")
+        scope = self._scope
+        names = {name: scope[name] for name in code.co_names if name in scope.catalog}
+        fields = {name: self._member(name) for name in code.co_names if name in self._fields}
+        return eval(code, names | fields)
 
     def _member(self, *path: str) -> Any:
         member: Any = self

@@ -1,6 +1,8 @@
 /* A library's call with GPU arrays, on the stream that it uses. */
 #include "objects.h"
 
+#include <string.h>
+
 HOT static int mode_of(const LentArray *lent)
 {
     return lent->is_written ? WRITE : READ;
@@ -51,8 +53,8 @@ NEVER_INLINED static bool accept_their_array(Work *work, Frame *frame, LentArray
     Borrowed borrowed = {.package = package, .array = lent->array, .mode = mode_of(lent)};
     if (package == NULL || !accept_array(&borrowed, (int)work->context->ordinal, &address, &lent->is_in_c_order) || !work_borrow(work, &borrowed))
         return false;
-    if (!is_checked(lent))
-        return true;
+    if (!is_checked(lent)) /* A tensor that a handle keeps may have been resized since. */
+        return address == lent->start;
     frame->words[lent->step->target].integer = address;
     if (IS_SET(package->address_of)) /* An unknown package may pack several elements into a byte. */
         lent->start = borrowed.start, lent->end = borrowed.end;
@@ -109,6 +111,18 @@ NEVER_INLINED static bool accept_axes_of(Frame *frame, const LentArray *lent)
     return rank < 2 || engine->accept_axes(lent, frame, shape, rank);
 }
 
+static bool accept_kept(Work *work, Frame *frame, const KeptArrays *kept)
+{
+    for (Py_ssize_t i = 0; i < kept->count; i++) {
+        KeptRange range;
+        memcpy(&range, kept->ranges + (size_t)i * sizeof range, sizeof range);
+        LentArray lent = {.array = PyTuple_GetItem(kept->arrays, i), .is_written = kept->is_written, .start = range.address};
+        if (!accept_lent(work, frame, &lent) || !engine->accept_beside_kept(frame, lent.array, &range, kept->is_written))
+            return false;
+    }
+    return true;
+}
+
 /* A length may depend on whether two addresses are equal, so all addresses come first. */
 static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, int kept_count)
 {
@@ -126,12 +140,10 @@ static bool accept_all_lent(Work *work, Frame *frame, const KeptArrays *kept, in
             return false;
     }
     for (int i = 0; i < kept_count; i++) {
-        for (Py_ssize_t j = 0; j < PyTuple_Size(kept[i].arrays); j++) {
-            if (!accept_lent(work, frame, &(LentArray){.array = PyTuple_GetItem(kept[i].arrays, j), .is_written = kept[i].is_written}))
-                return false;
-        }
+        if (!accept_kept(work, frame, &kept[i]))
+            return false;
     }
-    return engine->accept_together(frame, kept, kept_count);
+    return engine->accept_together(frame);
 }
 
 /* The current context, or NULL if it is not ours. The reference is borrowed, since a context lives
