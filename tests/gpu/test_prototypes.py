@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.kernels import PAUSE
 
 import cudaffi
 from cudaffi.runtime import CUDA_R_32F, CUDA_R_32I, CUDA_R_64F
@@ -13,7 +14,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.linux]
 # It takes about 50 ms, so that work which did not wait for it would read the old values.
 LATE_FILL = """
 template <class T> __device__ void fill(T *x, int n, double value) {
-    for (long long start = clock64(); clock64() - start < 100000000;) {}
+    pause_for(50000000);
     for (int i = 0; i < n; i++) x[i] = value * (i + 1);
 }
 extern "C" __global__ void doubles(double *x, int n, double value) { fill(x, n, value); }
@@ -28,7 +29,7 @@ def dev():
 
 @pytest.fixture
 def fill_late(dev):
-    code, stream = cudaffi.Program(LATE_FILL).compile(), dev.create_stream(nonblocking=True)
+    code, stream = cudaffi.Program(PAUSE + LATE_FILL).compile(), dev.create_stream(nonblocking=True)
     kernels = {"float64": code.kernel("doubles"), "float32": code.kernel("floats")}
 
     def fill_late(x, value):

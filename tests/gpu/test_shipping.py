@@ -4,37 +4,38 @@ import shutil
 
 import numpy as np
 import pytest
+from support.kernels import PAUSE
 
 import cudaffi
 
 pytestmark = pytest.mark.gpu
 SOURCE = """
 #include <cudaffi/array.cuh>
-template <class T> __global__ void add(cudaffi::array<T, 1> x, long long cycles) {
-    for (long long start = clock64(); clock64() - start < cycles;);
+template <class T> __global__ void add(cudaffi::array<T, 1> x, long long nanoseconds) {
+    pause_for(nanoseconds);
     x[threadIdx.x] += __CUDA_ARCH__ / 10;
 }
 """
 HOST_SOURCE = """
 #include <stdexcept>
 #include <cudaffi/array.cuh>
-__global__ void add(cudaffi::array<int, 1> x, long long cycles) {
-    for (long long start = clock64(); clock64() - start < cycles;);
+__global__ void add(cudaffi::array<int, 1> x, long long nanoseconds) {
+    pause_for(nanoseconds);
     x[threadIdx.x] += 1;
 }
-int start(cudaffi::array<int, 1> x, int block, long long cycles, cudaStream_t stream) {
+int start(cudaffi::array<int, 1> x, int block, long long nanoseconds, cudaStream_t stream) {
     if (block < 0) throw std::invalid_argument("negative");
-    add<<<1, block, 0, stream>>>(x, cycles);
+    add<<<1, block, 0, stream>>>(x, nanoseconds);
     return x.size();
 }
 """
-SLOW = 50_000_000
+SLOW = 30_000_000
 
 
 @pytest.mark.parametrize("has_own", [True, False], ids=["cubin", "PTX"])
 def test_saved_code_runs_what_fits_the_gpu(arch, tmp_path, has_own):
     listed = ["sm_75", *[f"sm_{arch}"] * has_own]
-    code = cudaffi.Program(SOURCE).compile(arch=listed, names=["add<int>", "add<float>"])
+    code = cudaffi.Program(PAUSE + SOURCE).compile(arch=listed, names=["add<int>", "add<float>"])
     code.save(tmp_path / "add.cudaffi")
     add = cudaffi.ObjectCode(tmp_path / "add.cudaffi").kernel("add")
     for dtype in ("i4", "f4", "i4"):
@@ -46,7 +47,7 @@ def test_saved_code_runs_what_fits_the_gpu(arch, tmp_path, has_own):
 def start():
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    return cudaffi.Program(HOST_SOURCE).compile(compiler="nvcc").function("start")
+    return cudaffi.Program(PAUSE + HOST_SOURCE).compile(compiler="nvcc").function("start")
 
 
 def test_a_host_function_is_ordered_between_streams_and_captured(start):

@@ -6,17 +6,16 @@ import numpy as np
 
 import cudaffi
 from cudaffi import runtime
+from support.kernels import PAUSE
 
-SPIN = """extern "C" __global__ void spin(long long ticks) {
-    for (long long start = clock64(); clock64() - start < ticks;) {}
-}"""
+SPIN = PAUSE + 'extern "C" __global__ void spin(long long time) { pause_for(time); }'
 TYPES = {
     "float32": runtime.CUDA_R_32F,
     "float64": runtime.CUDA_R_64F,
     "complex64": runtime.CUDA_C_32F,
     "complex128": runtime.CUDA_C_64F,
 }
-_GUARD, _MARK, _TICKS = 4096, 0xA5, 5_000_000
+_GUARD, _MARK, _NANOSECONDS = 4096, 0xA5, 3_000_000
 
 
 @functools.cache
@@ -60,7 +59,7 @@ class Guarded:
         def rewind():
             for array in arrays:
                 array.fill(0, stream=self._other)
-            _spin()(_TICKS, threads=1, stream=self._other)
+            _spin()(_NANOSECONDS, threads=1, stream=self._other)
             for array, data in zip(arrays, saved, strict=True):
                 array.copy_from(data, stream=self._other)
 

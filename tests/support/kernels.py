@@ -2,6 +2,13 @@
 
 from cudaffi import nvjitlink, nvrtc
 
+# Each SM has its own clock64(), so a preempted kernel could wait on it for minutes.
+PAUSE = """
+__device__ void pause_for(long long nanoseconds) {
+    long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < nanoseconds);
+}"""
 SAXPY = """
 extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
