@@ -60,7 +60,7 @@ def _light(ours: ModuleType, ending: ExitStack) -> Names:
 
 
 def _transform(ours: ModuleType, ending: ExitStack) -> Names:
-    plan = ours.cufft.cufftPlan1d(SIZE * SIZE, ours.cufft.CUFFT_C2C, 1)
+    plan = ours.cufft.cufftPlan1d(SIZE, ours.cufft.CUFFT_C2C, SIZE)
     ending.callback(ours.cufft.cufftDestroy, plan)
     return {"handle": plan}
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import native
 import report
+from sampling import Results
 
 NEED_A_GPU = """whole-code libraries pieces jobs transfers strides allocations growth compiling
 timing tuning host""".split()
@@ -87,15 +88,20 @@ def main() -> None:
             "import": lambda: importing.measure(stand_in, options.baseline),
             "start": starting.measure,
         }
-        results = {group: measure[group]() for group in groups}
+        results: dict[str, Results] = {}
+        for group in groups:
+            results[group] = measure[group]()
+            # A later group's failure then loses nothing.
+            if options.out:
+                _save(options.out, bench.describe(), results)
+    print(report.tables(bench.describe(), results))
 
-    text = report.tables(bench.describe(), results)
-    print(text)
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "results.md").write_text(text)
-        (options.out / "results.json").write_text(json.dumps(results, indent=1))
-        (options.out / "chart.svg").write_text(report.chart(results))
+
+def _save(folder: Path, machine: str, results: dict[str, Results]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.md").write_text(report.tables(machine, results))
+    (folder / "results.json").write_text(json.dumps(results, indent=1))
+    (folder / "chart.svg").write_text(report.chart(results))
 
 
 if __name__ == "__main__":
