@@ -10,6 +10,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 from support import process
+from support.kernels import PAUSE
 
 import cudaffi
 from cudaffi._engine.backend import HAS_C_ENGINE
@@ -22,11 +23,7 @@ template <class T> __global__ void add(T *total, const T *x, int n) {
     if (i < n) total[i] += x[i];
 }
 }
-extern "C" __global__ void spin(long long nanoseconds) {
-    long long start, now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < nanoseconds);
-}
+extern "C" __global__ void spin(long long nanoseconds) { pause_for(nanoseconds); }
 __device__ int calls;
 extern "C" __global__ void count() { if (threadIdx.x == 0) calls++; }
 """
@@ -40,7 +37,7 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def code():
-    return cudaffi.Program(SOURCE).compile(names=["sim::add<float>"])
+    return cudaffi.Program(PAUSE + SOURCE).compile(names=["sim::add<float>"])
 
 
 @pytest.fixture

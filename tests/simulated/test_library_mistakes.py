@@ -152,7 +152,7 @@ class TestOverlap:
     def test_the_results_of_a_batch_may_interleave_but_not_overlap(self, blas, dev):
         a, c = dev.empty((2, 64), "f4")
         product = "cublasSgemmStridedBatched", HANDLE, N, N, 2, 3, 2, 1, a, 2, 0, a, 2, 0, 0, c
-        for ldc, stride, count in itertools.product(range(2, 7), range(16), (2, 3)):
+        for ldc, stride, count in itertools.product(range(2, 7), range(20), (2, 3)):
             first = [i + j * ldc for i in range(2) for j in range(3)]
             written = [element + k * stride for k in range(count) for element in first]
             if len(set(written)) < len(written):
