@@ -85,6 +85,8 @@ def test_a_name_comes_before_a_pattern_and_formulas_are_written_out(plan):
         ),
         ("[streams]", "[overlaps]\ntoyDscal = { x = 'x == z' }\n[streams]", "`z` in the rule"),
         ("[streams]", "[kept]\ntoyDscal = { h.x = 'device' }\n[streams]", "of [kept] is malformed"),
+        ("[streams]", "[kept]\ntoyDscal = { h.y = 'device[n]' }\n[streams]", "an array under `y`"),
+        ("[streams]", "[only_reads]\ntoyDscal = 'y'\n[streams]", "an array under `y`"),
         ("[streams]", "[[refusals.toyDscal.x]]\nwhen = 'n'\n[streams]", "needs `when` and `says`"),
         ("[library]", "[library]\ngraphs_need.handle = 'toyBind'", "that [forgets] does not name"),
         ("[streams]", "[cython]\nfailrue = 1\n[streams]", "unknown key cython.failrue"),

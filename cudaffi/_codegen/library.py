@@ -14,6 +14,7 @@ from .cython_layer import CythonLayer
 from .ffi_modules import ModuleSource
 from .layout import assumed_long, for_system
 from .model import GeneratorError, Header
+from .plans import misspelt_arrays
 from .records import struct_entries
 from .routes import Router
 from .rules import Rules
@@ -60,6 +61,8 @@ class Library:
         problems = [*self.skipped.values(), *(f"unused rule {rule}" for rule in unused)]
         if not spare_rules:
             problems += misspellings(rules, {*self.entries, *self.vocabulary.expressions.names()})
+            routes = (route for entry in self.functions.values() for route in entry["routes"])
+            problems += misspelt_arrays([plan for _, plan in routes])
         if strict and problems:
             raise GeneratorError(
                 "\n  ".join([f"rules/{name}.toml needs work:", *dict.fromkeys(problems)])

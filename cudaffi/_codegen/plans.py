@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from itertools import chain
 
 from .cprint import declare
@@ -339,3 +340,14 @@ class Planner:
 
 def _takes_our_arrays(slot: Slot) -> bool:
     return "device_bytes" in slot or slot["role"] in ("read", "write", "kernel_params")
+
+
+def misspelt_arrays(plans: list[Plan]) -> Iterator[str]:
+    """The names in [kept] and [only_reads] that no handle keeps an array under."""
+    slots = [slot for plan in plans for slot in plan["parameters"]]
+    known = {s.get("kept_as", s["name"]) for s in slots if {"keeper", "reused_from"} & s.keys()}
+    known.update(handle for plan in plans for handle in plan.get("keepers", ()))
+    for plan in plans:
+        for name in [*(key for _, key, _ in plan.get("kept", ())), *plan.get("only_reads", ())]:
+            if isinstance(name, str) and name not in known:
+                yield f"no handle keeps an array under `{name}`"
