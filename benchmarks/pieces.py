@@ -18,6 +18,9 @@ OF_PYTORCH = {
     "PyTorch's current stream": "torch._C._cuda_getCurrentRawStream(0)",
     "a tensor's dtype": "tensor.dtype",
     "a tensor's lazy negation": "tensor.is_neg()",
+    "a tensor's address": "tensor.data_ptr()",
+    "a storage's address": "storage.data_ptr()",
+    "telling autograd of a write": "torch._C._increment_version([tensor])",
     "the handle of PyTorch's stream": "side.__cuda_stream__()",
 }
 OF_CUPY = {
@@ -39,6 +42,7 @@ def measure(bench: Workbench, rounds: int) -> Results:
         pieces["the identity of another package's stream"] = "cu.cuStreamGetId(stream)"
     if torch := bench.torch:
         names |= {"torch": torch, "tensor": torch.ones(1).cuda(), "side": torch.cuda.Stream()}
+        names["storage"] = names["tensor"].untyped_storage()
         pieces |= OF_PYTORCH
     if cupy := bench.cupy:
         names |= {"cupy": cupy, "cupy_side": cupy.cuda.Stream()}

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import kernels
+from support import kernels, processes
 
 import cudaffi
-from cudaffi import cufile, nvml
 from cudaffi import driver as cu
+from cudaffi import nvml
 from cudaffi import runtime as rt
 from cudaffi._dispatch.catalog import catalog
 
@@ -131,27 +131,32 @@ def test_stable_nvml_getters_agree_with_nvidia_ml_py(card, peer):
     assert field.value.uiVal == peer.nvmlDeviceGetPowerManagementLimitConstraints(theirs)[1]
 
 
-def test_cufile_opens_and_tells_its_parameters_and_statistics(tmp_path, monkeypatch, mode):
-    monkeypatch.chdir(tmp_path)  # cuFile writes its log into the working folder.
-    assert cufile.info.mode == mode
-    cufile.cuFileDriverOpen()
-    try:
-        assert cufile.cuFileDriverGetProperties().max_device_cache_size > 0
-        assert (
-            cufile.cuFileGetParameterSizeT(cufile.CUFILE_PARAM_PROPERTIES_MAX_DIRECT_IO_SIZE_KB) > 0
-        )
-        assert isinstance(
-            cufile.cuFileGetParameterBool(cufile.CUFILE_PARAM_PROPERTIES_ALLOW_COMPAT_MODE), bool
-        )
-        assert cufile.cuFileGetParameterString(cufile.CUFILE_PARAM_LOGGING_LEVEL).isupper()
-        cufile.cuFileSetStatsLevel(3)
-        cufile.cuFileStatsStart()
-        statistics = cufile.cuFileGetStatsL3()
-        assert statistics.detailed.read_size_kb_hist == [0] * 32
-        assert len(statistics.per_gpu_stats) == 16
-        cufile.cuFileStatsStop()
-    finally:
-        cufile.cuFileDriverClose()
+CUFILE = """
+from cudaffi import cufile
+
+cufile.cuFileDriverOpen()
+assert cufile.cuFileDriverGetProperties().max_device_cache_size > 0
+assert cufile.cuFileGetParameterSizeT(cufile.CUFILE_PARAM_PROPERTIES_MAX_DIRECT_IO_SIZE_KB) > 0
+assert type(cufile.cuFileGetParameterBool(cufile.CUFILE_PARAM_PROPERTIES_ALLOW_COMPAT_MODE)) is bool
+assert cufile.cuFileGetParameterString(cufile.CUFILE_PARAM_LOGGING_LEVEL).isupper()
+cufile.cuFileSetStatsLevel(3)
+cufile.cuFileStatsStart()
+statistics = cufile.cuFileGetStatsL3()
+assert statistics.detailed.read_size_kb_hist == [0] * 32
+assert len(statistics.per_gpu_stats) == 16
+cufile.cuFileStatsStop()
+cufile.cuFileDriverClose()
+print(cufile.info.mode)
+"""
+
+
+def test_cufile_opens_and_tells_its_parameters_and_statistics(tmp_path, mode):
+    # cuFile writes its log into the working folder.
+    done = processes.run("-X", "faulthandler", "-c", CUFILE, cwd=tmp_path, check=False)
+    # The dump of a crash names a current thread only if that thread is Python's.
+    if "Segmentation fault" in done.stderr and "Current thread" not in done.stderr:
+        pytest.xfail("a thread of cuFile's own crashed over its statistics; see docs/limits.md")
+    assert (done.returncode, done.stdout.strip()) == (0, mode), done.stderr
 
 
 def test_a_buffer_must_hold_the_elements_that_a_cuda_array_gives():
