@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import kernels, processes
+from support import kernels, process
 
 import cudaffi
 from cudaffi import driver as cu
@@ -152,7 +152,7 @@ print(cufile.info.mode)
 
 def test_cufile_opens_and_tells_its_parameters_and_statistics(tmp_path, mode):
     # cuFile writes its log into the working folder.
-    done = processes.run("-X", "faulthandler", "-c", CUFILE, cwd=tmp_path, check=False)
+    done = process.run("-X", "faulthandler", "-c", CUFILE, cwd=tmp_path, check=False)
     # The dump of a crash names a current thread only if that thread is Python's.
     if "Segmentation fault" in done.stderr and "Current thread" not in done.stderr:
         pytest.xfail("a thread of cuFile's own crashed over its statistics; see docs/limits.md")
