@@ -162,7 +162,7 @@ def run_dropped() -> None:
 
 def run_due() -> None:
     """Release all that need not wait any longer."""
-    if dropped or waiting or watchers:
+    if dropped or waiting or watchers or tables.exporting:
         with _state.lock:
             if tables.exporting:
                 hooks.release_exports()
@@ -406,6 +406,7 @@ def _start_afresh() -> None:
     _state = _State()
     waiting.clear()
     watchers.clear()
+    tables.exporting.clear()
 
 
 hooks.run_due = run_due

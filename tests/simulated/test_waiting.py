@@ -5,6 +5,7 @@ import signal
 import sys
 import textwrap
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 from support import process
 
 import cudaffi
+from cudaffi.core import releases
+from cudaffi.core.ordering import holding
 
 pytestmark = pytest.mark.usefixtures("racing")
 
@@ -87,8 +90,29 @@ class TestCallbackErrors:
         assert reported == [ZeroDivisionError] * 3
 
 
+@pytest.fixture
+def await_looks(monkeypatch, release_thread):
+    """Returns in the middle of the release thread's nth next look through the held arrays."""
+    remove, looks = holding._remove_finished, threading.Semaphore(0)
+
+    def remove_slowly(timeline, holds):
+        if releases.is_own_thread():
+            looks.release()
+            time.sleep(0.02)
+        remove(timeline, holds)
+
+    def await_looks(count):
+        while looks.acquire(blocking=False):
+            pass
+        assert all(looks.acquire(timeout=20) for _ in range(count))
+
+    monkeypatch.setattr(holding, "_remove_finished", remove_slowly)
+    return await_looks
+
+
+@pytest.mark.parametrize("is_raced", [False, True])
 @pytest.mark.parametrize("wait", ["stream", "other stream", "event", "read", "device"])
-def test_a_finished_launch_lets_go_of_an_export(sim, dev, kernel_of, wait):
+def test_a_finished_launch_lets_go_of_an_export(sim, dev, kernel_of, wait, is_raced, request):
     """JAX refuses to donate an array while anyone holds its export."""
 
     class Immutable:
@@ -102,8 +126,10 @@ def test_a_finished_launch_lets_go_of_an_export(sim, dev, kernel_of, wait):
 
     kernel, array, out = kernel_of("u64", "u64"), Immutable(), dev.zeros(1)
     stream, other = dev.create_stream(nonblocking=True), dev.create_stream(nonblocking=True)
-    for _ in range(3):
+    for turn in range(4):
         kernel(array, out, threads=1, stream=stream)
+        if is_raced:
+            request.getfixturevalue("await_looks")(turn)
         assert array.export() is not None
         {
             "stream": stream.synchronize,

@@ -63,7 +63,7 @@ PyObject *event_synchronize(PyObject *self, const Given *given)
 {
     Event *event = (Event *)self;
     return none_if(has_no_arguments(given) && is_usable_event(event) && synchronize_event(event->handle)
-                   && run_due(PySet_Size(tables->watchers) != 0));
+                   && run_due(PySet_Size(tables->watchers) != 0 || PySet_Size(tables->exporting) != 0));
 }
 
 static PyObject *query(Work *work)
