@@ -245,6 +245,15 @@ def test_only_cutlass_gets_default_device_and_other_code_is_told_the_option(tmp_
         compiled(including("twice.h") + kernel, options=options)
 
 
+def test_a_cutlass_that_clashes_with_a_newer_cccl_has_its_cure(tmp_path):
+    for header, parameter in ("cuda/sizes.h", "class T"), ("cute/tuple.hpp", "class... T"):
+        (tmp_path / header).parent.mkdir()
+        (tmp_path / header).write_text(f"template <{parameter}> struct tuple_size;\n")
+    source = including("cuda/sizes.h") + including("cute/tuple.hpp")
+    with pytest.raises(cudaffi.CompileError, match=re.escape('"nvidia-cuda-cccl==13.1.*"')):
+        compiled(source, options=[f"-I{tmp_path}"])
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_wgmma_names_its_architecture(arch):
     program = cudaffi.Program('__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }')

@@ -41,6 +41,9 @@ _LIBRARY_NEEDS_THE_HOST = re.compile(
     r'(?:namespace "std"|.*open source file "\w+(?:\.h)?"|.*JIT mode|.*compiling with NVRTC)',
     re.M,
 )
+_CUTE_REDECLARES_TUPLES = re.compile(
+    r"[/\\]cute[/\\].*: error: declaration is incompatible with template parameter .*[/\\]cuda[/\\]"
+)
 _NVIDIAS_NAMES = {
     "cuda_fp16.h": r"(?:__)?half2?",
     "cuda_bf16.h": r"(?:__)?nv_bfloat162?",
@@ -68,6 +71,11 @@ def for_nvrtc(log: str, job: Job, toolkit: Toolkit) -> str | None:
     if missing := _MISSING_FILE.search(log):
         is_the_hosts = _HOST_HEADER.fullmatch(missing[1])
         return (_for_host_header if is_the_hosts else _for_missing_file)(missing[1], toolkit)
+    if _CUTE_REDECLARES_TUPLES.search(log):
+        return (
+            "Under NVRTC this CUTLASS needs the CCCL of CUDA 13.1 or older: "
+            'pip install "nvidia-cuda-cccl==13.1.*"'
+        )
     if _REFUSED_BY_NVRTC.search(log):
         return _for_architecture(job.architecture, toolkit, "NVRTC")
     if instruction := _INSTRUCTION.search(log):
