@@ -13,7 +13,7 @@ REPEATS = 250
 
 
 def _bindings(
-    c: str | None, ours: str, v2: str, tuples: str | None = None, **others: str
+    c: str | None, ours: str, v2: str | None, tuples: str | None = None, **others: str
 ) -> dict[str, str]:
     statements = {
         "C": c,
@@ -108,6 +108,7 @@ def binding_cases() -> Cases:
         "8 bytes to the host": _bindings(
             "download", "cuMemcpyDtoH(host, pointer, 8)", "memcpy_dtoh_v2(host, pointer, 8)"
         ),
+        "four rows to the device": _bindings("upload_rows", "cuMemcpy2D(rows)", None),
         "cuPointerGetAttribute": _bindings(
             "pointer_attribute",
             "cuPointerGetAttribute(TYPE, pointer)",

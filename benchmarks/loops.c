@@ -11,8 +11,8 @@ void prepare(CUstream its_stream, CUevent its_event, CUdeviceptr its_pointer)
     stream = its_stream, event = its_event, pointer = its_pointer;
 }
 
-#define LOOP(name, body) \
-    void name(int count, CUfunction function, int parameters) { while (count--) { body; } }
+#define LOOP(name, ...) \
+    void name(int count, CUfunction function, int parameters) { while (count--) { __VA_ARGS__; } }
 
 LOOP(context_device, int device; cuCtxGetDevice(&device))
 LOOP(context_current, CUcontext context; cuCtxGetCurrent(&context))
@@ -25,6 +25,10 @@ LOOP(event_query, cuEventQuery(event))
 LOOP(allocate, CUdeviceptr made; cuMemAlloc(&made, 256); cuMemFree(made))
 LOOP(upload, cuMemcpyHtoD(pointer, host, 8))
 LOOP(download, cuMemcpyDtoH(host, pointer, 8))
+LOOP(upload_rows, CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_HOST, .srcHost = host, .srcPitch = 64,
+                                        .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = pointer, .dstPitch = 32,
+                                        .WidthInBytes = 32, .Height = 4};
+     cuMemcpy2D(&rows))
 LOOP(pointer_attribute, int type; cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer))
 LOOP(tensor_map, CUtensorMap map;
      cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, (void *)pointer, (cuuint64_t[]){16, 16},

@@ -136,8 +136,15 @@ class Workbench:
             for name in dir(cu)
             if name.startswith("cu") and name[2].isupper()
         }
+        rows, source = cu.CUDA_MEMCPY2D(), np.zeros(256, np.uint8)
+        rows.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_HOST
+        rows.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        rows.srcHost, rows.dstDevice = source, cu.CUdeviceptr(int(self.array.handle))
+        rows.srcPitch, rows.dstPitch, rows.WidthInBytes, rows.Height = 64, 32, 32, 4
         return {
             **names,
+            "rows": rows,
+            "source": source,
             **self._handles(cu.CUstream, cu.CUevent, cu.CUdeviceptr, cu.CUfunction),
             "CUlaunchConfig": cu.CUlaunchConfig,
             "WARP": cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_WARP_SIZE,
