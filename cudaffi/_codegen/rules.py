@@ -18,7 +18,7 @@ _RULE = re.compile(
 )
 _CLAUSES = re.compile(
     r"(?: of (?P<element_by>.+?))?(?: aligned to (?P<alignment>.+?))?"
-    r"(?: in (?P<order>C|column|one) order)?(?: with steps (?P<steps>.+?))?"
+    r"(?: in (?P<order>C|column|one) order)?(?: with strides (?P<strides>.+?))?"
     r"(?: transposed if (?P<transposed>.+?))?"
     r"(?: only read if (?P<only_read>.+?))?"
     r"(?: sized by (?P<sized_by>\w+))?(?: supplied with (?P<supplied>.+?))?"
@@ -44,7 +44,7 @@ _SUPPLIED_ROLES = ("workspace", "info")
 EXPRESSION_CLAUSES: Final = (
     "element_by",
     "alignment",
-    "steps",
+    "strides",
     "transposed",
     "only_read",
     "supplied",

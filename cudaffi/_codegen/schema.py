@@ -54,8 +54,8 @@ class Slot(TypedDict, total=False):
     only_read: str
     overlap: str
     order: str
-    # With the order "C": an expression for the three steps that its last axes may have.
-    steps: str
+    # With the order "C": an expression for the three strides that its last axes may have.
+    strides: str
     # Whether it is an array of addresses through which the call writes.
     leads_to_outputs: bool
     # For such an array: what each item of a list that stands for it has to be.

@@ -13,6 +13,7 @@ from .values.structs import StructCodec, make_struct_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any
 
     from .._codegen.schema import Entry, Layout, Plan
@@ -37,6 +38,7 @@ class Scope:
         self.too_small = self.catalog[too_small]["value"] if too_small else None
         self._names: dict[str, Any] = {}
         self._codecs: dict[str, Codec] = {}
+        self._expressions: dict[str, tuple[CodeType, dict[str, Any]]] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
@@ -44,6 +46,14 @@ class Scope:
                 if name not in self._names:
                     self._names[name] = self._build(name)
         return self._names[name]
+
+    def compile(self, expression: str) -> tuple[CodeType, dict[str, Any]]:
+        """A rule's expression, and those of the binding's names that it uses."""
+        if expression not in self._expressions:
+            code = compile(expression, "<rule>", "eval")
+            names = {name: self[name] for name in code.co_names if name in self.catalog}
+            self._expressions[expression] = code, names
+        return self._expressions[expression]
 
     def codec(self, name: str) -> Codec:
         if name not in self._codecs:

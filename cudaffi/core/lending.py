@@ -32,7 +32,7 @@ from .wrappers import unwrap, wrap
 
 # An address, and what is checked of the array there, unless it is `unchecked`.
 Described = tuple[int, Extent | None]
-# An address, the size of the elements there, and the count and the step in elements of each axis.
+# An address, the size of the elements there, and the count and the stride in elements of each axis.
 Elements = tuple[int, int, tuple[tuple[int, int], ...]]
 # NumPy's search for a shared element gives up after this many candidates.
 _MAX_CANDIDATES = 100_000
@@ -151,7 +151,7 @@ def _unread(address: int, size: int, axes: tuple[tuple[int, int], ...]) -> Any:
         "data": (address, True),
         "typestr": f"|V{size}",
         "shape": tuple(int(count) for count, _ in axes),
-        "strides": tuple(step * size for _, step in axes),
+        "strides": tuple(stride * size for _, stride in axes),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 

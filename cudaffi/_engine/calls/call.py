@@ -12,7 +12,6 @@ from .raw import make_raw_call
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType
     from typing import Any
 
     from ..._codegen.schema import Plan
@@ -61,7 +60,6 @@ class Call:
         # What the call does to the things that a handle holds, and which parameter that handle is.
         self.lifetime, self._holder_name = plan.get("lifetime", ("", ""))
         self._sets_node = self.lifetime in ("graph", "node")
-        self._expressions: dict[str, tuple[CodeType, dict[str, Any]]] = {}
         self._names: dict[str, Any] = {}
         # What its formulas ask of the library or of the notes, for the C engine.
         self.questions: list[object] = []
@@ -116,12 +114,8 @@ class Call:
         """A rule's expression, over the parameters and the binding's own names."""
         if expression in frame.values:
             return frame.values[expression]
-        if expression not in self._expressions:
-            code = compile(expression, self.name, "eval")
-            names = {name: self.scope[name] for name in code.co_names if name in self.scope.catalog}
-            self._expressions[expression] = code, names | self._names
-        code, names = self._expressions[expression]
-        return eval(code, names | frame.values)
+        code, names = self.scope.compile(expression)
+        return eval(code, {**names, **self._names, **frame.values})
 
     def _convert(self, frame: Frame, arguments: tuple[Any, ...]) -> None:
         parameter = None

@@ -24,8 +24,8 @@ IF_LESS, IF_EQUAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SPREAD = range(4, 11)
 # These operations ask the notes or the library. Their number is the place of the answer.
 NOTED, CALL, ASKED = range(11, 14)
 MAX_ANSWERS = 64
-# How many numbers a rule's `with steps` gives.
-STEPS = 3
+# How many numbers a rule's `with strides` gives.
+STRIDES = 3
 # The number of a type that no library has: that of an array of addresses.
 ADDRESSES = -2
 _MAX_OPERANDS = 2
@@ -52,15 +52,15 @@ def translate(
     return _for_c(*formula)
 
 
-def leading_dimension(length: Formula, step: Formula = _ZERO) -> Formula:
+def leading_dimension(length: Formula, stride: Formula = _ZERO) -> Formula:
     """The formula of `leading_dimension` in extents.py, from that of a length."""
     operation, _, operands, *_ = length
     if operation == SPREAD:
         return leading_dimension(operands[0], operands[2])
     if operation in (IF_LESS, IF_EQUAL):
-        yes, no = (leading_dimension(each, step) for each in operands[2:])
+        yes, no = (leading_dimension(each, stride) for each in operands[2:])
         return yes if yes == no else _apply(operation, *operands[:2], yes, no)
-    return _ZERO if length == _ONE else step
+    return _ZERO if length == _ONE else stride
 
 
 def any_refusal(parameters: list[Parameter]) -> str:

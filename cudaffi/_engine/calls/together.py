@@ -53,10 +53,10 @@ def why_unwritable(kept: Touched) -> str | None:
 
 def repeats(length: int) -> bool:
     """Whether a length that `spread` gave reaches one element twice."""
-    axes = tuple((count, abs(step)) for count, step in axes_of(length))
+    axes = tuple((count, abs(stride)) for count, stride in axes_of(length))
     return any(
-        lending.share_memory((1, 1, axes[:i]), (1 + step, 1, (*axes[:i], (count - 1, step))))
-        for i, (count, step) in enumerate(axes)
+        lending.share_memory((1, 1, axes[:i]), (1 + stride, 1, (*axes[:i], (count - 1, stride))))
+        for i, (count, stride) in enumerate(axes)
         if i and count > 1
     )
 

@@ -62,23 +62,23 @@ HOT bool accept_lent_extent(LentArray *lent, Frame *frame, PyObject *dtype, Py_s
     return is_aligned && !is_refused && accept_order(lent, frame);
 }
 
-/* The quick path of `has_steps` in extents.py, for an array that `accept_lent_extent` took. */
+/* The quick path of `has_strides` in extents.py, for an array that `accept_lent_extent` took. */
 bool accept_axes(const LentArray *lent, Frame *frame, const int64_t *shape, int64_t rank)
 {
-    int64_t count = 1, steps[FORMULA_STEPS], whole = 1;
+    int64_t count = 1, strides[FORMULA_STRIDES], whole = 1;
     for (int64_t axis = 0; axis < rank; axis++)
         count *= shape[axis];
     if (count == 0 || count == shape[rank - 1])
         return true;
-    for (int i = 0; i < FORMULA_STEPS; i++) {
-        if (!formula_compute(&lent->step->device->steps[i], frame, &steps[i]))
+    for (int i = 0; i < FORMULA_STRIDES; i++) {
+        if (!formula_compute(&lent->step->device->strides[i], frame, &strides[i]))
             return false;
-        whole = Py_MAX(whole, steps[i]);
+        whole = Py_MAX(whole, strides[i]);
     }
-    for (int64_t axis = rank - 1, step = 1; axis > 0 && step != whole && (count /= shape[axis]) > 1; axis--) {
-        bool is_known = (step = Py_MAX(lent->elements / count, 1)) == 1;
-        for (int i = 0; i < FORMULA_STEPS; i++)
-            is_known |= step == steps[i];
+    for (int64_t axis = rank - 1, stride = 1; axis > 0 && stride != whole && (count /= shape[axis]) > 1; axis--) {
+        bool is_known = (stride = Py_MAX(lent->elements / count, 1)) == 1;
+        for (int i = 0; i < FORMULA_STRIDES; i++)
+            is_known |= stride == strides[i];
         if (!is_known)
             return false;
     }

@@ -131,7 +131,7 @@ typedef struct {
 
 typedef struct {
     Formula length, leading, element, on_host, alignment, transposed, only_read, overlap, refusal;
-    Formula steps[FORMULA_STEPS];
+    Formula strides[FORMULA_STRIDES];
     Element *elements; /* by the number that `element` gives, from FORMULA_ADDRESSES on */
     Py_ssize_t element_count;
     Scalar address;

@@ -141,12 +141,12 @@ HOT static int64_t combine(int operation, int64_t left, int64_t right, Frame *fr
     return result;
 }
 
-/* As `spread` in extents.py, to which it leaves a step that leads backwards. */
-HOT static int64_t spread(int64_t length, int64_t count, int64_t step, Frame *frame)
+/* As `spread` in extents.py, to which it leaves a stride that leads backwards. */
+HOT static int64_t spread(int64_t length, int64_t count, int64_t stride, Frame *frame)
 {
     if (length <= 0 || count <= 0)
         return 0;
-    int64_t reach = combine(FORMULA_MULTIPLY, count - 1, step, frame);
+    int64_t reach = combine(FORMULA_MULTIPLY, count - 1, stride, frame);
     frame->is_unsure |= reach < 0;
     return combine(FORMULA_ADD, length, reach, frame);
 }

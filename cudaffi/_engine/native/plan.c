@@ -19,8 +19,8 @@ static void step_free(Step *step)
         formula_free(&step->device->only_read);
         formula_free(&step->device->overlap);
         formula_free(&step->device->refusal);
-        for (int i = 0; i < FORMULA_STEPS; i++)
-            formula_free(&step->device->steps[i]);
+        for (int i = 0; i < FORMULA_STRIDES; i++)
+            formula_free(&step->device->strides[i]);
         formula_free(&step->device->supply.count);
         PyMem_Free(step->device->elements);
     }
@@ -124,10 +124,10 @@ static int parse_supply(PyObject *description, Supply *supply)
                          &supply->size);
 }
 
-static int parse_array_steps(PyObject *descriptions, Formula *steps)
+static int parse_strides(PyObject *descriptions, Formula *strides)
 {
-    for (int i = 0; i < FORMULA_STEPS && i < PyTuple_Size(descriptions); i++) {
-        if (!formula_parse(PyTuple_GetItem(descriptions, i), &steps[i]))
+    for (int i = 0; i < FORMULA_STRIDES && i < PyTuple_Size(descriptions); i++) {
+        if (!formula_parse(PyTuple_GetItem(descriptions, i), &strides[i]))
             return 0;
     }
     return 1;
@@ -143,13 +143,13 @@ static int parse_device_pointer(PyObject *description, Step *step)
     return parse_dict(description, "O&O&O&O&O&O&O&O&O&O&O&ppppppO&O&O&",
                       KEYS("length", "leading", "element", "on_host", "alignment", "transposed", "only_read", "overlap", "refusal", "elements",
                            "address", "takes_number", "needs_c_order", "needs_column_order", "needs_one_order", "leads_to_outputs",
-                           "is_supplied", "reuse", "supply", "steps"),
+                           "is_supplied", "reuse", "supply", "strides"),
                       formula_parse, &pointer->length, formula_parse, &pointer->leading, formula_parse, &pointer->element, formula_parse,
                       &pointer->on_host, formula_parse, &pointer->alignment, formula_parse, &pointer->transposed, formula_parse,
                       &pointer->only_read, formula_parse, &pointer->overlap, formula_parse, &pointer->refusal, parse_elements, pointer,
                       scalar_parse, &pointer->address, &pointer->takes_number, &pointer->needs_c_order, &pointer->needs_column_order,
                       &pointer->needs_one_order, &pointer->leads_to_outputs, &pointer->is_supplied, parse_reuse, &pointer->reuse,
-                      parse_supply, &pointer->supply, parse_array_steps, pointer->steps);
+                      parse_supply, &pointer->supply, parse_strides, pointer->strides);
 }
 
 static int parse_step(PyObject *description, Step *step)

@@ -8,7 +8,7 @@ from ..backend import Handle
 from ..calls import formulas
 from ..values import convert, memory
 from ..values.elements import Element, element, is_number, names_by_number
-from ..values.extents import Extent, has_steps, leading_dimension
+from ..values.extents import Extent, has_strides, leading_dimension
 from .base import POINTERS, Parameter
 
 TYPE_CHECKING = False
@@ -165,9 +165,9 @@ class Device(Parameter):
             )
 
     def _check_axes(self, frame: Frame, touched: Touched) -> None:
-        steps = sorted({1, *self.call.evaluate(self.slot.get("steps", "()"), frame)} - {0})
-        if len(steps) > 1 and not has_steps(touched.extent, steps, touched.size):
-            lengths = [outer // inner for inner, outer in pairwise(steps)][::-1]
+        strides = sorted({1, *self.call.evaluate(self.slot.get("strides", "()"), frame)} - {0})
+        if len(strides) > 1 and not has_strides(touched.extent, strides, touched.size):
+            lengths = [outer // inner for inner, outer in pairwise(strides)][::-1]
             raise ValueError(
                 f"has shape {touched.extent.shape}, but the call reads it as "
                 f"(..., {', '.join(map(str, lengths))}); give the plan the array's lengths in the "
@@ -207,8 +207,8 @@ class Device(Parameter):
         }
         trees = {name: formulas.translate(text, self.call) for name, text in texts.items()}
         trees["leading"] = formulas.translate(self._length, self.call, formulas.leading_dimension)
-        places = range(formulas.STEPS if "steps" in slot else 0)
-        steps = tuple(formulas.translate(f"{slot['steps']}[{i}]", self.call) for i in places)
+        places = range(formulas.STRIDES if "strides" in slot else 0)
+        strides = tuple(formulas.translate(f"{slot['strides']}[{i}]", self.call) for i in places)
         numbers = range(formulas.ADDRESSES, max(known) + 1)
         rest = {
             "elements": tuple(known[n].native if n in known else None for n in numbers),
@@ -221,9 +221,9 @@ class Device(Parameter):
             "is_supplied": "supplied" in slot,
             "reuse": None,
             "supply": None,
-            "steps": steps,
+            "strides": strides,
         }
-        return trees | rest if all(trees.values()) and all(steps) else None
+        return trees | rest if all(trees.values()) and all(strides) else None
 
     def _element(self, frame: Frame) -> Element | None:
         """The elements' type, or None if arrays have no such type, so that nothing is checked."""

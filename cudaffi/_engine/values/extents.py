@@ -36,20 +36,20 @@ class Placed(int):
 class Spread(int):
     """A length in elements that remembers its gaps.
 
-    `axes` has the count and the step of each. A negative step reaches `behind` the first element.
+    `axes` has the count and stride of each. A negative stride reaches `behind` the first element.
     """
 
     axes: tuple[tuple[int, int], ...]
     behind: int
 
 
-def spread(length: int, count: int, step: int) -> int:
-    """The length of `count` runs of `length` elements, each of which starts `step` further on."""
+def spread(length: int, count: int, stride: int) -> int:
+    """The length of `count` runs of `length` elements, each of which starts `stride` further on."""
     if length <= 0 or count <= 0:
         return 0
-    reach = (count - 1) * step
+    reach = (count - 1) * stride
     result = Spread(length + max(reach, 0))
-    result.axes = (*axes_of(length), (count, step))
+    result.axes = (*axes_of(length), (count, stride))
     result.behind = getattr(length, "behind", 0) - min(reach, 0)
     return result
 
@@ -59,22 +59,22 @@ def axes_of(length: int) -> tuple[tuple[int, int], ...]:
 
 
 def leading_dimension(length: int) -> int:
-    """The step from one column of a matrix to the next, or 0 if the length is a vector's."""
+    """The stride from one column of a matrix to the next, or 0 if the length is a vector's."""
     (rows, _), *outer = axes_of(length)
     return outer[0][1] if outer and rows > 1 else 0
 
 
-def has_steps(extent: Extent, steps: list[int], size: int) -> bool:
-    """Whether each axis of an array in C order has one of these steps, in elements of `size` bytes.
+def has_strides(extent: Extent, strides: list[int], size: int) -> bool:
+    """Whether each axis of an array in C order has one of these strides, in units of `size` bytes.
 
-    The steps rise from 1. Any axes may come before the one that has the last of them.
+    The strides rise from 1. Any axes may come before the one that has the last of them.
     """
-    count, step = prod(extent.shape), 1
+    count, stride = prod(extent.shape), 1
     for length in reversed(extent.shape[1:]) if count else ():
-        if step == steps[-1] or (count := count // length) == 1:
+        if stride == strides[-1] or (count := count // length) == 1:
             break
         # An array of a smaller type may have axes within an element.
-        if (step := max(extent.nbytes // size // count, 1)) not in steps:
+        if (stride := max(extent.nbytes // size // count, 1)) not in strides:
             return False
     return True
 

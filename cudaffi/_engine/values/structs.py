@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 # NVIDIA has grown structs under unchanged names, so a library newer than our snapshots gets room.
 SLACK = 4096
-_compiled: dict[str, Any] = {}
 
 
 class _CType:
@@ -130,10 +129,7 @@ class Struct(Block):
 
     def _evaluate(self, expression: str) -> Any:
         """A rule's expression, over the fields and the binding's own names."""
-        if (code := _compiled.get(expression)) is None:
-            code = _compiled[expression] = compile(expression, self._name, "eval")
-        scope = self._scope
-        names = {name: scope[name] for name in code.co_names if name in scope.catalog}
+        code, names = self._scope.compile(expression)
         fields = {name: self._member(name) for name in code.co_names if name in self._fields}
         return eval(code, names | fields)
 

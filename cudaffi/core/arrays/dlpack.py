@@ -79,17 +79,17 @@ def read(capsule: Any) -> View:
     major, _, flags = _HEAD.unpack(head) if head else (1, 0, 0)
     if major != 1:
         raise BufferError(f"the array speaks DLPack {major}, and only 1 is known")
-    data, _, _, ndim, code, bits, lanes, lengths, steps, offset = _TENSOR.unpack(tensor)
+    data, _, _, ndim, code, bits, lanes, lengths, strides_at, offset = _TENSOR.unpack(tensor)
     is_plain = lanes == 1 and (bits >= 8 or flags & _PADDED)
     dtype = _dtype_of(code, bits) if is_plain else None
     shape = tuple(ffi.unpack(ffi.cast(_NUMBERS, lengths), ndim)) if ndim else ()
     strides = None
-    if steps and dtype is not None:
+    if strides_at and dtype is not None:
         # CuPy divides a negative stride as if it were unsigned, which wrapping around undoes.
         strides = tuple(
             [
-                (step * dtype.itemsize + (1 << 63)) % (1 << 64) - (1 << 63)
-                for step in ffi.unpack(ffi.cast(_NUMBERS, steps), ndim)
+                (stride * dtype.itemsize + (1 << 63)) % (1 << 64) - (1 << 63)
+                for stride in ffi.unpack(ffi.cast(_NUMBERS, strides_at), ndim)
             ]
         )
     return View(data + offset, shape, strides, dtype, bool(flags & _READ_ONLY), capsule)
@@ -123,9 +123,20 @@ def export(view: View, device: int, max_version: tuple[int, int] | None) -> Any:
         else stand_in.__dlpack__()
     )
     head, tensor = _open(capsule)
-    *_, ndim, _, _, lanes, lengths, steps, _ = _TENSOR.unpack(tensor)
+    *_, ndim, _, _, lanes, lengths, strides_at, _ = _TENSOR.unpack(tensor)
     _TENSOR.pack_into(
-        tensor, 0, view.address, DLPACK_CUDA, device, ndim, code, bits, lanes, lengths, steps, 0
+        tensor,
+        0,
+        view.address,
+        DLPACK_CUDA,
+        device,
+        ndim,
+        code,
+        bits,
+        lanes,
+        lengths,
+        strides_at,
+        0,
     )
     if bits < 8:
         struct.pack_into("I", head, 4, 1)

@@ -57,8 +57,8 @@ def default_order(host: NDArray[Any]) -> Order:
     """Returns "C", but refuses an array in Fortran order, or a slice of one, as ambiguous."""
     if not host.flags.c_contiguous:
         axes = zip(host.shape, host.strides, strict=True)
-        steps = [abs(stride) for length, stride in axes if length > 1 and stride]
-        if len(steps) > 1 and steps == sorted(set(steps)):
+        distances = [abs(stride) for length, stride in axes if length > 1 and stride]
+        if len(distances) > 1 and distances == sorted(set(distances)):
             raise ValueError(
                 f"this host array of shape {host.shape} is in Fortran order, as a transposed one "
                 'is; pass order="F" to keep its columns together, as cuBLAS expects, or order="C" '

@@ -22,9 +22,9 @@ bool is_open_array(const Memory *memory)
 
 NEVER_INLINED bool is_in_fortran_order(PyObject *shape, PyObject *strides, int64_t itemsize)
 {
-    uint64_t step = (uint64_t)itemsize;
-    for (Py_ssize_t axis = 0; axis < PyTuple_Size(shape); step *= number_at(shape, axis++)) {
-        if (number_at(shape, axis) != 1 && number_at(strides, axis) != step)
+    uint64_t stride = (uint64_t)itemsize;
+    for (Py_ssize_t axis = 0; axis < PyTuple_Size(shape); stride *= number_at(shape, axis++)) {
+        if (number_at(shape, axis) != 1 && number_at(strides, axis) != stride)
             return false;
     }
     return true;

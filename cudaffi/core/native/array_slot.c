@@ -57,11 +57,11 @@ static bool accept_range(const Slot *slot, const ArrayLayout *layout)
 
 static bool is_packed(const ArrayLayout *layout, bool is_fortran)
 {
-    for (int64_t i = 0, step = 1; i < layout->rank; i++) {
+    for (int64_t i = 0, stride = 1; i < layout->rank; i++) {
         int64_t axis = is_fortran ? i : layout->rank - 1 - i;
-        if (layout->shape[axis] != 1 && layout->strides[axis] != step)
+        if (layout->shape[axis] != 1 && layout->strides[axis] != stride)
             return false;
-        step *= layout->shape[axis];
+        stride *= layout->shape[axis];
     }
     return true;
 }

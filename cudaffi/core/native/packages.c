@@ -96,9 +96,9 @@ static bool is_empty(const Tensor *view)
 
 static bool is_in_c_order(const Tensor *view)
 {
-    int64_t step = 1;
-    for (int axis = view->ndim - 1; view->strides != NULL && axis >= 0; step *= view->shape[axis--]) {
-        if (view->shape[axis] != 1 && view->strides[axis] != step)
+    int64_t stride = 1;
+    for (int axis = view->ndim - 1; view->strides != NULL && axis >= 0; stride *= view->shape[axis--]) {
+        if (view->shape[axis] != 1 && view->strides[axis] != stride)
             return is_empty(view);
     }
     return true;
@@ -178,8 +178,8 @@ static bool ask_for_layout(const Borrowed *borrowed, bool is_contiguous, ArrayLa
         return false;
     if (!is_contiguous)
         return accept_numbers(PyObject_CallFunction(borrowed->package->strides_of, "OL", array, (long long)layout->itemsize), layout->strides, &layout->rank);
-    for (int64_t axis = layout->rank - 1, step = layout->itemsize; axis >= 0; step *= layout->shape[axis--])
-        layout->strides[axis] = step;
+    for (int64_t axis = layout->rank - 1, stride = layout->itemsize; axis >= 0; stride *= layout->shape[axis--])
+        layout->strides[axis] = stride;
     return true;
 }
 
@@ -220,9 +220,9 @@ bool accept_fortran_order(const Package *package, PyObject *array)
         return accept_number(PyObject_GetAttr(array, names._f_contiguous), &is_so) && is_so;
     if (exchange_of(package)->describe(array, &view) != 0 || view.strides == NULL)
         return decline();
-    int64_t step = 1;
-    for (int axis = 0; axis < view.ndim; step *= view.shape[axis++]) {
-        if (view.shape[axis] != 1 && view.strides[axis] != step)
+    int64_t stride = 1;
+    for (int axis = 0; axis < view.ndim; stride *= view.shape[axis++]) {
+        if (view.shape[axis] != 1 && view.strides[axis] != stride)
             return false;
     }
     return true;
