@@ -2,10 +2,13 @@ import copy
 import gc
 import pickle
 import weakref
+from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
 from support import process
+from support.leaks import enters_python
 
 import cudaffi
 
@@ -214,6 +217,28 @@ def test_a_buffer_must_hold_the_extents_of_its_copy(cu, side):
             setattr(copy_of, f"{side}Host", bytearray(needed - 1))
             with pytest.raises(ValueError, match=f"{side}Host, but its extents need {needed}"):
                 call()
+
+
+def test_a_copy_of_any_extents_takes_just_enough_bytes_and_stays_in_c(cu, mode):
+    copy, random = cu.CUDA_MEMCPY3D(dstMemoryType=cu.CU_MEMORYTYPE_HOST), Random(0)
+    launch = partial(cu.cuMemcpy3D, copy)
+    launch()
+    for _ in range(200):
+        shape, start = ([random.randint(least, 5) for _ in range(3)] for least in (1, 0))
+        whole = np.arange(11 * 12 * 13).reshape(11, 12, 13)
+        copied = whole[tuple(slice(at, at + n) for at, n in zip(start, shape, strict=True))]
+        copy.Depth, copy.Height, copy.WidthInBytes = shape
+        copy.dstZ, copy.dstY, copy.dstXInBytes = start
+        _, copy.dstHeight, copy.dstPitch = whole.shape
+        copy.dstHost = bytearray(int(copied.max()) + 1)
+        assert enters_python(launch) == (mode == "abi")
+        copy.dstHost = bytearray(int(copied.max()))
+        with pytest.raises(ValueError, match="its extents need"):
+            launch()
+    # In 64 bits this length would wrap around to a small one.
+    copy.dstZ, copy.dstHeight, copy.dstPitch, copy.Depth = 1 << 32, 1 << 16, 1 << 16, 1
+    with pytest.raises(ValueError, match="its extents need"):
+        launch()
 
 
 def test_a_pitched_pointers_buffer_must_hold_the_extents_of_its_copy(standin):

@@ -11,18 +11,24 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..roles.base import Parameter
+    from ..values.structs import Struct
     from .call import Call
 
     # The operation, its number, its operands, and for a question whom it asks.
     Formula = tuple[Any, ...]
+    # Gives the formula of a field that is named by its path.
+    Fields = Callable[[list[str]], Formula]
 
 # SIGNED and UNSIGNED are the word at the position that their number gives. REPEATED is only a root:
 # it is its first operand, which reads only the words that are its other operands.
 NUMBER, SIGNED, UNSIGNED, REPEATED = range(4)
 # IF_LESS and IF_EQUAL compare two operands, to choose between two more.
 IF_LESS, IF_EQUAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SPREAD = range(4, 11)
+# FIELD reads an unsigned integer in a struct. Its number is the offset, and its operands are the
+# struct's address and the integer's size.
+FIELD = 11
 # These operations ask the notes or the library. Their number is the place of the answer.
-NOTED, CALL, ASKED = range(11, 14)
+NOTED, CALL, ASKED = range(12, 15)
 MAX_ANSWERS = 64
 # How many numbers a rule's `with strides` gives.
 STRIDES = 3
@@ -31,6 +37,8 @@ ADDRESSES = -2
 _MAX_OPERANDS = 2
 _BINARY = {_ast.Add: ADD, _ast.Sub: SUBTRACT, _ast.Mult: MULTIPLY, _ast.FloorDiv: DIVIDE}
 _ZERO, _ONE = (NUMBER, 0, ()), (NUMBER, 1, ())
+# C is unsure of a division by zero, so a call that gets this far runs in Python.
+_UNSURE = DIVIDE, 0, (_ZERO, _ZERO)
 
 
 class _TooHardError(Exception):
@@ -40,9 +48,8 @@ class _TooHardError(Exception):
 def translate(
     expression: str, call: Call, part: Callable[[Formula], Formula] = lambda whole: whole
 ) -> dict[str, Any] | None:
-    tree: Any = compile(expression, call.name, "eval", _ast.PyCF_ONLY_AST)
     try:
-        formula = part(_value(tree.body, call))
+        formula = part(_value(_parse(expression), call))
     except _TooHardError:
         return None
     nodes = _nodes(formula)
@@ -50,6 +57,37 @@ def translate(
         words = {node for node in nodes if node[0] in (SIGNED, UNSIGNED)}
         formula = _apply(REPEATED, formula, *words)
     return _for_c(*formula)
+
+
+def extents_of(call: Call, position: int, cls: type[Struct], base: int = 0) -> list[dict[str, Any]]:
+    """The offset of each pointer in a struct's `[extents]`, and the bytes that it must have.
+
+    The struct lies `base` bytes into the one that is given for the parameter at `position`.
+    """
+
+    def find(path: list[str]) -> tuple[int, Any]:
+        field = cls._fields[path[0]]
+        offset = base + field.offset
+        for name in path[1:]:
+            field = field.codec.cls._fields[name]  # type: ignore[attr-defined]
+            offset += field.offset
+        return offset, field
+
+    def read(path: list[str]) -> Formula:
+        if path[0] not in cls._fields:  # Only Python can ask the library.
+            return _UNSURE
+        offset, field = find(path)
+        return FIELD, offset, ((UNSIGNED, position, ()), (NUMBER, field.codec.native["size"], ()))
+
+    extents = []
+    for path, needs in cls._layout.get("extents", {}).items():
+        offset, field = find(path.split("."))
+        if needs:
+            length = _value(_parse(needs), call, read)
+            extents.append({"offset": offset, "length": _for_c(*length)})
+        else:
+            extents += extents_of(call, position, field.codec.cls, offset)
+    return extents
 
 
 def leading_dimension(length: Formula, stride: Formula = _ZERO) -> Formula:
@@ -69,6 +107,11 @@ def any_refusal(parameters: list[Parameter]) -> str:
     return " + ".join(f"(1 if ({when}) else 0)" for when in conditions) or "0"
 
 
+def _parse(expression: str) -> Any:
+    tree: Any = compile(expression, "<rule>", "eval", _ast.PyCF_ONLY_AST)
+    return tree.body
+
+
 def _for_c(
     operation: int, number: int, operands: tuple[Formula, ...], source: object = None
 ) -> dict[str, Any]:
@@ -84,13 +127,17 @@ def _apply(operation: int, *operands: Formula) -> Formula:
     return operation, 0, operands
 
 
-def _value(node: Any, call: Call) -> Formula:
+def _value(node: Any, call: Call, fields: Fields | None = None) -> Formula:
     def each(*nodes: Any) -> list[Formula]:
-        return [_value(operand, call) for operand in nodes]
+        return [_value(operand, call, fields) for operand in nodes]
 
     match node:
         case _ast.Constant(value=int(value)):
             return NUMBER, value, ()
+        case _ast.Name() | _ast.Attribute() if fields:
+            return fields(_path(node))
+        case _ast.Call(func=_ast.Name(id="int"), args=[handle]) if fields:
+            return _value(handle, call, fields)
         case _ast.Name():
             return _name(node.id, call)
         case _ast.UnaryOp(op=_ast.USub()):
@@ -98,47 +145,54 @@ def _value(node: Any, call: Call) -> Formula:
         case _ast.BinOp() if type(node.op) in _BINARY:
             return _apply(_BINARY[type(node.op)], *each(node.left, node.right))
         case _ast.IfExp():
-            return _choose(node.test, _value(node.body, call), _value(node.orelse, call), call)
+            yes, no = each(node.body, node.orelse)
+            return _choose(node.test, yes, no, call, fields)
         case _ast.Subscript(value=_ast.Tuple(elts=items), slice=_ast.Constant(value=int(index))):
-            return _value(items[index], call)
+            return _value(items[index], call, fields)
         case _ast.Compare():
-            return _choose(node, _ONE, _ZERO, call)
+            return _choose(node, _ONE, _ZERO, call, fields)
         case _ast.BoolOp():
-            result = _value(node.values[-1], call)
+            result = _value(node.values[-1], call, fields)
             for test in reversed(node.values[:-1]):
                 yes, no = (result, _ZERO) if type(node.op) is _ast.And else (*each(test), result)
-                result = _choose(test, yes, no, call)
+                result = _choose(test, yes, no, call, fields)
             return result
         case _ast.Call(func=_ast.Name(id="noted"), args=[_ast.Constant(value=fact), handle]):
             return _question(NOTED, call.state.facts[str(fact)], each(handle), call)
         case _ast.Call(func=_ast.Name(id="repeats")):
-            # C is unsure of a division by zero, so a call that gets this far runs in Python.
-            return _apply(DIVIDE, _ZERO, _ZERO)
+            return _UNSURE
         case _ast.Call(func=_ast.Name(id=name), keywords=[]):
             return _call(name, each(*node.args), call)
     raise _TooHardError
 
 
-def _choose(test: Any, yes: Formula, no: Formula, call: Call) -> Formula:
+def _path(node: Any) -> list[str]:
+    """The names in `a.b.c`. One that starts with anything else gets an empty name there."""
+    if isinstance(node, _ast.Attribute):
+        return [*_path(node.value), node.attr]
+    return [node.id if isinstance(node, _ast.Name) else ""]
+
+
+def _choose(test: Any, yes: Formula, no: Formula, call: Call, fields: Fields | None) -> Formula:
     """`yes if test else no`, in which each comparison leads straight to what follows from it."""
     match test:
         case _ast.BoolOp() if (no if type(test.op) is _ast.And else yes)[2]:
             # Each part would get a copy of that branch, and nested tests would multiply those.
-            return _apply(IF_EQUAL, _choose(test, _ONE, _ZERO, call), _ZERO, no, yes)
+            return _apply(IF_EQUAL, _choose(test, _ONE, _ZERO, call, fields), _ZERO, no, yes)
         case _ast.BoolOp(op=_ast.And()):
             for part in reversed(test.values):
-                yes = _choose(part, yes, no, call)
+                yes = _choose(part, yes, no, call, fields)
             return yes
         case _ast.BoolOp():
             for part in reversed(test.values):
-                no = _choose(part, yes, no, call)
+                no = _choose(part, yes, no, call, fields)
             return no
         case _ast.Compare(ops=[comparison], comparators=[other]):
-            left, right = _value(test.left, call), _value(other, call)
+            left, right = _value(test.left, call, fields), _value(other, call, fields)
             return _compare(type(comparison), left, right, yes, no)
         case _ast.Compare():
             raise _TooHardError
-    return _apply(IF_EQUAL, _value(test, call), _ZERO, no, yes)
+    return _apply(IF_EQUAL, _value(test, call, fields), _ZERO, no, yes)
 
 
 def _compare(comparison: type, left: Formula, right: Formula, yes: Formula, no: Formula) -> Formula:

@@ -259,9 +259,36 @@ NEVER_INLINED static bool prepare_output(Frame *frame, const Step *step, Word *w
     return output->pointer != NULL;
 }
 
-static bool may_hold_buffers(PyObject *structure)
+/* As `kept_at` in codecs.py, for a pointer in a struct. The reference is borrowed. */
+static PyObject *kept_at(PyObject *structure, Py_ssize_t offset)
 {
-    return PyObject_HasAttrString(structure, "_kept") || PyObject_HasAttrString(structure, "_owner");
+    PyObject *kept = PyObject_GetAttrString(structure, "_kept");
+    if (kept == NULL) {
+        /* A view has none of its own, and neither has a struct that never got a buffer. */
+        PyErr_Clear();
+        PyObject *owner = PyObject_GetAttrString(structure, "_owner");
+        kept = owner == NULL ? NULL : PyObject_GetAttrString(owner, "_kept");
+        Py_XDECREF(owner);
+        PyErr_Clear();
+    }
+    PyObject *target = kept == NULL ? NULL : dict_get_by_number(kept, (uintptr_t)((Block *)structure)->address + (uint64_t)offset);
+    Py_XDECREF(kept);
+    return target == Py_None ? NULL : target;
+}
+
+/* The quick path of `Struct._check_extents`. A length matters only where there is a buffer. */
+static bool accept_extents(Frame *frame, const Step *step, PyObject *structure)
+{
+    bool was_unsure = frame->is_unsure;
+    for (const StructExtent *each = step->extents; each < step->extents + step->extent_count; each++) {
+        int64_t needed;
+        bool is_known = formula_compute(&each->length, frame, &needed);
+        frame->is_unsure = was_unsure;
+        PyObject *buffer = is_known && needed == 0 ? NULL : kept_at(structure, each->offset);
+        if (PyErr_Occurred() || (buffer != NULL && (!is_known || PyObject_Size(buffer) < needed)))
+            return decline();
+    }
+    return true;
 }
 
 NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *value, Word *word)
@@ -278,11 +305,11 @@ NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *v
     case STEP_OVERWRITE:
         return pack_memory(frame, step, value, word);
     case STEP_STRUCT:
-    case STEP_STRUCT_OF_ADDRESSES:
-        if ((PyObject *)Py_TYPE(value) != step->type || (RARELY(step->operation != STEP_STRUCT) && may_hold_buffers(value)))
+    case STEP_STRUCT_WITH_EXTENTS:
+        if ((PyObject *)Py_TYPE(value) != step->type)
             return false;
         word->pointer = ((Block *)value)->address;
-        return true;
+        return USUALLY(step->operation == STEP_STRUCT) || accept_extents(frame, step, value);
     case STEP_COUNT:
         return pack_count(value, word);
     case STEP_LIST:

@@ -164,6 +164,12 @@ typedef struct {
     Query query;
 } Ordering;
 
+/* A pointer in a struct, and the bytes that a buffer there must have. */
+typedef struct {
+    Py_ssize_t offset;
+    Formula length;
+} StructExtent;
+
 typedef struct {
     int operation;
     int target;     /* which word it fills */
@@ -179,6 +185,8 @@ typedef struct {
     Scalar *attributes; /* by attribute number; a size of 0 marks a gap */
     Formula length;     /* of a buffer, where `related` is -1 */
     DevicePointer *device;
+    StructExtent *extents;
+    int extent_count;
 } Step;
 
 struct Plan {

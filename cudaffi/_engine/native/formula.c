@@ -174,6 +174,14 @@ HOT static int64_t compute_unless_repeated(const Formula *formula, Frame *frame)
     return result;
 }
 
+NEVER_INLINED static int64_t read_field(int64_t address, int64_t size, Frame *frame)
+{
+    int64_t value = 0; /* Every supported processor is little-endian. */
+    memcpy(&value, (const void *)(uintptr_t)address, (size_t)size);
+    frame->is_unsure |= value < 0;
+    return value;
+}
+
 static int64_t compute_operation(const Formula *formula, Frame *frame)
 {
     int operation = formula->operation;
@@ -184,8 +192,8 @@ static int64_t compute_operation(const Formula *formula, Frame *frame)
     }
     const Formula *operands = formula->operands;
     int64_t left = compute(&operands[0], frame), right = compute(&operands[1], frame);
-    if (operation == FORMULA_SPREAD)
-        return spread(left, right, compute(&operands[2], frame), frame);
+    if (operation >= FORMULA_SPREAD)
+        return operation == FORMULA_SPREAD ? spread(left, right, compute(&operands[2], frame), frame) : read_field(left + formula->number, right, frame);
     if (operation >= FORMULA_ADD)
         return combine(operation, left, right, frame);
     return compute(&operands[(operation == FORMULA_IF_LESS ? left < right : left == right) ? 2 : 3], frame);

@@ -9,6 +9,9 @@ static void step_free(Step *step)
 {
     PyMem_Free(step->attributes);
     formula_free(&step->length);
+    for (int i = 0; i < step->extent_count; i++)
+        formula_free(&step->extents[i].length);
+    PyMem_Free(step->extents);
     if (step->device != NULL) {
         formula_free(&step->device->length);
         formula_free(&step->device->leading);
@@ -152,14 +155,27 @@ static int parse_device_pointer(PyObject *description, Step *step)
                       parse_supply, &pointer->supply, parse_strides, pointer->strides);
 }
 
+static int parse_extents(PyObject *descriptions, Step *step)
+{
+    Py_ssize_t count = PyTuple_Size(descriptions);
+    if (count > 0 && (step->extents = PyMem_Calloc((size_t)count, sizeof(StructExtent))) == NULL)
+        PyErr_NoMemory();
+    for (int i = 0; i < count && !PyErr_Occurred(); i++) {
+        StructExtent *extent = &step->extents[step->extent_count++];
+        parse_dict(PyTuple_GetItem(descriptions, i), "nO&", KEYS("offset", "length"), &extent->offset, formula_parse, &extent->length);
+    }
+    return !PyErr_Occurred();
+}
+
 static int parse_step(PyObject *description, Step *step)
 {
     int optional, is_written;
     PyObject *detail;
-    if (!parse_dict(description, "iiiiiiippOO&",
-                    KEYS("operation", "target", "source", "related", "adjustment", "count_source", "unit", "optional", "is_written", "detail", "length"),
+    if (!parse_dict(description, "iiiiiiippOO&O&",
+                    KEYS("operation", "target", "source", "related", "adjustment", "count_source", "unit", "optional", "is_written", "detail", "length",
+                         "extents"),
                     &step->operation, &step->target, &step->source, &step->related, &step->adjustment, &step->count_source, &step->unit,
-                    &optional, &is_written, &detail, formula_parse, &step->length))
+                    &optional, &is_written, &detail, formula_parse, &step->length, parse_extents, step))
         return 0;
     step->optional = optional;
     step->is_written = is_written;
