@@ -49,6 +49,16 @@ def test_ctrl_c_ends_a_wait_and_cudaffi_stays_usable(sim, dev, name):
         assert x[-1].item() == value
 
 
+def test_a_long_wait_ends_with_its_work(sim, dev):
+    x = dev.zeros(8)
+    x.fill(2)
+    sim.stuck = 1
+    timer = threading.Timer(0.3, setattr, [sim, "stuck", 0])
+    timer.start()
+    assert x[0].item() == 2
+    timer.join()
+
+
 def test_memory_is_unpinned_later_if_ctrl_c_interrupts_the_exit_from_pin(sim, dev):
     stream, x, host = dev.create_stream(nonblocking=True), dev.zeros(8), np.ones(8)
     timer = threading.Timer(0.03, signal.raise_signal, [signal.SIGINT])

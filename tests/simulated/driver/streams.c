@@ -19,8 +19,9 @@ static __thread int own_waits;
 int waits;
 /* The status that queries and waits give, as they do once a kernel has failed. */
 int failure;
-/* So many queries in a row that find work pending count as a wait for it. */
-enum { POLLS_OF_A_WAIT = 32 };
+/* So many queries in a row that find work pending count as a wait for it. A long wait makes fewer
+ * than 20 before it looks for Ctrl-C, and that starts the count again. */
+enum { POLLS_OF_A_WAIT = 8 };
 static __thread int polls;
 /* For each wait of one stream for another's pending work, their ids and how far each had come. */
 char stream_waits[1 << 20];
