@@ -205,6 +205,7 @@ def test_a_struct_behind_a_members_pointer_must_be_aligned(dev, host):
             kernel((x[1:9],), threads=1)
 
 
+@pytest.mark.slow
 def test_a_standard_array_takes_a_list_and_an_unused_member_any_array(sim, dev, host):
     kernel = cudaffi.Program("""#include <cuda/std/array>
     #include <cudaffi/array.cuh>

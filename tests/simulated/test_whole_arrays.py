@@ -74,6 +74,7 @@ def test_any_view_is_read_and_written_as_numpy_does(dev, launch, name):
     run = None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPANS)
 def test_an_mdspan_takes_only_arrays_of_its_layout_and_extents(dev, standard, name):
     layout = name.partition("layout_")[2].partition(",")[0]

@@ -69,6 +69,7 @@ def alone(monkeypatch):
     toolkits._folders.cache_clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [STANDARD + NVIDIAS, NVIDIAS + STANDARD], ids=["ours", "theirs"])
 def test_standard_headers_and_nvidias_agree_whichever_come_first(order):
     assert compiled(including(*order) + USES).log == ""
@@ -226,6 +227,7 @@ def test_each_header_that_we_bind_comes_with_a_wheel_or_an_extra_that_exists(ver
         assert re.search(r'"([^="]+)', wheels.command_for(header, compiler))[1] in known, header
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", ["cub/cub.cuh", "cub/device/device_reduce.cuh"])
 def test_cubs_device_wide_headers_compile_or_have_their_cure(toolkit, header):
     try:
@@ -386,6 +388,7 @@ def test_headers_that_pytorchs_wheels_lack_come_from_any_toolkit_of_that_major(
     ]
 
 
+@pytest.mark.slow
 def test_the_c_librarys_headers_beside_debians_do_no_harm(monkeypatch):
     own = with_nvrtc.Nvrtc().toolkit.folders()
     monkeypatch.setattr(Toolkit, "folders", lambda _: (Path("/usr/include"), *own))
@@ -403,6 +406,7 @@ extern "C" __global__ void total(float *x) {
 """
 
 
+@pytest.mark.slow
 def test_cub_compiles_from_cuda_12_on(toolkit):
     if toolkit < 12000:
         assert "NVRTC 11 cannot compile CUB" in cure(REDUCE % 64)
