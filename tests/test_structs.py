@@ -230,9 +230,11 @@ def test_a_copy_of_any_extents_takes_just_enough_bytes_and_stays_in_c(cu, mode):
         copy.Depth, copy.Height, copy.WidthInBytes = shape
         copy.dstZ, copy.dstY, copy.dstXInBytes = start
         _, copy.dstHeight, copy.dstPitch = whole.shape
-        copy.dstHost = bytearray(int(copied.max()) + 1)
+        copy.dstHost = enough = bytearray(int(copied.max()) + 1)
         assert enters_python(launch) == (mode == "abi")
-        copy.dstHost = bytearray(int(copied.max()))
+        copy.dstHost = None
+        enough.pop()  # A bytearray refuses this while anything still holds its memory.
+        copy.dstHost = enough
         with pytest.raises(ValueError, match="its extents need"):
             launch()
     # In 64 bits this length would wrap around to a small one.

@@ -259,7 +259,7 @@ NEVER_INLINED static bool prepare_output(Frame *frame, const Step *step, Word *w
     return output->pointer != NULL;
 }
 
-/* As `kept_at` in codecs.py, for a pointer in a struct. The reference is borrowed. */
+/* As `kept_at` in codecs.py, for a pointer in a struct. Gives a new reference, or NULL. */
 static PyObject *kept_at(PyObject *structure, Py_ssize_t offset)
 {
     PyObject *kept = PyObject_GetAttrString(structure, "_kept");
@@ -273,7 +273,7 @@ static PyObject *kept_at(PyObject *structure, Py_ssize_t offset)
     }
     PyObject *target = kept == NULL ? NULL : dict_get_by_number(kept, (uintptr_t)((Block *)structure)->address + (uint64_t)offset);
     Py_XDECREF(kept);
-    return target == Py_None ? NULL : target;
+    return target;
 }
 
 /* The quick path of `Struct._check_extents`. A length matters only where there is a buffer. */
@@ -285,7 +285,9 @@ static bool accept_extents(Frame *frame, const Step *step, PyObject *structure)
         bool is_known = formula_compute(&each->length, frame, &needed);
         frame->is_unsure = was_unsure;
         PyObject *buffer = is_known && needed == 0 ? NULL : kept_at(structure, each->offset);
-        if (PyErr_Occurred() || (buffer != NULL && (!is_known || PyObject_Size(buffer) < needed)))
+        bool is_enough = buffer == NULL || buffer == Py_None || (is_known && PyObject_Size(buffer) >= needed);
+        Py_XDECREF(buffer);
+        if (!is_enough || PyErr_Occurred())
             return decline();
     }
     return true;
