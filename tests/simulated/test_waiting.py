@@ -14,7 +14,7 @@ from support import process
 
 import cudaffi
 from cudaffi.core import releases
-from cudaffi.core.ordering import holding
+from cudaffi.core.ordering.timeline import Timeline
 
 pytestmark = pytest.mark.usefixtures("racing")
 
@@ -101,23 +101,23 @@ class TestCallbackErrors:
 
 
 @pytest.fixture
-def await_looks(monkeypatch, release_thread):
-    """Returns in the middle of the release thread's nth next look through the held arrays."""
-    remove, looks = holding._remove_finished, threading.Semaphore(0)
+def await_polls(monkeypatch, release_thread):
+    """Returns in the middle of the release thread's nth next poll of a stream."""
+    poll, polls = Timeline.poll, threading.Semaphore(0)
 
-    def remove_slowly(timeline, holds):
+    def poll_slowly(timeline):
         if releases.is_own_thread():
-            looks.release()
+            polls.release()
             time.sleep(0.02)
-        remove(timeline, holds)
+        poll(timeline)
 
-    def await_looks(count):
-        while looks.acquire(blocking=False):
+    def await_polls(count):
+        while polls.acquire(blocking=False):
             pass
-        assert all(looks.acquire(timeout=20) for _ in range(count))
+        assert all(polls.acquire(timeout=20) for _ in range(count))
 
-    monkeypatch.setattr(holding, "_remove_finished", remove_slowly)
-    return await_looks
+    monkeypatch.setattr(Timeline, "poll", poll_slowly)
+    return await_polls
 
 
 @pytest.mark.parametrize("is_raced", [False, True])
@@ -139,7 +139,7 @@ def test_a_finished_launch_lets_go_of_an_export(sim, dev, kernel_of, wait, is_ra
     for turn in range(4):
         kernel(array, out, threads=1, stream=stream)
         if is_raced:
-            request.getfixturevalue("await_looks")(turn)
+            request.getfixturevalue("await_polls")(turn)
         assert array.export() is not None
         {
             "stream": stream.synchronize,

@@ -8,7 +8,6 @@ others the host waits, rather than letting the pile grow.
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -21,16 +20,13 @@ if TYPE_CHECKING:
 MAX_BYTES = 256 << 20
 # The arrays of this many operations may stay whatever their size, so that the GPU is kept fed.
 _OPERATIONS_AHEAD = 2
-# A thread keeps the holds alive while it looks through them, so a wait must not end before that.
-_lock = threading.RLock()
 
 
 def release_finished(timeline: Timeline) -> None:
-    with _lock:
-        with releases.ignoring_errors():  # The user's next call will report the error.
-            timeline.poll()
-            timeline.is_idle()  # Asking records an event for work that has none.
-        _remove_finished(timeline, timeline.held.copy().values())
+    with releases.ignoring_errors():  # The user's next call will report the error.
+        timeline.poll()
+        timeline.is_idle()  # Asking records an event for work that has none.
+    _remove_finished(timeline, timeline.held.copy().values())
 
 
 def limit(timeline: Timeline) -> None:
@@ -49,13 +45,13 @@ def limit(timeline: Timeline) -> None:
 
 def _release_exports() -> None:
     """Releases finished exports after a wait, since an export keeps JAX from donating its array."""
-    with _lock:
-        for timeline in tables.exporting.copy():
-            release_finished(timeline)
-            if not _holds_exports(timeline):
-                tables.exporting.discard(timeline)
-                if _holds_exports(timeline):  # Another thread has just added one.
-                    tables.exporting.add(timeline)
+    for timeline in tables.exporting.copy():
+        # It stays listed while the driver is asked, so that a wait on another thread finds it too.
+        release_finished(timeline)
+        if not _holds_exports(timeline):
+            tables.exporting.discard(timeline)
+            if _holds_exports(timeline):  # Another thread has just added one.
+                tables.exporting.add(timeline)
 
 
 def _holds_exports(timeline: Timeline) -> bool:
