@@ -247,7 +247,9 @@ def test_only_cutlass_gets_default_device_and_other_code_is_told_the_option(tmp_
         compiled(including("twice.h") + kernel, options=options)
 
 
-def test_a_cutlass_that_clashes_with_a_newer_cccl_has_its_cure(tmp_path):
+def test_a_cutlass_that_clashes_with_a_newer_cccl_has_its_cure(tmp_path, toolkit):
+    if toolkit < 13000:
+        pytest.skip("the CCCL of CUDA 11 and 12 does not clash")
     for header, parameter in ("cuda/sizes.h", "class T"), ("cute/tuple.hpp", "class... T"):
         (tmp_path / header).parent.mkdir()
         (tmp_path / header).write_text(f"template <{parameter}> struct tuple_size;\n")
