@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 # A step runs after those with a lower number. OVERWRITE is as WRITE, and into `bytes` too.
 # TYPED_PARAMS are a kernel's parameters as ((values), (ctypes types)).
 VALUE, COUNT, TEXT, READ, WRITE, OVERWRITE, STRUCT, LIST, KERNEL_PARAMS, TYPED_PARAMS = range(10)
-# A struct that describes a copy, whose buffers must hold that.
-STRUCT_WITH_EXTENTS = 10
 # IGNORED is an output that is not returned, and SIZE_OF the size of an attribute's value.
-DEVICE, IGNORED, SIZE_OF, OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(11, 17)
+DEVICE, IGNORED, SIZE_OF, OUT, OUT_STRUCT, OUT_ATTRIBUTE = range(10, 16)
 MAX_PARAMETERS = 26
 ANY_LENGTH, NO_ARRAYS = -1, -2
 _MEMORY = {"read": READ, "write": WRITE, "overwrite": OVERWRITE}
@@ -45,6 +43,8 @@ class Step:
         self.related, self.adjustment, self.formula = related, adjustment, formula
         # The input that it reads, if any.
         self.source = related if operation == COUNT else parameter
+        # A struct such as CUDA_MEMCPY2D says how long the buffers that it points to must be.
+        self.has_extents = operation == STRUCT and "extents" in detail._layout
 
 
 def steps_of(call: Call) -> list[Step] | None:
@@ -98,8 +98,7 @@ def _step(call: Call, parameter: Any) -> Step | None:
         # CUDA may leave a count in an in/out struct that the Python engine has to check.
         if role == "inout" and any(field.counts for field in codec.cls._fields.values()):
             return None
-        given = STRUCT_WITH_EXTENTS if "extents" in codec.cls._layout else STRUCT
-        return Step(OUT_STRUCT if role == "out" else given, parameter, codec.cls)
+        return Step(OUT_STRUCT if role == "out" else STRUCT, parameter, codec.cls)
     if role in ("value", "out") and codec and codec.native:
         return Step(VALUE if role == "value" else OUT, parameter, codec.native)
     if role == "typed_params":
@@ -135,7 +134,7 @@ def _attribute_step(named: Any, parameter: Any) -> Step | None:
 def _for_c(call: Call, step: Step, takes_objects: bool) -> dict[str, Any]:
     count_source, unit = _array_length(call, step.parameter) if takes_objects else (NO_ARRAYS, 1)
     extents = []
-    if step.operation == STRUCT_WITH_EXTENTS:
+    if step.has_extents:
         extents = late.formulas.extents_of(call, step.parameter.position, step.detail)
     return {
         "operation": step.operation,

@@ -307,11 +307,10 @@ NEVER_INLINED static bool pack_input(Frame *frame, const Step *step, PyObject *v
     case STEP_OVERWRITE:
         return pack_memory(frame, step, value, word);
     case STEP_STRUCT:
-    case STEP_STRUCT_WITH_EXTENTS:
         if ((PyObject *)Py_TYPE(value) != step->type)
             return false;
         word->pointer = ((Block *)value)->address;
-        return USUALLY(step->operation == STEP_STRUCT) || accept_extents(frame, step, value);
+        return USUALLY(step->extent_count == 0) || accept_extents(frame, step, value);
     case STEP_COUNT:
         return pack_count(value, word);
     case STEP_LIST:

@@ -55,17 +55,6 @@ static bool accept_range(const Slot *slot, const ArrayLayout *layout)
     return reach <= highest && size <= highest;
 }
 
-static bool is_packed(const ArrayLayout *layout, bool is_fortran)
-{
-    for (int64_t i = 0, stride = 1; i < layout->rank; i++) {
-        int64_t axis = is_fortran ? i : layout->rank - 1 - i;
-        if (layout->shape[axis] != 1 && layout->strides[axis] != stride)
-            return false;
-        stride *= layout->shape[axis];
-    }
-    return true;
-}
-
 /* Whether elements may share an address. They cannot if each stride exceeds the reach of all
    smaller ones. */
 static bool may_overlap(const ArrayLayout *layout)
@@ -112,6 +101,7 @@ bool accept_whole_array(Work *work, Packed *packed, const Slot *slot, Package *p
     return (package == NULL ? accept_our_layout(work, packed, slot, (Memory *)array, &layout) : accept_their_layout(work, packed, slot, &borrowed, &layout))
            && slot->itemsize != 0 && (layout.address & (uint64_t)(slot->alignment - 1)) == 0 && accept_elements(slot, &layout)
            && accept_range(slot, &layout)
-           && (slot->order == ANY_ORDER ? !(slot->is_written && may_overlap(&layout)) : is_packed(&layout, slot->order == FORTRAN_ORDER))
+           && (slot->order == ANY_ORDER ? !(slot->is_written && may_overlap(&layout))
+                                        : is_packed(layout.rank, layout.shape, layout.strides, slot->order == FORTRAN_ORDER))
            && (*pointer = packed_room(packed, slot->size)) != NULL && accept_extents(slot, &layout, *pointer);
 }

@@ -168,6 +168,18 @@ typedef struct {
     int64_t rank, itemsize, shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS];
 } ArrayLayout;
 
+/* Whether strides, counted in elements, leave no gaps in C's order or in Fortran's. */
+static inline bool is_packed(int64_t rank, const int64_t *shape, const int64_t *strides, bool is_fortran)
+{
+    for (int64_t i = 0, stride = 1; i < rank; i++) {
+        int64_t axis = is_fortran ? i : rank - 1 - i;
+        if (shape[axis] != 1 && strides[axis] != stride)
+            return false;
+        stride *= shape[axis];
+    }
+    return true;
+}
+
 /* Another package's array in an operation. `end` is 0 until its range of addresses is known. */
 typedef struct {
     Package *package;

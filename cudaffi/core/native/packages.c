@@ -96,12 +96,7 @@ static bool is_empty(const Tensor *view)
 
 static bool is_in_c_order(const Tensor *view)
 {
-    int64_t stride = 1;
-    for (int axis = view->ndim - 1; view->strides != NULL && axis >= 0; stride *= view->shape[axis--]) {
-        if (view->shape[axis] != 1 && view->strides[axis] != stride)
-            return is_empty(view);
-    }
-    return true;
+    return view->strides == NULL || is_packed(view->ndim, view->shape, view->strides, false) || is_empty(view);
 }
 
 static bool has_table(const Package *package)
@@ -220,10 +215,5 @@ bool accept_fortran_order(const Package *package, PyObject *array)
         return accept_number(PyObject_GetAttr(array, names._f_contiguous), &is_so) && is_so;
     if (exchange_of(package)->describe(array, &view) != 0 || view.strides == NULL)
         return decline();
-    int64_t stride = 1;
-    for (int axis = 0; axis < view.ndim; stride *= view.shape[axis++]) {
-        if (view.shape[axis] != 1 && view.strides[axis] != stride)
-            return false;
-    }
-    return true;
+    return is_packed(view.ndim, view.shape, view.strides, true);
 }
