@@ -116,10 +116,11 @@ class Run:
         return pointer
 
     def expect_memory(self, what, pointer, expected):
-        found = np.empty_like(expected)
+        # Under NumPy 2.3, cuda.bindings takes an array of one element for an address.
+        found = bytearray(expected.nbytes)
         self.cu.cuCtxSynchronize()
-        self.cu.cuMemcpyDtoH(found, pointer, found.nbytes)
-        self.expect(what, found.tolist(), expected.tolist())
+        self.cu.cuMemcpyDtoH(found, pointer, len(found))
+        self.expect(what, np.frombuffer(found, expected.dtype).tolist(), expected.tolist())
 
     def on_device(self, location):
         location.type, location.id = type(location.type)(1), int(self.device)
