@@ -24,7 +24,7 @@ from .kernels.arguments import first_device
 from .kernels.uses import check_device, check_usable, upload
 from .memory.allocation import Memory
 from .memory.buffer import Buffer
-from .ordering import Work
+from .ordering import Work, autograd
 from .ordering.history import bounds
 from .resource import Resource
 from .shared import LEGACY, PER_THREAD, READ, RUNNING, STRIDED, UNCHECKED, UNORDERED, WRITE, tables
@@ -131,7 +131,7 @@ def hold(argument: Any) -> Any:
         is_unordered = bool(waivers & UNORDERED or value._is_unordered)
         return Buffer(value._live(), value._start, value._end - value._start, is_unordered)
     # A tensor can be given other memory later, but an alias of it keeps what the handle was told.
-    alias = value.detach() if hasattr(value, "untyped_storage") else value
+    alias = autograd.alias_of(value) if hasattr(value, "untyped_storage") else value
     return wrap(alias, waivers) if waivers & UNORDERED else alias
 
 

@@ -172,6 +172,8 @@ class HistoryFields:
     package: Package | None
     alias: object
     alias_address: Word
+    # Where `alias` is a tensor: a weak reference to the original, or to the base if that is a view.
+    weak_base: object
 
 
 @struct

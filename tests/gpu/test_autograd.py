@@ -1,5 +1,6 @@
 """What PyTorch's autograd, autocast and tracers would miss is refused or reported."""
 
+import weakref
 from functools import partial
 
 import pytest
@@ -55,6 +56,38 @@ def test_a_write_is_refused_while_autograd_records(torch, k):
     with torch.inference_mode():
         k["clear"](z := torch.ones(4, device="cuda"))
     assert (y.tolist(), z.tolist()) == ([2] * 4, [0] * 4)
+
+
+@pytest.mark.parametrize("how", ["added", "captured", "asarray"])
+def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(torch, k, how):
+    buffer, graph = torch.ones(6, device="cuda"), cudaffi.Graph(cudaffi.Device(0))
+    if how == "added":
+        graph.add(k["clear"].func.configure(threads=4), buffer[2:])
+    elif how == "captured":
+        with graph.capture():
+            k["clear"](buffer[2:])
+    write = partial(cudaffi.asarray(buffer[2:]).fill, 0) if how == "asarray" else graph.launch
+    for _ in range(3):
+        write()
+    buffer.copy_(torch.ones(6, device="cuda", requires_grad=True))
+    for _ in range(3):
+        with pytest.raises(ValueError, match="requires grad"):
+            write()
+    assert buffer.tolist() == [1] * 6
+    with torch.no_grad():
+        write()
+    assert buffer.tolist() == [1, 1, 0, 0, 0, 0]
+
+
+def test_a_tensor_whose_context_keeps_our_view_of_it_is_freed(torch):
+    class Viewed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.view = cudaffi.asarray(y := x.clone())
+            return y
+
+    alive = weakref.ref(Viewed.apply(torch.ones(4, device="cuda", requires_grad=True)))
+    assert alive() is None
 
 
 @pytest.mark.filterwarnings("ignore")

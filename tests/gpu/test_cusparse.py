@@ -346,6 +346,13 @@ def test_tensors_on_a_side_stream():
             x.fill_(value)
             sp.cusparseSpMV(handle, N, 2, a, vectors[0], 0, vectors[1], single, DEFAULT, None)
             assert y.tolist() == [2 * value] * 8
+        computed = torch.ones(8, device="cuda", requires_grad=True) * 2
+        vectors.append(sp.cusparseCreateDnVec(8, computed, single))
+        for _ in range(3):
+            sp.cusparseSpMV(handle, N, 1, a, vectors[2], 0, vectors[1], single, DEFAULT, None)
+            with pytest.raises(ValueError, match="requires grad"):
+                sp.cusparseSpMV(handle, N, 1, a, vectors[0], 1, vectors[2], single, DEFAULT, None)
+        assert y.tolist() == computed.tolist() == [2] * 8
     for vector in vectors:
         sp.cusparseDestroyDnVec(vector)
     sp.cusparseDestroySpMat(a)

@@ -1,5 +1,6 @@
 """What PyTorch's autograd and tracers have to know. Calls are repeated, so that C makes some."""
 
+import weakref
 from functools import partial
 
 import pytest
@@ -93,6 +94,56 @@ def test_a_write_that_autograd_would_have_to_record_is_refused(sim, torch, mix):
         torch.is_recording = False
         mix(parameter, other)
     assert sim.launches - before == 6
+
+
+def written_through(way, tensor, dev, mix):
+    """A function that writes the tensor without being given it."""
+    ours, graph = dev.zeros(64, "u1"), cudaffi.Graph(dev)
+    if way == "an array's fill":
+        return partial(cudaffi.asarray(tensor).fill, 1)
+    if way == "a launch on an array":
+        return partial(mix, cudaffi.asarray(tensor), ours)
+    if way == "an added node":
+        graph.add(mix.kernel.configure(threads=1), tensor, ours, 64)
+    else:
+        with graph.capture():
+            mix(tensor, ours)
+    return graph.launch
+
+
+WAYS = ["an array's fill", "a launch on an array", "an added node", "a capture"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("is_view", [False, True])
+def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(
+    dev, torch, mix, way, is_view
+):
+    tensor = base = torch.empty()
+    if is_view:
+        tensor = base.view()
+        tensor._base = base
+    write = written_through(way, tensor, dev, mix)
+    base.requires_grad = True
+    for _ in THRICE:
+        base.is_leaf = torch.is_recording = True
+        assert is_raised_by(base, write)
+        base.is_leaf = False
+        with pytest.raises(ValueError, match="may write a tensor that requires grad"):
+            write()
+        torch.is_recording = False
+        assert is_raised_by(base, write)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_indirect_write_keeps_the_memory_but_not_the_tensor(dev, torch, mix, way):
+    tensor = torch.empty()
+    write, other, alive = written_through(way, tensor, dev, mix), tensor.view(), weakref.ref(tensor)
+    dev.synchronize()
+    del tensor
+    assert alive() is None
+    for _ in THRICE:
+        assert is_raised_by(other, write)
 
 
 def test_a_launch_under_a_tracer_is_refused(sim, torch, mix):

@@ -163,6 +163,15 @@ def test_a_tensor_map_keeps_another_packages_array_and_follows_its_stream(
             cu.cuMemsetD8Async(address, 0, 1, side)
 
 
+def test_only_a_tensor_map_of_an_imported_tensor_raises_its_version(kernel_of, torch):
+    kernel, tensor = kernel_of(128), torch.empty()
+    loading, storing = TensorMap(tensor, 16), TensorMap(cudaffi.asarray(tensor), 16)
+    for tensor_map, is_raised in [(loading, False), (storing, True)] * 3:
+        before = next(tensor.data.mem.versions)
+        kernel(tensor_map, threads=1)
+        assert (next(tensor.data.mem.versions) > before + 1) == is_raised
+
+
 def test_a_tensor_map_of_a_resized_tensor_is_refused(dev, kernel_of, torch):
     kernel, tensor, graph = kernel_of(128), torch.empty(), cudaffi.Graph(dev)
     tensor_map = TensorMap(tensor, 16)

@@ -135,8 +135,12 @@ class TorchTensor(Array):
     is_neg, is_conj = attrgetter("negated"), attrgetter("conjugated")
     data_ptr, get_device = _as_method(attrgetter("data.ptr")), attrgetter("data.device_id")
     is_contiguous, untyped_storage = attrgetter("contiguous"), attrgetter("data.mem")
-    requires_grad = False
+    requires_grad, is_leaf, _base = False, True, None
     detach = Array.view
+
+    def requires_grad_(self, requires_grad):
+        self.requires_grad = requires_grad
+        return self
 
     def stride(self):
         return self.strides

@@ -49,7 +49,11 @@ def inline_body(call: Call, names: list[str], namespace: dict[str, Any]) -> list
 
 
 def _can_write(step: Step) -> bool:
-    """Whether a step can be inlined. Formulas and streams gain little; structs need copying."""
+    """Whether a step can be inlined.
+
+    Formulas and streams gain little. A struct by value needs copying, and only `Call` checks a
+    struct's lengths against its buffers.
+    """
     is_by_value = step.operation == steps.STRUCT and step.parameter.slot["role"] == "value"
     return step.operation in _WRITERS and not (step.formula or step.has_extents or is_by_value)
 

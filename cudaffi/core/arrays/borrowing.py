@@ -56,7 +56,7 @@ def borrow(kind: type[A], source: foreign.Foreign, stream: StreamLike) -> A:
     array._history.is_shared = True
     array._history.storage_id = id(view.owner)
     if source.package and source.package.note_writes:
-        autograd.watch(array._history, source.package, source.array.detach())
+        autograd.watch_tensor(array._history, source.package, source.array)
     return array
 
 

@@ -44,6 +44,17 @@ static bool refuse_if_moved(const Work *work, History *history)
            || called(PyObject_CallFunctionObjArgs(python->refuse_if_moved, history, OR_NONE(work->what), NULL));
 }
 
+/* Whether autograd recorded steps that led to a history's tensor, as a new reference. */
+static PyObject *is_computed(const History *history)
+{
+    PyObject *base = PyObject_CallNoArgs(history->weak_base);
+    PyObject *is_leaf = base == NULL ? NULL : base == Py_None ? Py_NewRef(Py_True) : PyObject_GetAttr(base, names.is_leaf);
+    PyObject *answer = is_leaf == NULL ? NULL : PyBool_FromLong(is_leaf == Py_False);
+    Py_XDECREF(base);
+    Py_XDECREF(is_leaf);
+    return answer;
+}
+
 static bool find_written(const Work *work, Written *written)
 {
     for (const Borrowed *each = work->arrays; each < work->arrays + work->array_count; each++) {
@@ -55,8 +66,13 @@ static bool find_written(const Work *work, Written *written)
     }
     for (const Range *each = work->ranges; each < work->ranges + work->range_count; each++) {
         History *history = each->history;
-        bool is_written = (each->mode & (WRITE | FOR_OTHERS)) == WRITE;
-        if (has_autograd(history->package) && !(refuse_if_moved(work, history) && (!is_written || add_tensor(written, history->package, history->alias))))
+        if (!has_autograd(history->package))
+            continue;
+        if (!refuse_if_moved(work, history))
+            return false;
+        if ((each->mode & (WRITE | FOR_OTHERS)) == WRITE
+            && !(refuse_if(is_computed(history), python->refuse_if_recording, work, history->package)
+                 && add_tensor(written, history->package, history->alias)))
             return false;
     }
     return true;

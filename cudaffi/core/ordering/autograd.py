@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from ..shared import FOR_OTHERS, READ, WRITE, hooks, tables
@@ -29,11 +30,11 @@ def announce_writes(
     for owner, array in written:
         if owner and array.requires_grad:
             _refuse_if_recording(owner, what)
-    written += [
-        (history.package, history.alias)
-        for history, _, _, mode, _ in ranges
-        if history and history.package and mode & (WRITE | FOR_OTHERS) == WRITE
-    ]
+    for history, _, _, mode, _ in ranges:
+        if history and history.package and mode & (WRITE | FOR_OTHERS) == WRITE:
+            if (base := history.weak_base()) is not None and not base.is_leaf:
+                _refuse_if_recording(history.package, what)
+            written.append((history.package, history.alias))
     for owner, array in written:
         if owner and owner.note_writes:
             owner.note_writes([array])
@@ -43,25 +44,44 @@ def ranges_of_writes(package: Package | None, array: Any, mode: int) -> list[Ran
     """An empty range, by which each launch of a graph announces that it writes this tensor."""
     if not (package and _is_written_tensor(package, array, mode)):
         return []
-    return [(watch(History(), package, array.detach()), 0, 0, WRITE, None)]
+    return [(watch_tensor(History(), package, array), 0, 0, WRITE, None)]
 
 
 def ranges_of_storage(package: Package | None, storage: Any) -> list[Range]:
     """An empty range, by which each launch of a graph checks that this storage has not moved."""
     if not (package and package.note_writes):
         return []
-    return [(watch(History(), package, storage), 0, 0, READ, None)]
+    return [(_watch(History(), package, storage), 0, 0, READ, None)]
 
 
-def watch(history: History, package: Package, alias: Any) -> History:
-    """Has the operations on a history check a tensor's address, and announce writes to it."""
-    history.package, history.alias, history.alias_address = package, alias, alias.data_ptr()
-    return history
+def watch_tensor(history: History, package: Package, tensor: Any) -> History:
+    """Has the operations on a history check a tensor's address, and announce writes to it.
+
+    A write is refused only if autograd recorded steps that led to the tensor, since it would fall
+    between those and later ones. A parameter has none, so an optimiser's graph launches freely.
+    """
+    # A strong reference would leak a tensor whose `ctx` keeps our array, in a cycle through C++.
+    history.weak_base = weakref.ref(_base_of(tensor))
+    return _watch(history, package, tensor.detach())
+
+
+def alias_of(tensor: Any) -> Any:
+    """A tensor of the same memory, to which a write is refused if autograd computed this one."""
+    return tensor.detach().requires_grad_(tensor.requires_grad and not _base_of(tensor).is_leaf)
 
 
 def has_moved(package: Package | None, storage: Any, address: int) -> bool:
     """Resizing a tensor frees the memory that it had, although its storage stays alive."""
     return bool(package and package.note_writes and storage.data_ptr() != address)
+
+
+def _watch(history: History, package: Package, alias: Any) -> History:
+    history.package, history.alias, history.alias_address = package, alias, alias.data_ptr()
+    return history
+
+
+def _base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
 
 
 def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
