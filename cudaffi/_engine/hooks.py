@@ -17,9 +17,10 @@ def is_within_slab(address: int) -> bool:
 
 
 def install(load: Callable[[], Any]) -> None:
-    """Installs a function that gives `Loan`, `hold`, `describe` and `share_memory`.
+    """Installs a function that gives the module which lends arrays to calls.
 
-    It runs when a call first has a GPU array.
+    It runs when a call first has a GPU array. The engine uses that module's `Loan`, `hold`,
+    `describe`, `write_check` and `share_memory`.
     """
     _loaders.append(load)
 

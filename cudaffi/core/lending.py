@@ -131,8 +131,25 @@ def hold(argument: Any) -> Any:
         is_unordered = bool(waivers & UNORDERED or value._is_unordered)
         return Buffer(value._live(), value._start, value._end - value._start, is_unordered)
     # A tensor can be given other memory later, but an alias of it keeps what the handle was told.
-    alias = autograd.alias_of(value) if hasattr(value, "untyped_storage") else value
+    alias = value.detach() if hasattr(value, "untyped_storage") else value
     return wrap(alias, waivers) if waivers & UNORDERED else alias
+
+
+def write_check(argument: Any) -> Callable[[], None] | None:
+    """For a tensor that autograd computed, what must pass before a handle's call writes it."""
+    value = unwrap(argument)[0]
+    package = tables.array_types.get(type(value))
+    if not (package and package.note_writes and autograd.is_computed(value)):
+        return None
+
+    def check() -> None:
+        if package.is_recording():
+            raise ValueError(
+                "keeps a tensor that requires grad, and autograd would miss this write; make the "
+                "call inside torch.no_grad(), a torch.autograd.Function or a custom_op"
+            )
+
+    return check
 
 
 def share_memory(first: Elements, second: Elements) -> bool:

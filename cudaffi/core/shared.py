@@ -172,7 +172,7 @@ class HistoryFields:
     package: Package | None
     alias: object
     alias_address: Word
-    # Where `alias` is a tensor: a weak reference to the original, or to the base if that is a view.
+    # A weak reference to the tensor behind `alias`, or to its base. A parameter has none.
     weak_base: object
 
 

@@ -124,7 +124,6 @@ def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(
         tensor = base.view()
         tensor._base = base
     write = written_through(way, tensor, dev, mix)
-    base.requires_grad = True
     for _ in THRICE:
         base.is_leaf = torch.is_recording = True
         assert is_raised_by(base, write)
@@ -133,6 +132,19 @@ def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(
             write()
         torch.is_recording = False
         assert is_raised_by(base, write)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_parameter_is_written_indirectly_while_autograd_records(dev, torch, mix, way):
+    parameter = torch.empty()
+    parameter.requires_grad, torch.is_recording = True, False
+    references = weakref.getweakrefcount(parameter)
+    write = written_through(way, parameter, dev, mix)
+    torch.is_recording = True
+    for _ in THRICE:
+        assert is_raised_by(parameter, write)
+    # With one more, `torch.utils.swap_tensors` would refuse the parameter.
+    assert weakref.getweakrefcount(parameter) == references
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -185,18 +185,6 @@ class TestOverlap:
                 "old memory of a tensor that was resized", "cublasSscal", HANDLE, 8, 2, x, 1
             )
 
-    def test_a_handle_may_write_a_parameter_but_not_a_computed_tensor(self, blas, dev, torch):
-        x, tensor = dev.empty(8, "f4"), torch.empty()
-        tensor.requires_grad = True
-        blas.cublasSetWorkspace(HANDLE, tensor, 64)
-        blas.takes("cublasSscal", HANDLE, 8, 2, x, 1)
-        tensor.is_leaf = False
-        blas.cublasSetWorkspace(HANDLE, tensor, 64)
-        for _ in THRICE:
-            with pytest.raises(ValueError, match="may write a tensor that requires grad"):
-                blas.cublasSscal(HANDLE, 8, 2, x, 1)
-        blas.cublasSetWorkspace(HANDLE, None, 0)
-
     def test_nccl_works_in_place_only_on_this_ranks_part(self, standin, dev, mode):
         nccl, x = Library(standin("nccl"), mode), dev.empty(16, "f4")
         # The stand-in is rank 3 of 3.
@@ -728,6 +716,20 @@ class TestLt:
             lt.takes(*lt.call(a, d), in_c=False)
         lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA)
         lt.refuses("BIAS_POINTER .* is written, but is read-only", *lt.call(a, d))
+
+    def test_a_bias_that_autograd_computed_is_read_but_not_written(self, lt, dev, torch):
+        (a, d), bias = dev.empty((2, 8), "f4"), torch.empty()
+        bias.dtype, bias.shape, bias.strides = np.dtype("f4"), (16,), (4,)
+        bias.requires_grad = True
+        lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA, BIAS_POINTER=bias)
+        lt.takes(*lt.call(a, d), in_c=False)
+        bias.is_leaf = False
+        lt.describe(BIAS_POINTER=bias, EPILOGUE=lt.CUBLASLT_EPILOGUE_BIAS)
+        lt.takes(*lt.call(a, d), in_c=False)
+        lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA)
+        lt.refuses("keeps a tensor that requires grad.*no_grad", *lt.call(a, d))
+        torch.is_recording = False
+        lt.takes(*lt.call(a, d), in_c=False)
 
     def test_layouts_of_a_group_may_share_their_dimensions(self, lt, dev):
         (a, d), sizes = dev.empty((2, 3), "u8"), dev.empty(3, "i4")

@@ -138,10 +138,6 @@ class TorchTensor(Array):
     requires_grad, is_leaf, _base = False, True, None
     detach = Array.view
 
-    def requires_grad_(self, requires_grad):
-        self.requires_grad = requires_grad
-        return self
-
     def stride(self):
         return self.strides
 

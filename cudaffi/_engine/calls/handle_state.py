@@ -26,20 +26,26 @@ class Kept:
     """A thing that a handle keeps, such as its stream.
 
     An array also has the address that the handle was given and, if it was checked, the elements
-    that the library uses.
+    that the library uses. `check_write` raises if a call may not write them now.
     """
 
     def __init__(
-        self, thing: Any, address: int | None = None, touched: Touched | None = None
+        self,
+        thing: Any,
+        address: int | None = None,
+        touched: Touched | None = None,
+        check_write: Callable[[], None] | None = None,
     ) -> None:
         self.thing, self.address, self.touched = thing, address, touched
+        self.check_write = check_write
 
     def for_c(self) -> dict[str, Any]:
         """The fields of a `KeptArray` in engine.h, but for its key."""
         fields = {"array": self.thing, "address": self.address}
         if touched := self.touched:
             fields |= {"start": touched.start, "end": touched.end, "is_output": touched.is_output}
-            fields["is_unwritable"] = bool(why_unwritable(touched))
+            # C leaves a call that writes such an array to Python.
+            fields["is_unwritable"] = bool(why_unwritable(touched) or self.check_write)
         return fields
 
 

@@ -194,8 +194,8 @@ class OrderedCall(Call):
             value = frame.kept.get(parameter.name)
             # For a Stream its resource is kept, which closing the Stream leaves alive.
             return Kept(getattr(value, "_resource", value))
-        held = lending.hold(array)
-        return Kept(held, lending.describe(held)[0], frame.touched.get(parameter))
+        held, touched = lending.hold(array), frame.touched.get(parameter)
+        return Kept(held, lending.describe(held)[0], touched, lending.write_check(array))
 
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
@@ -220,7 +220,7 @@ class OrderedCall(Call):
         is_output = not self.evaluate(only_read, frame) if only_read else old.is_output
         if (extents.axes_of(length), is_output) != (extents.axes_of(old.length), old.is_output):
             new = old.replace(length=length, is_output=is_output)
-            self.state.keep(handle, key, Kept(kept.thing, kept.address, new))
+            self.state.keep(handle, key, Kept(kept.thing, kept.address, new, kept.check_write))
 
     def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
         """Each array that a handle of the call keeps, with that handle and the array's key."""
@@ -284,6 +284,8 @@ class OrderedCall(Call):
         if not kept.touched or place in self._replaced(frame, keeper):
             return None
         is_output = kept.touched.is_output and keeper.is_written and key[0] not in self._only_reads
+        if is_output and kept.check_write:
+            kept.check_write()
         return kept.touched.replace(parameter=keeper, place=place, is_output=is_output)
 
     def _replaced(self, frame: Frame, keeper: Parameter) -> list[tuple[int, Key]]:

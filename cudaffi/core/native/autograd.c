@@ -47,7 +47,7 @@ static bool refuse_if_moved(const Work *work, History *history)
 /* Whether autograd recorded steps that led to a history's tensor, as a new reference. */
 static PyObject *is_computed(const History *history)
 {
-    PyObject *base = PyObject_CallNoArgs(history->weak_base);
+    PyObject *base = IS_SET(history->weak_base) ? PyObject_CallNoArgs(history->weak_base) : Py_NewRef(Py_None);
     PyObject *is_leaf = base == NULL ? NULL : base == Py_None ? Py_NewRef(Py_True) : PyObject_GetAttr(base, names.is_leaf);
     PyObject *answer = is_leaf == NULL ? NULL : PyBool_FromLong(is_leaf == Py_False);
     Py_XDECREF(base);

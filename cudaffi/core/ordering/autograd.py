@@ -32,7 +32,8 @@ def announce_writes(
             _refuse_if_recording(owner, what)
     for history, _, _, mode, _ in ranges:
         if history and history.package and mode & (WRITE | FOR_OTHERS) == WRITE:
-            if (base := history.weak_base()) is not None and not base.is_leaf:
+            base = history.weak_base and history.weak_base()
+            if base is not None and is_computed(base):
                 _refuse_if_recording(history.package, what)
             written.append((history.package, history.alias))
     for owner, array in written:
@@ -57,17 +58,19 @@ def ranges_of_storage(package: Package | None, storage: Any) -> list[Range]:
 def watch_tensor(history: History, package: Package, tensor: Any) -> History:
     """Has the operations on a history check a tensor's address, and announce writes to it.
 
-    A write is refused only if autograd recorded steps that led to the tensor, since it would fall
-    between those and later ones. A parameter has none, so an optimiser's graph launches freely.
+    Such a write is refused only if the tensor `is_computed` by then. A parameter never is, and
+    `torch.utils.swap_tensors` would refuse one that had a weak reference.
     """
-    # A strong reference would leak a tensor whose `ctx` keeps our array, in a cycle through C++.
-    history.weak_base = weakref.ref(_base_of(tensor))
+    base = _base_of(tensor)
+    if not (base.requires_grad and base.is_leaf):
+        # A strong one would leak a tensor whose `ctx` keeps our array, in a cycle through C++.
+        history.weak_base = weakref.ref(base)
     return _watch(history, package, tensor.detach())
 
 
-def alias_of(tensor: Any) -> Any:
-    """A tensor of the same memory, to which a write is refused if autograd computed this one."""
-    return tensor.detach().requires_grad_(tensor.requires_grad and not _base_of(tensor).is_leaf)
+def is_computed(tensor: Any) -> bool:
+    """Whether autograd recorded steps that led to a tensor, and would miss a write after them."""
+    return not _base_of(tensor).is_leaf
 
 
 def has_moved(package: Package | None, storage: Any, address: int) -> bool:
