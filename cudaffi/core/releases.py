@@ -161,15 +161,14 @@ def run_dropped() -> None:
 
 
 def run_due() -> None:
-    """Release all that need not wait any longer."""
-    if dropped or waiting or watchers or tables.exporting:
-        with _state.lock:
-            if tables.exporting:
-                hooks.release_exports()
-            _call(watchers)
-            for release in filter(_is_due, list(waiting)):
-                _run_waiting(release, release.function)
-            _sort_dropped()
+    """Release all that need not wait any longer, and wait for what another thread is releasing."""
+    with _state.lock:
+        if tables.exporting:
+            hooks.release_exports()
+        _call(watchers)
+        for release in filter(_is_due, list(waiting)):
+            _run_waiting(release, release.function)
+        _sort_dropped()
 
 
 def run_stalling(is_right_time: Callable[[Context], bool]) -> None:

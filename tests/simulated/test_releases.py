@@ -1,11 +1,16 @@
 """A release that would block is deferred, and deferred releases are bounded."""
 
 import sys
+import threading
+import time
+import weakref
 
+import numpy as np
 import pytest
 from support import process
 
 import cudaffi
+from cudaffi import driver as cu
 from cudaffi.core import releases
 
 ONE = {"grid": 1, "block": 1}
@@ -67,6 +72,32 @@ def test_memory_goes_back_without_another_call_once_the_gpu_is_idle(
     assert (sim.allocated > before, sim.waits) == (True, waits)
     sim.run_stream(running)
     release_thread.until(lambda: sim.allocated == before)
+
+
+def test_synchronize_waits_for_a_release_that_the_thread_has_begun(
+    sim, dev, release_thread, monkeypatch
+):
+    destroy, has_begun = cu.cuGraphDestroy, threading.Event()
+
+    def destroy_slowly(handle):
+        has_begun.set()
+        time.sleep(0.1)
+        destroy(handle)
+
+    graph, argument = cudaffi.Graph(dev), np.zeros(1)
+    monkeypatch.setattr(cu, "cuGraphDestroy", destroy_slowly)
+    with graph.capture() as stream:
+        stream.add_callback(id, argument)
+    argument = weakref.ref(argument)
+    dev.synchronize()
+    has_begun.clear()  # The capture has replaced an empty graph.
+    sim.busy = 1
+    graph.launch()
+    graph.close()
+    sim.busy = 0
+    assert has_begun.wait(60)
+    dev.synchronize()
+    assert argument() is None
 
 
 def test_a_small_free_is_deferred_though_our_streams_are_idle(
