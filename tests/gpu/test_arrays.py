@@ -1,19 +1,15 @@
 """Views, the cache, pinned memory and large copies on real hardware."""
 
 import multiprocessing
-import os
 import pickle
 import random
-import shutil
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import process, strides, views
+from support import compute_sanitizer, process, strides, views
 from support.threads import run_together
 
 import cudaffi
@@ -72,17 +68,8 @@ def test_each_strided_kernel(dev, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_compute_sanitizer_finds_nothing_in_the_strided_kernels(tool):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", "--show-backtrace=no"]
-    done = subprocess.run(
-        [*command, sys.executable, "-P", "-m", "support.strides"],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0", "PYTHONPATH": process.PATH},
-        check=False,
-    )
-    assert (done.returncode, "all right" in done.stdout) == (0, True), done.stdout + done.stderr
+    done = compute_sanitizer.run([f"--tool={tool}"], "-m", "support.strides")
+    assert (done.returncode, "all right" in done.stdout) == (0, True), done.stdout
 
 
 @pytest.mark.slow

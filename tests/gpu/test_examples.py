@@ -1,14 +1,11 @@
 """Each example checks its own result, and must give no warning."""
 
 import ctypes.util
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from support import process
+from support import compute_sanitizer, process
 
 import cudaffi
 from cudaffi import driver as cu
@@ -75,19 +72,10 @@ def test_example(example):
 
 @pytest.mark.slow
 def test_compute_sanitizer_finds_no_error_and_no_leak(example):
-    if not shutil.which("compute-sanitizer") or refusal_of(example):
-        pytest.skip("needs compute-sanitizer, and a driver that can run the example")
-    options = ["--error-exitcode=9", "--target-processes=all"]
-    # In CUDA 13.0, though not 13.1, its backtraces leak Python's frames and the arrays in them.
-    options.append("--show-backtrace=no")
-    options.append("--report-api-errors=no" if example.stem in LEAKY else "--leak-check=full")
-    done = subprocess.run(
-        ["compute-sanitizer", *options, sys.executable, "-P", example],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"CUDAFFI_MEMORY_CACHE_MB": "0"},
-        check=False,
-    )
+    if refusal_of(example):
+        pytest.skip("needs a driver that can run the example")
+    check = "--report-api-errors=no" if example.stem in LEAKY else "--leak-check=full"
+    done = compute_sanitizer.run(["--target-processes=all", check], example)
     if "while_(" in example.read_text("utf-8") and "warp illegal address" in done.stdout.lower():
         pytest.xfail("the sanitizer itself faults in a loop on the device; see docs/limits.md")
     assert done.returncode == 0, done.stdout
