@@ -34,14 +34,13 @@ def has_cudss():
 @pytest.mark.cudaffi("driver", ">=12.9")
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_as_one_program(page):
-    program = "\n".join([PRELUDES.get(page.name, ""), *samples(page)])
+    possible = [sample for sample in samples(page) if "cudss" not in sample or has_cudss()]
+    program = "\n".join([PRELUDES.get(page.name, ""), *possible])
     if "torch" in program or "cublas" in program:
         pytest.importorskip("torch")  # It brings NVIDIA's libraries.
     for package in ("jax", "cupy", "scipy"):
         if f"import {package}" in program:
             pytest.importorskip(package)
-    if "cudss" in program and not has_cudss():
-        pytest.skip("needs cuDSS")
     assert process.run("-c", program, XLA_PYTHON_CLIENT_PREALLOCATE="false").stderr == ""
 
 
