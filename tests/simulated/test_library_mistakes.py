@@ -185,6 +185,18 @@ class TestOverlap:
                 "old memory of a tensor that was resized", "cublasSscal", HANDLE, 8, 2, x, 1
             )
 
+    def test_a_handle_may_write_a_parameter_but_not_a_computed_tensor(self, blas, dev, torch):
+        x, tensor = dev.empty(8, "f4"), torch.empty()
+        tensor.requires_grad = True
+        blas.cublasSetWorkspace(HANDLE, tensor, 64)
+        blas.takes("cublasSscal", HANDLE, 8, 2, x, 1)
+        tensor.is_leaf = False
+        blas.cublasSetWorkspace(HANDLE, tensor, 64)
+        for _ in THRICE:
+            with pytest.raises(ValueError, match="keeps a tensor that requires grad"):
+                blas.cublasSscal(HANDLE, 8, 2, x, 1)
+        blas.cublasSetWorkspace(HANDLE, None, 0)
+
     def test_nccl_works_in_place_only_on_this_ranks_part(self, standin, dev, mode):
         nccl, x = Library(standin("nccl"), mode), dev.empty(16, "f4")
         # The stand-in is rank 3 of 3.

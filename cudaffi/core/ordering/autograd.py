@@ -63,7 +63,7 @@ def watch_tensor(history: History, package: Package, tensor: Any) -> History:
     """
     base = _base_of(tensor)
     if not (base.requires_grad and base.is_leaf):
-        # A strong one would leak a tensor whose `ctx` keeps our array, in a cycle through C++.
+        # A strong reference would leak a tensor whose `ctx` keeps our array, in a C++ cycle.
         history.weak_base = weakref.ref(base)
     return _watch(history, package, tensor.detach())
 
