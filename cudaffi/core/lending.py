@@ -25,7 +25,7 @@ from .kernels.uses import check_device, check_usable, upload
 from .memory.allocation import Memory
 from .memory.buffer import Buffer
 from .ordering import Work, autograd
-from .ordering.history import bounds
+from .ordering.history import History, bounds
 from .resource import Resource
 from .shared import LEGACY, PER_THREAD, READ, RUNNING, STRIDED, UNCHECKED, UNORDERED, WRITE, tables
 from .wrappers import unwrap, wrap
@@ -76,6 +76,10 @@ class Loan(Work):
         array = _recognise(value)
         check_device(array.ordinal, self.context, "call")
         return array.address_for(self, mode), _extent(array, waivers)
+
+    def announce(self, watched: History) -> None:
+        """Tells autograd that the call writes a tensor which a handle keeps."""
+        self.use_range(watched, 0, 0, WRITE, None)
 
     def order(self, memory: Memory, is_written: bool) -> None:
         """Orders memory for a call of the driver or the runtime, which takes any device's."""
@@ -135,21 +139,13 @@ def hold(argument: Any) -> Any:
     return wrap(alias, waivers) if waivers & UNORDERED else alias
 
 
-def write_check(argument: Any) -> Callable[[], None] | None:
-    """For a tensor that autograd computed, what must pass before a handle's call writes it."""
+def watch(argument: Any) -> History | None:
+    """For a tensor, what `Loan.announce` needs, since autograd does not follow a held alias."""
     value = unwrap(argument)[0]
     package = tables.array_types.get(type(value))
-    if not (package and package.note_writes and autograd.is_computed(value)):
+    if not (package and package.note_writes):
         return None
-
-    def check() -> None:
-        if package.is_recording():
-            raise ValueError(
-                "keeps a tensor that requires grad, and autograd would miss this write; make the "
-                "call inside torch.no_grad(), a torch.autograd.Function or a custom_op"
-            )
-
-    return check
+    return autograd.watch_tensor(History(), package, value)
 
 
 def share_memory(first: Elements, second: Elements) -> bool:

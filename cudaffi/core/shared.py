@@ -172,7 +172,7 @@ class HistoryFields:
     package: Package | None
     alias: object
     alias_address: Word
-    # A weak reference to the tensor behind `alias`, or to its base. A parameter has none.
+    # A weak reference to the tensor behind `alias`, or to its base. A storage has none.
     weak_base: object
 
 
@@ -254,6 +254,8 @@ class CaptureFields:
     histories: dict[History | None, History]
     # By the id of another package's storage, where it lies.
     storages: dict[int, Use]
+    # By id, a weak reference to each tensor that it writes, or to that tensor's base.
+    written: dict[int, Any]
     # By handle, the streams in it that we have given work.
     timelines: dict[int, Timeline]
 

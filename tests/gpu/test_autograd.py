@@ -79,6 +79,21 @@ def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(torc
     assert buffer.tolist() == [1, 1, 0, 0, 0, 0]
 
 
+def test_a_graph_raises_the_version_of_each_parameter_in_one_buffer(torch, k):
+    flat, graph = torch.ones(8, device="cuda"), cudaffi.Graph(cudaffi.Device(0))
+    parameters = [torch.nn.Parameter(torch.empty(0, device="cuda")) for _ in range(2)]
+    for parameter, part in zip(parameters, flat.split(4), strict=True):
+        parameter.data = part
+    with torch.no_grad(), graph.capture():
+        for parameter in parameters:
+            k["clear"](parameter)
+    for parameter in parameters * 2:
+        loss = parameter.square().sum()
+        graph.launch()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
 def test_a_tensor_whose_context_keeps_our_view_of_it_is_freed(torch):
     class Viewed(torch.autograd.Function):
         @staticmethod

@@ -353,6 +353,11 @@ def test_tensors_on_a_side_stream():
             with pytest.raises(ValueError, match="requires grad"):
                 sp.cusparseSpMV(handle, N, 1, a, vectors[0], 1, vectors[2], single, DEFAULT, None)
         assert y.tolist() == computed.tolist() == [2] * 8
+        y.copy_(computed)
+        for _ in range(3):
+            with pytest.raises(ValueError, match="cusparseSpMV may write a tensor that requires"):
+                sp.cusparseSpMV(handle, N, 1, a, vectors[0], 1, vectors[1], single, DEFAULT, None)
+        assert y.tolist() == [2] * 8
     for vector in vectors:
         sp.cusparseDestroyDnVec(vector)
     sp.cusparseDestroySpMat(a)

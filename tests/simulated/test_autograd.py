@@ -4,18 +4,11 @@ import weakref
 from functools import partial
 
 import pytest
-from support.packages import Storage
+from support.packages import Storage, is_raised_by
 
 import cudaffi
 
 THRICE = range(3)
-
-
-def is_raised_by(tensor, operation):
-    """Whether the operation raises the tensor's version."""
-    before = next(tensor.data.mem.versions)
-    operation()
-    return next(tensor.data.mem.versions) > before + 1
 
 
 def test_a_write_raises_the_version_and_a_read_does_not(dev, torch, mix):
@@ -135,16 +128,28 @@ def test_an_indirect_write_is_refused_once_autograd_has_computed_the_tensor(
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_parameter_is_written_indirectly_while_autograd_records(dev, torch, mix, way):
+def test_a_parameter_is_written_indirectly_while_it_is_a_leaf(dev, torch, mix, way):
     parameter = torch.empty()
     parameter.requires_grad, torch.is_recording = True, False
-    references = weakref.getweakrefcount(parameter)
     write = written_through(way, parameter, dev, mix)
     torch.is_recording = True
     for _ in THRICE:
         assert is_raised_by(parameter, write)
-    # With one more, `torch.utils.swap_tensors` would refuse the parameter.
-    assert weakref.getweakrefcount(parameter) == references
+    # A parameter can be frozen, and then be given computed values.
+    parameter.is_leaf = False
+    with pytest.raises(ValueError, match="may write a tensor that requires grad"):
+        write()
+
+
+def test_a_graph_announces_each_of_the_tensors_that_share_a_storage(dev, torch, mix):
+    first, ours, graph = torch.empty(), dev.zeros(64, "u1"), cudaffi.Graph(dev)
+    second = first.detach()
+    with graph.capture():
+        mix(first, ours), mix(second, ours)
+    second.is_leaf = False
+    for _ in THRICE:
+        with pytest.raises(ValueError, match="may write a tensor that requires grad"):
+            graph.launch()
 
 
 @pytest.mark.parametrize("way", WAYS)

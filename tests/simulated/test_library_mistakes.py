@@ -14,6 +14,7 @@ import pytest
 from support import in_place
 from support import standin as standins
 from support.leaks import enters_python
+from support.packages import is_raised_by
 from support.simulator import aligned
 
 import cudaffi
@@ -185,15 +186,15 @@ class TestOverlap:
                 "old memory of a tensor that was resized", "cublasSscal", HANDLE, 8, 2, x, 1
             )
 
-    def test_a_handle_may_write_a_parameter_but_not_a_computed_tensor(self, blas, dev, torch):
+    @pytest.mark.parametrize("wrap", [lambda tensor: tensor, cudaffi.unchecked])
+    def test_a_handle_writes_a_tensor_until_autograd_has_computed_it(self, blas, dev, torch, wrap):
         x, tensor = dev.empty(8, "f4"), torch.empty()
         tensor.requires_grad = True
-        blas.cublasSetWorkspace(HANDLE, tensor, 64)
+        blas.cublasSetWorkspace(HANDLE, wrap(tensor), 64)
         blas.takes("cublasSscal", HANDLE, 8, 2, x, 1)
         tensor.is_leaf = False
-        blas.cublasSetWorkspace(HANDLE, tensor, 64)
         for _ in THRICE:
-            with pytest.raises(ValueError, match="keeps a tensor that requires grad"):
+            with pytest.raises(ValueError, match="cublasSscal.* may write a tensor that requires"):
                 blas.cublasSscal(HANDLE, 8, 2, x, 1)
         blas.cublasSetWorkspace(HANDLE, None, 0)
 
@@ -729,19 +730,41 @@ class TestLt:
         lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA)
         lt.refuses("BIAS_POINTER .* is written, but is read-only", *lt.call(a, d))
 
-    def test_a_bias_that_autograd_computed_is_read_but_not_written(self, lt, dev, torch):
-        (a, d), bias = dev.empty((2, 8), "f4"), torch.empty()
-        bias.dtype, bias.shape, bias.strides = np.dtype("f4"), (16,), (4,)
-        bias.requires_grad = True
+    @pytest.fixture
+    def bias(self, torch):
+        tensor = torch.empty()
+        tensor.dtype, tensor.shape, tensor.itemsize = "torch.float32", (16,), 4
+        return tensor
+
+    @pytest.mark.parametrize("is_captured", [False, True])
+    def test_a_bias_is_written_until_autograd_has_computed_it(
+        self, lt, dev, torch, bias, is_captured
+    ):
+        (a, d), graph = dev.empty((2, 8), "f4"), cudaffi.Graph(dev)
         lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA, BIAS_POINTER=bias)
         lt.takes(*lt.call(a, d), in_c=False)
-        bias.is_leaf = False
-        lt.describe(BIAS_POINTER=bias, EPILOGUE=lt.CUBLASLT_EPILOGUE_BIAS)
-        lt.takes(*lt.call(a, d), in_c=False)
-        lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADA)
-        lt.refuses("keeps a tensor that requires grad.*no_grad", *lt.call(a, d))
-        torch.is_recording = False
-        lt.takes(*lt.call(a, d), in_c=False)
+        _, *arguments, _ = lt.call(a, d)
+        write = partial(lt.cublasLtMatmul, *arguments, None)
+        if is_captured:
+            with graph.capture() as stream:
+                d.fill(0)  # The stand-in queues nothing, and an empty capture is refused.
+                lt.cublasLtMatmul(*arguments, stream)
+            write = graph.launch
+        for _ in THRICE:
+            bias.is_leaf = torch.is_recording = True
+            assert is_raised_by(bias, write)
+            bias.is_leaf = False
+            with pytest.raises(ValueError, match="may write a tensor that requires grad"):
+                write()
+            torch.is_recording = False
+            assert is_raised_by(bias, write)
+
+    def test_a_bias_that_is_only_read_may_be_computed_and_keeps_its_version(self, lt, dev, bias):
+        a, d = dev.empty((2, 8), "f4")
+        bias.requires_grad, bias.is_leaf = True, False
+        for given in (bias, cudaffi.asarray(bias)):
+            lt.describe(BIAS_POINTER=given, EPILOGUE=lt.CUBLASLT_EPILOGUE_BIAS)
+            assert not is_raised_by(bias, partial(lt.takes, *lt.call(a, d), in_c=False))
 
     def test_layouts_of_a_group_may_share_their_dimensions(self, lt, dev):
         (a, d), sizes = dev.empty((2, 3), "u8"), dev.empty(3, "i4")

@@ -156,6 +156,13 @@ class TorchTensor(Array):
         self.data.mem.recorded.append(stream)
 
 
+def is_raised_by(tensor, operation):
+    """Whether the operation raises the tensor's version."""
+    before = next(tensor.data.mem.versions)
+    operation()
+    return next(tensor.data.mem.versions) > before + 1
+
+
 class CupyArray(Array):
     dtype, _c_contiguous, _f_contiguous = np.dtype(np.uint8), True, False
 

@@ -26,7 +26,7 @@ class Kept:
     """A thing that a handle keeps, such as its stream.
 
     An array also has the address that the handle was given and, if it was checked, the elements
-    that the library uses. `check_write` raises if a call may not write them now.
+    that the library uses. A tensor has `watched`, by which a call tells autograd of its writes.
     """
 
     def __init__(
@@ -34,18 +34,23 @@ class Kept:
         thing: Any,
         address: int | None = None,
         touched: Touched | None = None,
-        check_write: Callable[[], None] | None = None,
+        watched: object = None,
     ) -> None:
-        self.thing, self.address, self.touched = thing, address, touched
-        self.check_write = check_write
+        self.thing, self.address, self.touched, self.watched = thing, address, touched, watched
+
+    @property
+    def is_output(self) -> bool:
+        """Whether a call that may write its handle's arrays writes this one."""
+        return self.touched is None or self.touched.is_output
 
     def for_c(self) -> dict[str, Any]:
         """The fields of a `KeptArray` in engine.h, but for its key."""
         fields = {"array": self.thing, "address": self.address}
+        fields |= {"watched": self.watched, "is_output": self.is_output}
         if touched := self.touched:
-            fields |= {"start": touched.start, "end": touched.end, "is_output": touched.is_output}
+            fields |= {"start": touched.start, "end": touched.end}
             # C leaves a call that writes such an array to Python.
-            fields["is_unwritable"] = bool(why_unwritable(touched) or self.check_write)
+            fields["is_unwritable"] = bool(why_unwritable(touched))
         return fields
 
 

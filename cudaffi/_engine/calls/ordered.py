@@ -76,6 +76,7 @@ class OrderedCall(Call):
             keepers = tuple(map(self._keeper_for_c, self._keepers))
             if stream and refusal and all(keeper["overlap"] for keeper in keepers):
                 self.ordering = {
+                    "name": self.name,
                     "stream": stream,
                     "refusal": refusal,
                     "graphs_need_handle": "graphs_need" in plan,
@@ -195,7 +196,7 @@ class OrderedCall(Call):
             # For a Stream its resource is kept, which closing the Stream leaves alive.
             return Kept(getattr(value, "_resource", value))
         held, touched = lending.hold(array), frame.touched.get(parameter)
-        return Kept(held, lending.describe(held)[0], touched, lending.write_check(array))
+        return Kept(held, lending.describe(held)[0], touched, lending.watch(array))
 
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
@@ -220,7 +221,7 @@ class OrderedCall(Call):
         is_output = not self.evaluate(only_read, frame) if only_read else old.is_output
         if (extents.axes_of(length), is_output) != (extents.axes_of(old.length), old.is_output):
             new = old.replace(length=length, is_output=is_output)
-            self.state.keep(handle, key, Kept(kept.thing, kept.address, new, kept.check_write))
+            self.state.keep(handle, key, Kept(kept.thing, kept.address, new, kept.watched))
 
     def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
         """Each array that a handle of the call keeps, with that handle and the array's key."""
@@ -278,15 +279,16 @@ class OrderedCall(Call):
         self, frame: Frame, loan: Any, keeper: Parameter, key: Key, kept: Kept
     ) -> Touched | None:
         """Orders an array that a handle keeps. If it is checked, gives what this call touches."""
-        if loan.lend(kept.thing, keeper.is_written)[0] != kept.address:
+        is_output = kept.is_output and keeper.is_written and key[0] not in self._only_reads
+        if loan.lend(kept.thing, is_output)[0] != kept.address:
             raise ValueError("keeps the old memory of a tensor that was resized; set it again")
         place = frame.words[keeper.position], key
-        if not kept.touched or place in self._replaced(frame, keeper):
+        if place in self._replaced(frame, keeper):
             return None
-        is_output = kept.touched.is_output and keeper.is_written and key[0] not in self._only_reads
-        if is_output and kept.check_write:
-            kept.check_write()
-        return kept.touched.replace(parameter=keeper, place=place, is_output=is_output)
+        if is_output and kept.watched:
+            loan.announce(kept.watched)
+        touched = kept.touched
+        return touched and touched.replace(parameter=keeper, place=place, is_output=is_output)
 
     def _replaced(self, frame: Frame, keeper: Parameter) -> list[tuple[int, Key]]:
         """The places in which the call gives a handle new arrays to keep."""

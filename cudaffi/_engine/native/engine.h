@@ -155,6 +155,7 @@ typedef struct {
 
 /* For a call that queues work on its arrays. handle_state.py explains the two tables. */
 typedef struct {
+    PyObject *name; /* of the function, for refusals */
     Formula stream, refusal;
     int graphs_need_handle;
     Keeper *keepers;
@@ -232,7 +233,7 @@ typedef struct {
 
 /* An array that a handle keeps, as `Kept.for_c` in handle_state.py describes it. */
 typedef struct {
-    PyObject *key, *array;
+    PyObject *key, *array, *watched;
     unsigned long long address, start, end;
     int is_output, is_unwritable;
 } KeptArray;

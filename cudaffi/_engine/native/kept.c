@@ -18,8 +18,9 @@ static PyObject *kept_arrays_new(PyTypeObject *type, PyObject *args, PyObject *P
     arrays->description = Py_NewRef(description);
     for (Py_ssize_t i = 0; i < PyTuple_Size(description); i++) {
         KeptArray *kept = &arrays->items[i];
-        if (!parse_dict(PyTuple_GetItem(description, i), "OOK|KKpp", KEYS("key", "array", "address", "start", "end", "is_output", "is_unwritable"),
-                        &kept->key, &kept->array, &kept->address, &kept->start, &kept->end, &kept->is_output, &kept->is_unwritable)) {
+        if (!parse_dict(PyTuple_GetItem(description, i), "OOKOp|KKp",
+                        KEYS("key", "array", "address", "watched", "is_output", "start", "end", "is_unwritable"), &kept->key, &kept->array,
+                        &kept->address, &kept->watched, &kept->is_output, &kept->start, &kept->end, &kept->is_unwritable)) {
             Py_DECREF((PyObject *)arrays);
             return NULL;
         }

@@ -245,11 +245,11 @@ static int parse_keepers(PyObject *descriptions, Ordering *ordering)
 static int parse_ordering(PyObject *description, Ordering *ordering)
 {
     return description == Py_None
-           || parse_dict(description, "O&O&pO&O!O!O!O&",
-                         KEYS("stream", "refusal", "graphs_need_handle", "keepers", "only_reads", "kept", "groups", "query"), formula_parse,
-                         &ordering->stream, formula_parse, &ordering->refusal, &ordering->graphs_need_handle, parse_keepers, ordering,
-                         &PyTuple_Type, &ordering->only_reads, &PyDict_Type, &ordering->kept, &PyDict_Type, &ordering->groups, parse_query,
-                         &ordering->query);
+           || parse_dict(description, "UO&O&pO&O!O!O!O&",
+                         KEYS("name", "stream", "refusal", "graphs_need_handle", "keepers", "only_reads", "kept", "groups", "query"),
+                         &ordering->name, formula_parse, &ordering->stream, formula_parse, &ordering->refusal, &ordering->graphs_need_handle,
+                         parse_keepers, ordering, &PyTuple_Type, &ordering->only_reads, &PyDict_Type, &ordering->kept, &PyDict_Type,
+                         &ordering->groups, parse_query, &ordering->query);
 }
 
 static bool is_simple_plan(const Plan *plan)

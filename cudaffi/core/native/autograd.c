@@ -6,6 +6,12 @@ static bool has_autograd(const Package *package)
     return IS_SET(package) && IS_SET(package->note_writes);
 }
 
+/* A descriptor gives only a storage, which has no version. */
+static bool is_written_tensor(const Borrowed *borrowed)
+{
+    return has_autograd(borrowed->package) && (borrowed->mode & WRITE) && package_of(borrowed->array) != NULL;
+}
+
 /* Calls Python's `refuse`, which may raise, if `answer` is true. Takes the reference to
    `answer`. */
 static bool refuse_if(PyObject *answer, PyObject *refuse, const Work *work, Package *package)
@@ -47,7 +53,7 @@ static bool refuse_if_moved(const Work *work, History *history)
 /* Whether autograd recorded steps that led to a history's tensor, as a new reference. */
 static PyObject *is_computed(const History *history)
 {
-    PyObject *base = IS_SET(history->weak_base) ? PyObject_CallNoArgs(history->weak_base) : Py_NewRef(Py_None);
+    PyObject *base = PyObject_CallNoArgs(history->weak_base);
     PyObject *is_leaf = base == NULL ? NULL : base == Py_None ? Py_NewRef(Py_True) : PyObject_GetAttr(base, names.is_leaf);
     PyObject *answer = is_leaf == NULL ? NULL : PyBool_FromLong(is_leaf == Py_False);
     Py_XDECREF(base);
@@ -58,8 +64,7 @@ static PyObject *is_computed(const History *history)
 static bool find_written(const Work *work, Written *written)
 {
     for (const Borrowed *each = work->arrays; each < work->arrays + work->array_count; each++) {
-        /* A descriptor gives only a storage, which has no version. */
-        if (has_autograd(each->package) && (each->mode & WRITE) && package_of(each->array) != NULL
+        if (is_written_tensor(each)
             && !(refuse_if(PyObject_GetAttr(each->array, names.requires_grad), python->refuse_if_recording, work, each->package)
                  && add_tensor(written, each->package, each->array)))
             return false;
@@ -76,6 +81,22 @@ static bool find_written(const Work *work, Written *written)
             return false;
     }
     return true;
+}
+
+/* Calls Python's `Capture.add_write` only for a written tensor that is new to the capture. */
+bool capture_write(Capture *capture, const Borrowed *borrowed)
+{
+    if (!is_written_tensor(borrowed))
+        return true;
+    PyObject *viewed = PyObject_GetAttr(borrowed->array, names._base), *base = viewed == Py_None ? borrowed->array : viewed;
+    PyObject *reference = base == NULL ? NULL : dict_get_by_number(capture->written, (uintptr_t)base);
+    PyObject *known = reference == NULL ? NULL : PyObject_CallNoArgs(reference);
+    bool is_done = !PyErr_Occurred()
+                   && (known == base || called(PyObject_CallMethod((PyObject *)capture, "add_write", "OO", borrowed->package, borrowed->array)));
+    Py_XDECREF(viewed);
+    Py_XDECREF(reference);
+    Py_XDECREF(known);
+    return is_done;
 }
 
 bool announce_writes(Work *work)

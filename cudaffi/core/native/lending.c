@@ -109,6 +109,13 @@ NEVER_INLINED static bool accept_axes_of(Frame *frame, const LentArray *lent)
     return rank < 2 || engine->accept_axes(lent, frame, shape, rank);
 }
 
+static bool accept_kept(Work *work, Frame *frame, const KeptUse *use)
+{
+    const KeptArray *kept = use->kept;
+    return accept_lent(work, frame, &(LentArray){.array = kept->array, .is_written = use->is_output, .start = kept->address})
+           && (!use->is_output || kept->watched == Py_None || work_use_range(work, &(Range){(History *)kept->watched, 0, 0, WRITE, NULL}));
+}
+
 /* A length may depend on whether two addresses are equal, so all addresses come first. */
 static bool accept_all_lent(Work *work, Frame *frame)
 {
@@ -126,7 +133,7 @@ static bool accept_all_lent(Work *work, Frame *frame)
             return false;
     }
     for (const KeptUse *use = frame->kept; use < frame->kept + frame->kept_count; use++) {
-        if (!accept_lent(work, frame, &(LentArray){.array = use->kept->array, .is_written = use->keeper->is_written, .start = use->kept->address}))
+        if (!accept_kept(work, frame, use))
             return false;
     }
     return engine->accept_together(frame);
@@ -146,8 +153,7 @@ static Context *find_current_context(void)
     return context;
 }
 
-/* Makes a library's call, ordered with its arrays. Gives false without an exception to decline, as
-   for a call outside this thread's capture. */
+/* Makes a library's call, ordered with its arrays. Gives false without an exception to decline. */
 bool run_on_stream(const Plan *plan, Frame *frame, int *status)
 {
     int64_t stream;
@@ -155,12 +161,11 @@ bool run_on_stream(const Plan *plan, Frame *frame, int *status)
     if (context == NULL || !engine->formula_compute(&plan->ordering.stream, frame, &stream))
         return decline();
     Work work;
-    bool misses_a_capture;
-    work_start_on(&work, context, stream == 0 ? LEGACY : (uint64_t)stream, NULL);
+    work_start_on(&work, context, stream == 0 ? LEGACY : (uint64_t)stream, plan->ordering.name);
     /* Python refuses to capture a result on the host, and has a graph keep a handle. */
     bool needs_python_to_capture = frame->writes_host_array || plan->ordering.graphs_need_handle;
-    bool is_done = accept_all_lent(&work, frame) && work_choose(&work) && work_misses_a_capture(&work, &misses_a_capture)
-                   && !misses_a_capture && !(work.capture != NULL && needs_python_to_capture) && work_begin(&work, false);
+    bool is_done = accept_all_lent(&work, frame) && work_choose(&work) && !(work.capture != NULL && needs_python_to_capture)
+                   && work_begin(&work, false);
     if (USUALLY(is_done)) {
         *status = engine->run_thunk(plan, frame->words);
         is_done = work_end(&work);

@@ -319,8 +319,8 @@ static bool move_array_into_capture(Work *work, const Borrowed *borrowed)
     if (use == NULL && !PyErr_Occurred())
         use = (Use *)PyObject_CallMethod((PyObject *)work->capture, "add_storage", "OOO", OR_NONE(borrowed->package), storage, OR_NONE(borrowed->export));
     bool is_done = use != NULL && work_use_range(work, &(Range){use->history, use->start, use->end, borrowed->mode, NULL});
-    if (is_done && (borrowed->mode & WRITE) && use->mode == 0)
-        is_done = called(PyObject_CallMethod((PyObject *)work->capture, "add_write", "OOO", use, OR_NONE(borrowed->package), borrowed->array));
+    if (is_done && work->capture->is_ours)
+        is_done = capture_write(work->capture, borrowed);
     RELEASE(use);
     Py_XDECREF(storage);
     return is_done;

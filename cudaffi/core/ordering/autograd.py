@@ -26,14 +26,14 @@ def announce_writes(
     for history, *_ in ranges:
         if history and history.package:
             _refuse_if_moved(history, what)
-    written = [(p, array) for p, array, mode, _ in arrays if _is_written_tensor(p, array, mode)]
+    written = [(p, array) for p, array, mode, _ in arrays if is_written_tensor(p, array, mode)]
     for owner, array in written:
         if owner and array.requires_grad:
             _refuse_if_recording(owner, what)
     for history, _, _, mode, _ in ranges:
         if history and history.package and mode & (WRITE | FOR_OTHERS) == WRITE:
-            base = history.weak_base and history.weak_base()
-            if base is not None and is_computed(base):
+            base = history.weak_base()
+            if base is not None and not base.is_leaf:
                 _refuse_if_recording(history.package, what)
             written.append((history.package, history.alias))
     for owner, array in written:
@@ -43,7 +43,7 @@ def announce_writes(
 
 def ranges_of_writes(package: Package | None, array: Any, mode: int) -> list[Range]:
     """An empty range, by which each launch of a graph announces that it writes this tensor."""
-    if not (package and _is_written_tensor(package, array, mode)):
+    if not (package and is_written_tensor(package, array, mode)):
         return []
     return [(watch_tensor(History(), package, array), 0, 0, WRITE, None)]
 
@@ -58,19 +58,11 @@ def ranges_of_storage(package: Package | None, storage: Any) -> list[Range]:
 def watch_tensor(history: History, package: Package, tensor: Any) -> History:
     """Has the operations on a history check a tensor's address, and announce writes to it.
 
-    Such a write is refused only if the tensor `is_computed` by then. A parameter never is, and
-    `torch.utils.swap_tensors` would refuse one that had a weak reference.
+    Such a write is refused only if by then autograd has recorded steps that led to the tensor.
     """
-    base = _base_of(tensor)
-    if not (base.requires_grad and base.is_leaf):
-        # A strong reference would leak a tensor whose `ctx` keeps our array, in a C++ cycle.
-        history.weak_base = weakref.ref(base)
+    # A strong reference would leak a tensor whose `ctx` keeps our array, in a C++ cycle.
+    history.weak_base = weakref.ref(base_of(tensor))
     return _watch(history, package, tensor.detach())
-
-
-def is_computed(tensor: Any) -> bool:
-    """Whether autograd recorded steps that led to a tensor, and would miss a write after them."""
-    return not _base_of(tensor).is_leaf
 
 
 def has_moved(package: Package | None, storage: Any, address: int) -> bool:
@@ -78,20 +70,21 @@ def has_moved(package: Package | None, storage: Any, address: int) -> bool:
     return bool(package and package.note_writes and storage.data_ptr() != address)
 
 
-def _watch(history: History, package: Package, alias: Any) -> History:
-    history.package, history.alias, history.alias_address = package, alias, alias.data_ptr()
-    return history
-
-
-def _base_of(tensor: Any) -> Any:
+def base_of(tensor: Any) -> Any:
+    """The tensor that holds the version and the history of a view."""
     return tensor if tensor._base is None else tensor._base
 
 
-def _is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
+def is_written_tensor(package: Package | None, array: Any, mode: int) -> bool:
     """Whether a tensor is written. A descriptor gives only a storage, which has no version."""
     return bool(
         package and package.note_writes and mode & WRITE and type(array) in tables.array_types
     )
+
+
+def _watch(history: History, package: Package, alias: Any) -> History:
+    history.package, history.alias, history.alias_address = package, alias, alias.data_ptr()
+    return history
 
 
 def _refuse_if_moved(history: History, what: str | None) -> None:

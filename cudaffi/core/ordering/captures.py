@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from typing import TYPE_CHECKING
 
 from ..._engine.scope import default_scope
@@ -29,7 +30,7 @@ class Capture(CaptureFields):
     def __init__(self, context: Context, stream: int, outer: Capture | None = None) -> None:
         self.context, self.stream, self.is_ours, self.outer = context, stream, True, outer
         self.kept, self.kept_packages = outer.kept if outer else [], 0
-        self.histories, self.storages, self.timelines = {}, {}, {}
+        self.histories, self.storages, self.written, self.timelines = {}, {}, {}, {}
 
     def timeline_of(self, stream: int) -> Timeline:
         """A captured stream's timeline, whose events only add edges between branches."""
@@ -50,10 +51,13 @@ class Capture(CaptureFields):
         use = Use(history=self.history_of(None), start=start, end=end, mode=0)
         return self.storages.setdefault(id(storage), use)
 
-    def add_write(self, storage: Use, package: Package | None, array: object) -> None:
-        """Records the capture's first write to a storage."""
-        storage.mode = WRITE
-        if self.is_ours:
+    def add_write(self, package: Package | None, array: object) -> None:
+        """Has each launch announce a write. Tensors may share a storage but not a version."""
+        if not (self.is_ours and autograd.is_written_tensor(package, array, WRITE)):
+            return
+        base = autograd.base_of(array)
+        if id(base) not in self.written or self.written[id(base)]() is not base:
+            self.written[id(base)] = weakref.ref(base)
             self.kept += autograd.ranges_of_writes(package, array, WRITE)
 
     def wait_on_host(self, history: History, start: int, end: int, mode: int, stream: int) -> None:

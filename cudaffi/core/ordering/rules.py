@@ -302,8 +302,8 @@ class Operation:
                 use = capture.storages.get(id(storage))
                 use = use or capture.add_storage(package, storage, export)
                 self._ranges.append((use.history, use.start, use.end, mode, None))
-                if mode & WRITE and not use.mode:
-                    capture.add_write(use, package, array)
+                if mode & WRITE:
+                    capture.add_write(package, array)
         self._arrays = []
         for package in self._producers:
             if not capture.kept_packages >> package.index & 1:
