@@ -289,6 +289,7 @@ def pure(session: nox.Session) -> None:
     """Test the wheel that a machine without a compiler builds."""
     install(session, wheel("none"))
     pytest(session, "-m", "not toolkit and not slow", *RUN_ONCE)
+    pytest(session, "-m", "slow", "tests/test_bad_arguments.py", "tests/test_dispatch.py")
     pytest(session, "tests/simulated", "-m", "not slow")
 
 

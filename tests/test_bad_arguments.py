@@ -7,10 +7,10 @@ import itertools
 import re
 
 import pytest
-from support.cases import Case, covering_versions, plans
+from support.cases import SLOW_BUT_DRIVER, Case, covering_versions, plans
 from support.spoilers import NOT_ANYTHING, REFUSALS, outcome_of, spoiled_calls
 
-from cudaffi._dispatch.catalog import LIBRARIES, catalog
+from cudaffi._dispatch.catalog import catalog
 from cudaffi._engine.backend import HAS_C_ENGINE
 from cudaffi._engine.values.convert import MAX_ITERATOR_ITEMS
 
@@ -43,7 +43,7 @@ def modes(mode):
     return ("abi", "api") if HAS_C_ENGINE else ("abi",)
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", SLOW_BUT_DRIVER)
 def test_wrong_arguments_are_refused_by_name_before_the_call(standin, modes, library):
     done, shapes, faults = set(), set(), []
     for version in covering_versions(library):

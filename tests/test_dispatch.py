@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 from support import process
+from support.cases import SLOW_BUT_DRIVER
 from support.compiler import compile_library
 from support.threads import run_together
 
 import cudaffi
 from cudaffi._dispatch import artifacts
-from cudaffi._dispatch.catalog import LIBRARIES, catalog
+from cudaffi._dispatch.catalog import catalog
 
 EXPORTS = {
     int(file.stem): frozenset(file.read_text().split())
@@ -191,7 +192,7 @@ def test_load_is_lazy_and_cached(tmp_path):
     assert cudaffi.load("driver").cuInit is cudaffi.driver.cuInit
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", SLOW_BUT_DRIVER)
 def test_every_name_can_be_imported_without_cuda(library, tmp_path):
     code = f"""
         import pydoc

@@ -6,13 +6,16 @@ import re
 import struct
 
 import numpy as np
+import pytest
 
 import cudaffi
-from cudaffi._dispatch.catalog import catalog
+from cudaffi._dispatch.catalog import LIBRARIES, catalog
 from cudaffi._engine.calls.handle_state import state_of
 
 from .standin import DEFAULT_COUNT
 
+# For a test that takes seconds on each library. The README's command runs only the driver's.
+SLOW_BUT_DRIVER = [pytest.param(n, marks=[pytest.mark.slow] * (n != "driver")) for n in LIBRARIES]
 FORMATS = {
     "int8_t": "b", "uint8_t": "B", "int16_t": "h", "uint16_t": "H", "int32_t": "i", "uint32_t": "I",
     "int64_t": "q", "uint64_t": "Q", "address": "Q", "float": "f", "double": "d", "bool": "?",
