@@ -142,10 +142,7 @@ def hold(argument: Any) -> Any:
 def watch(argument: Any) -> History | None:
     """For a tensor, what `Loan.announce` needs, since autograd does not follow a held alias."""
     value = unwrap(argument)[0]
-    package = tables.array_types.get(type(value))
-    if not (package and package.note_writes):
-        return None
-    return autograd.watch_tensor(History(), package, value)
+    return autograd.watched(tables.array_types.get(type(value)), value)
 
 
 def share_memory(first: Elements, second: Elements) -> bool:

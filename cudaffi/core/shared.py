@@ -76,6 +76,8 @@ BLOCK_THREADS, WARP, MAX_BLOCK_Z = 256, 32, 64
 DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS = 1, 2, 4
 # A further bit of those traits: the kernel was compiled with `debug=True`.
 DEBUGGED = 8
+# The kernel may store through any tensor map. A bit 1 + i places higher: through parameter i's.
+STORES_TILES = 16
 # What a parameter is made of: one value or address, a whole array, members, or items of one type.
 FORM_PLAIN, FORM_ARRAY, FORM_STRUCT, FORM_LIST = range(4)
 # The memory order that a whole-array parameter demands. With ANY_ORDER it carries strides.
@@ -287,6 +289,8 @@ class MemoryFields:
     _texels: int
     _storage: object
     _package: Package | None
+    # For a tensor map of a tensor, the history by which a store is announced to autograd.
+    _watched: History | None
 
 
 @struct
@@ -413,6 +417,8 @@ class SlotFields:
     alignment: int
     # The kind of texel to refuse, because the kernel reads only the other kind.
     refused_texels: int
+    # Whether the kernel may store through a tensor map that is given here.
+    stores_tiles: bool
     # The usual dtype. `known` has the others, and the classes of value, that Python has accepted:
     # each with None, with False if only as `unchecked`, or with a function that gives its bytes.
     # The class of NumPy's records has the set of their accepted dtypes, and a class whose

@@ -4,6 +4,7 @@ import weakref
 from functools import partial
 
 import pytest
+from support.kernels import TILE_COPIES
 
 import cudaffi
 from cudaffi import cublas
@@ -92,6 +93,27 @@ def test_a_graph_raises_the_version_of_each_parameter_in_one_buffer(torch, k):
         graph.launch()
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
+
+
+@pytest.mark.cudaffi("driver", ">=12.0")
+def test_autograd_sees_a_store_through_a_tensor_map_but_no_load(torch, arch):
+    if arch < 90:
+        pytest.skip("needs compute capability 9.0")
+    copy = cudaffi.Program(TILE_COPIES).compile().kernel("copies").configure(threads=1)
+    for _ in range(3):
+        source, target = (
+            torch.full((4,), x, device="cuda", requires_grad=True) for x in (0.0, 1.0)
+        )
+        source, target = source.exp(), target.exp()
+        maps = [cudaffi.TensorMap(each, 4) for each in (source, target)]
+        with pytest.raises(ValueError, match="copies may write a tensor that requires grad"):
+            copy(*maps)
+        with torch.no_grad():
+            copy(*maps)
+        assert target.tolist() == [1] * 4
+        source.sum().backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            target.sum().backward()
 
 
 def test_a_tensor_whose_context_keeps_our_view_of_it_is_freed(torch):

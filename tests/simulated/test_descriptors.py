@@ -2,10 +2,17 @@
 
 import ctypes
 import gc
+import pickle
 import weakref
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
+from support.kernels import TILE_COPIES
+from support.leaks import enters_python
+from support.on_host import nvrtc_or_skip
+from support.packages import is_raised_by
 
 import cudaffi
 from cudaffi import TensorMap, Texture
@@ -163,13 +170,49 @@ def test_a_tensor_map_keeps_another_packages_array_and_follows_its_stream(
             cu.cuMemsetD8Async(address, 0, 1, side)
 
 
-def test_only_a_tensor_map_of_an_imported_tensor_raises_its_version(kernel_of, torch):
+def test_a_tensor_map_counts_as_written_by_code_from_elsewhere(kernel_of, torch):
     kernel, tensor = kernel_of(128), torch.empty()
-    loading, storing = TensorMap(tensor, 16), TensorMap(cudaffi.asarray(tensor), 16)
-    for tensor_map, is_raised in [(loading, False), (storing, True)] * 3:
-        before = next(tensor.data.mem.versions)
-        kernel(tensor_map, threads=1)
-        assert (next(tensor.data.mem.versions) > before + 1) == is_raised
+    for tensor_map in [TensorMap(tensor, 16), TensorMap(cudaffi.asarray(tensor), 16)] * 3:
+        assert is_raised_by(tensor, partial(kernel, tensor_map, threads=1))
+
+
+@pytest.mark.toolkit
+@pytest.mark.parametrize("how", ["launched", "captured", "added"])
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("loads", [False, False]),
+        ("copies", [False, True]),
+        ("copies_back", [True, False]),
+        ("chooses", [True, True]),
+        ("calls", [True, True]),
+        ("pair", [True, True]),
+    ],
+)
+def test_autograd_sees_the_tensor_maps_that_a_kernel_may_store_through(
+    sim, dev, torch, mode, name, written, how
+):
+    if nvrtc_or_skip().major < 12:
+        pytest.skip("CUDA 11 has no tensor maps")
+    code = pickle.loads(pickle.dumps(cudaffi.Program(TILE_COPIES).compile(arch="compute_90")))
+    kernel, graph = code.kernel(name).configure(threads=1), cudaffi.Graph(dev)
+    tensors = torch.empty(), torch.empty()
+    maps = [TensorMap(tensor, 16) for tensor in tensors]
+    arguments = [dict(zip(("from", "to"), maps, strict=True))] if name == "pair" else maps
+    sim.expect_parameters([each.size for each in code.kernel(name).parameters])
+    if how == "added":
+        graph.add(kernel, *arguments)
+    elif how == "captured":
+        with graph.capture():
+            kernel(*arguments)
+    run = partial(kernel, *arguments) if how == "launched" else graph.launch
+    for tensor, is_written in [*zip(tensors, written, strict=True)] * 3:
+        assert is_raised_by(tensor, run) == is_written
+        tensor.is_leaf = False
+        with pytest.raises(ValueError, match="requires grad") if is_written else nullcontext():
+            run()
+        tensor.is_leaf = True
+    assert mode != "api" or not enters_python(run)
 
 
 def test_a_tensor_map_of_a_resized_tensor_is_refused(dev, kernel_of, torch):

@@ -15,6 +15,38 @@ extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
     if (i < n) y[i] = a * x[i] + y[i];
 }
 """
+# Kernels that copy a box of 16 bytes from one tensor map to another. They need sm_90 and CUDA 12.
+TILE_COPIES = r"""
+struct alignas(128) CUtensorMap_st { char opaque[128]; };
+struct Pair { CUtensorMap_st from, to; };
+#define MAP const __grid_constant__ CUtensorMap_st
+__device__ __forceinline__ unsigned load(const void *map) {
+    __shared__ alignas(128) char tile[16];
+    __shared__ unsigned long long arrival;
+    unsigned b = __cvta_generic_to_shared(&arrival), to = __cvta_generic_to_shared(tile);
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;"
+        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], 16;"
+        "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%1], [%2, {0}], [%0];"
+        "{ .reg .pred p; W: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra W; }"
+        :: "r"(b), "r"(to), "l"(map) : "memory");
+    return to;
+}
+__device__ __forceinline__ void store(const void *map, unsigned tile) {
+    asm volatile("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {0}], [%1];"
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+        :: "l"(map), "r"(tile) : "memory");
+}
+__device__ __noinline__ void store_elsewhere(const void *map, unsigned tile) { store(map, tile); }
+extern "C" {
+__global__ void loads(MAP a, MAP b) { load(&a); }
+__global__ void copies(MAP a, MAP b) { store(&b, load(&a)); }
+__global__ void copies_back(MAP a, MAP b) { store(&a, load(&b)); }
+__global__ void chooses(MAP a, MAP b) { store(blockIdx.x ? &a : &b, load(&a)); }
+__global__ void calls(MAP a, MAP b) { store_elsewhere(&b, load(&a)); }
+__global__ void pair(const __grid_constant__ Pair p) { store(&p.to, load(&p.from)); }
+}
+"""
 CALLER = """
 extern __device__ int triple(int);
 extern "C" __global__ void call(int *out) { out[threadIdx.x] = triple(threadIdx.x); }

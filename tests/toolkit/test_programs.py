@@ -19,7 +19,7 @@ from cudaffi.core.compiling import cache as code_cache
 from cudaffi.core.compiling import ptx, typed, with_nvrtc
 from cudaffi.core.compiling.job import Job
 from cudaffi.core.compiling.toolkit import Toolkit
-from cudaffi.core.shared import DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS
+from cudaffi.core.shared import DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS, STORES_TILES
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
 ARCH = "sm_80"
@@ -377,6 +377,24 @@ SHARED_WORDS = [
 def test_only_a_kernel_that_names_the_shared_array_needs_dynamic_shared_memory(text):
     found = ptx.traits(b".extern .shared .b8 s[];" + text)
     assert list(found) in ([], ["k"] * (b" s " in text))
+
+
+STORE = b"cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%a, {0}], [s];"
+OPERANDS = st.sampled_from([b"%a", b"%b", b"%c", b"k_param_0", b"k_param_1", b"s", b"8", b"\xff"])
+INSTRUCTIONS = st.tuples(st.sampled_from([b"mov.b64", b"add.s64", b"ld.u64"]), OPERANDS, OPERANDS)
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.lists(INSTRUCTIONS, max_size=12))
+def test_no_parameter_that_reaches_a_tensor_store_is_missed(instructions):
+    body = b"\n".join(b"%s %s, %s;" % each for each in instructions)
+    bits = ptx.traits(b".entry k() {%s\n%s}" % (body, STORE))["k"]
+    values = {b"k_param_0": 0, b"k_param_1": 1}
+    for operation, result, operand in instructions:
+        if result.startswith(b"%"):
+            values[result] = None if operation == b"ld.u64" else values.get(operand)
+    index = values.get(b"%a")
+    assert bits if index is None else bits & (STORES_TILES | STORES_TILES << 1 + index)
 
 
 def test_what_a_kernel_does_is_read_from_the_compilers_ptx():

@@ -27,7 +27,7 @@ class Descriptor(MemoryFields, Owner[H]):
         self._resource, self._context, self._content = allocation, allocation.context, content
         self._history, self._start, self._end = allocation.history, 0, END_OF_MEMORY
         self._is_readonly, self._is_unordered = is_readonly, False
-        self._package = self._storage = None
+        self._package = self._storage = self._watched = None
         self._texels = 0
 
     @property
@@ -37,7 +37,7 @@ class Descriptor(MemoryFields, Owner[H]):
 
     def close(self) -> None:
         """Drop this reference. The memory is freed once no graph or queued work needs it."""
-        self._context = self._storage = None
+        self._context = self._storage = self._watched = None
         super().close()
 
     if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from ..bare import fail, functions
 from ..context import Context, context_of
 from ..memory import sharing
 from ..memory.allocation import OTHER_PACKAGE, Allocation
+from ..ordering import autograd
 from ..ordering.packages import Package, addresses_of
 from ..shared import tables
 from .array import DeviceArray
@@ -81,6 +82,7 @@ class TensorMap(Descriptor[cu.CUtensorMap]):
         if known:
             self._package, self._storage = package, storage
             self._start, self._end = addresses_of(package, storage)
+            self._watched = autograd.watched(package, array)
         else:
             self._start, self._end = array._start, array._end
             self._is_unordered = array._is_unordered

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..._engine.values.kernel_values import BYTES, INTEGER, REAL, Parameter
 from ..kernels.image import Signatures
-from ..shared import DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS
+from ..shared import DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS, STORES_TILES
 
 _NOISE = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*+(?:\(([^(){}]*+)\)|(?=[{.]))")
@@ -28,6 +28,11 @@ _NOT_THE_USERS = re.compile(
 _DYNAMIC_SHARED = re.compile(rb"\.extern\s++\.shared[^;\[]{0,80}?\s([\w$]++)\s*+\[\s*+\]")
 # The first letter of the type that a texture's fetch gives.
 _FETCH = re.compile(rb"\b(?:tex|tld4)(?:\.\w++){1,3}?\.v[24]\.([fsu])\d")
+# A store names its tensor map first, with coordinates. A load has only an address there.
+_TILE_STORE = re.compile(rb"\.async\.bulk\.tensor[\w.:]{0,99}+\s*+\[\s*+([\w$%]++)[^,\]]{0,40}+,")
+# An instruction's name, its result and its other operands.
+_INSTRUCTION = re.compile(rb"(?<![\w.:$%])([a-z]++)[\w.:]*+[ \t]++([\w$%]++)[ \t]*+,([^;\n]*+)")
+_OPERAND = re.compile(rb"(?<![\w$%])[A-Za-z_$%][\w$]*+")
 _ROUTINE = re.compile(rb"\.(?:entry|func)\s++(?:\([^()]{0,200}+\)\s*+)?([\w$%]++)")
 # A name that stands alone, and so is neither a register nor a part of an instruction.
 _WORD = re.compile(rb"(?<![\w$%.])[A-Za-z_$][\w$]*+(?!\.)")
@@ -57,14 +62,17 @@ def traits(code: bytes) -> dict[str, int]:
 
     A function that it reaches only through a table of pointers, or in other code, is not seen.
     """
-    if not (_DYNAMIC_SHARED.search(code) or _FETCH.search(code)):
+    if not any(pattern.search(code) for pattern in (_DYNAMIC_SHARED, _FETCH, _TILE_STORE)):
         return {}
     code = _NOISE.sub(b" ", code)
+    kernels = signatures(code)
     found = defaultdict(int, dict.fromkeys(_DYNAMIC_SHARED.findall(code), DYNAMIC_SHARED))
     users: dict[bytes, set[bytes]] = defaultdict(set)
     for name, body in _bodies(code):
         for letter in set(_FETCH.findall(body)):
             found[name] |= FLOAT_TEXELS if letter == b"f" else INTEGER_TEXELS
+        if maps := _TILE_STORE.findall(body):
+            found[name] |= _stores(name, body, maps) if name.decode() in kernels else STORES_TILES
         for word in set(_WORD.findall(body)):
             users[word].add(name)
     todo = list(found)
@@ -74,7 +82,31 @@ def traits(code: bytes) -> dict[str, int]:
             if bits & ~found[user]:
                 found[user] |= bits
                 todo.append(user)
-    return {name: bits for name in signatures(code) if (bits := found[name.encode()])}
+    return {name: bits for name in kernels if (bits := found[name.encode()])}
+
+
+def _stores(kernel: bytes, body: bytes, maps: list[bytes]) -> int:
+    """The bits of the parameters whose addresses are in the registers `maps`.
+
+    Only copies, conversions and sums are followed. After anything else, any map may be meant.
+    """
+    sources: dict[bytes, list[bytes]] = defaultdict(list)
+    for operation, result, operands in _INSTRUCTION.findall(body):
+        is_followed = operation in (b"mov", b"cvta", b"add")
+        sources[result] += _OPERAND.findall(operands) if is_followed else [b""]
+    bits, seen = 0, set()
+    while maps:
+        if (word := maps.pop()) in seen:
+            continue
+        seen.add(word)
+        owner, _, index = word.rpartition(b"_param_")
+        if owner == kernel and index.isdigit() and len(index) <= 4:
+            bits |= STORES_TILES << 1 + int(index)
+        elif sources[word]:
+            maps += sources[word]
+        else:
+            return STORES_TILES
+    return bits or STORES_TILES
 
 
 def _bodies(code: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -184,7 +184,7 @@ def _settled(slot: Slot, make: Callable[[], tuple[Slot, ...]]) -> tuple[Slot, ..
 def _slot_of_part(declared: CxxType, whole: Slot) -> Slot:
     kind = INTEGER if isinstance(declared, Enum) else BYTES
     slot = slot_for((kind, matching.size_of(declared)), declared)
-    slot.refused_texels = whole.refused_texels
+    slot.refused_texels, slot.stores_tiles = whole.refused_texels, whole.stores_tiles
     return slot
 
 

@@ -12,7 +12,7 @@ from ..arrays import foreign
 from ..arrays.descriptor import Descriptor
 from ..memory.allocation import Memory
 from ..ordering.packages import package_of
-from ..shared import FLOAT_TEXELS, INTEGER_TEXELS, tables
+from ..shared import FLOAT_TEXELS, INTEGER_TEXELS, STORES_TILES, tables
 from ..wrappers import Wrapped
 from .aggregates import parts_of, slot_for
 from .cxx_type import CxxType
@@ -37,6 +37,8 @@ class Signature:
         self.slots = None if parameters is None else tuple(map(Slot, parameters))
         if parameters and types:
             self.slots = tuple(map(slot_for, parameters, types))
+            for index, slot in enumerate(self.slots):
+                slot.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << 1 + index))
         for slot in self.slots if self.slots and traits & _TEXELS else ():
             slot.refused_texels = _TEXELS & ~traits
 

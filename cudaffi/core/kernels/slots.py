@@ -80,6 +80,7 @@ class Slot(SlotFields):
         self.is_typed = self.is_pointer = self.is_written = False
         self.sign, self.mode, self.dtype, self.known = EITHER_SIGN, WRITE, None, {}
         self.form, self.alignment, self.refused_texels = FORM_PLAIN, 1, 0
+        self.stores_tiles = True
         self.address_modes = bytes([WRITE] * (self.size // 8))
         self._settle()
 
@@ -175,6 +176,8 @@ class Slot(SlotFields):
                 'filter="nearest", and floats with "linear"'
             )
         uses.use(value, self.mode | waivers & UNORDERED)
+        if value._watched and self.stores_tiles:
+            uses.use_range((value._watched, 0, 0, WRITE, None))
         return value._content
 
     def _settle(self) -> None:

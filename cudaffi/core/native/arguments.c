@@ -65,7 +65,12 @@ static bool accept_descriptor(Work *work, Packed *packed, const Slot *slot, Memo
     /* Closing the descriptor lets go of its storage. */
     PyObject *storage = read_field(descriptor, &descriptor->storage);
     Borrowed borrowed = {.package = descriptor->package, .array = storage, .mode = packed->mode, .start = descriptor->start, .end = descriptor->end};
-    return packed_own(packed, storage) && accept_unmoved(descriptor->package, storage, descriptor->start) && work_borrow(work, &borrowed);
+    if (!(packed_own(packed, storage) && accept_unmoved(descriptor->package, storage, descriptor->start) && work_borrow(work, &borrowed)))
+        return false;
+    if (!slot->stores_tiles || !IS_SET(descriptor->package->note_writes))
+        return true;
+    PyObject *watched = read_field(descriptor, &descriptor->watched);
+    return packed_own(packed, watched) && watched != Py_None && work_use_range(work, &(Range){(History *)watched, 0, 0, WRITE, NULL});
 }
 
 HOT static bool accept_memory(Work *work, Packed *packed, const Slot *slot, Memory *memory, void **pointer)

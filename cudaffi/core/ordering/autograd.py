@@ -43,9 +43,13 @@ def announce_writes(
 
 def ranges_of_writes(package: Package | None, array: Any, mode: int) -> list[Range]:
     """An empty range, by which each launch of a graph announces that it writes this tensor."""
-    if not (package and is_written_tensor(package, array, mode)):
-        return []
-    return [(watch_tensor(History(), package, array), 0, 0, WRITE, None)]
+    history = watched(package, array) if is_written_tensor(package, array, mode) else None
+    return [(history, 0, 0, WRITE, None)] if history else []
+
+
+def watched(package: Package | None, array: Any) -> History | None:
+    """For a tensor, a history on which a write to an empty range announces a write to it."""
+    return watch_tensor(History(), package, array) if package and package.note_writes else None
 
 
 def ranges_of_storage(package: Package | None, storage: Any) -> list[Range]:
