@@ -37,8 +37,8 @@ class Signature:
         self.slots = None if parameters is None else tuple(map(Slot, parameters))
         if parameters and types:
             self.slots = tuple(map(slot_for, parameters, types))
-            for index, slot in enumerate(self.slots):
-                slot.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << 1 + index))
+            for index, typed in enumerate(self.slots):
+                typed.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << 1 + index))
         for slot in self.slots if self.slots and traits & _TEXELS else ():
             slot.refused_texels = _TEXELS & ~traits
 
