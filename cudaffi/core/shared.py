@@ -76,7 +76,8 @@ BLOCK_THREADS, WARP, MAX_BLOCK_Z = 256, 32, 64
 DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS = 1, 2, 4
 # A further bit of those traits: the kernel was compiled with `debug=True`.
 DEBUGGED = 8
-# The kernel may store through any tensor map. A bit 1 + i places higher: through parameter i's.
+# The kernel may store through any of its tensor maps. `STORES_TILES << (1 + i)` says so of those
+# in parameter i only.
 STORES_TILES = 16
 # What a parameter is made of: one value or address, a whole array, members, or items of one type.
 FORM_PLAIN, FORM_ARRAY, FORM_STRUCT, FORM_LIST = range(4)

@@ -186,6 +186,7 @@ def test_a_tensor_map_counts_as_written_by_code_from_elsewhere(kernel_of, torch)
         ("copies_back", [True, False]),
         ("chooses", [True, True]),
         ("calls", [True, True]),
+        ("points", [True, True]),
         ("pair", [True, True]),
     ],
 )

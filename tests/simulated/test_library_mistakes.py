@@ -762,9 +762,14 @@ class TestLt:
     def test_a_bias_that_is_only_read_may_be_computed_and_keeps_its_version(self, lt, dev, bias):
         a, d = dev.empty((2, 8), "f4")
         bias.requires_grad, bias.is_leaf = True, False
-        for given in (bias, cudaffi.asarray(bias)):
-            lt.describe(BIAS_POINTER=given, EPILOGUE=lt.CUBLASLT_EPILOGUE_BIAS)
-            assert not is_raised_by(bias, partial(lt.takes, *lt.call(a, d), in_c=False))
+        for given in (bias, cudaffi.asarray(bias), cudaffi.unchecked(bias)):
+            lt.describe(BIAS_POINTER=given)
+            for epilogue in ("BIAS", "RELU_BIAS", "DEFAULT", "GELU"):
+                lt.describe(EPILOGUE=getattr(lt, f"CUBLASLT_EPILOGUE_{epilogue}"))
+                assert not is_raised_by(bias, partial(lt.takes, *lt.call(a, d), in_c=False))
+            lt.describe(EPILOGUE=lt.CUBLASLT_EPILOGUE_BGRADB)
+            with pytest.raises(ValueError, match="may write a tensor that requires grad"):
+                lt.takes(*lt.call(a, d))
 
     def test_layouts_of_a_group_may_share_their_dimensions(self, lt, dev):
         (a, d), sizes = dev.empty((2, 3), "u8"), dev.empty(3, "i4")

@@ -38,12 +38,14 @@ __device__ __forceinline__ void store(const void *map, unsigned tile) {
         :: "l"(map), "r"(tile) : "memory");
 }
 __device__ __noinline__ void store_elsewhere(const void *map, unsigned tile) { store(map, tile); }
+__device__ void (*storers[])(const void *, unsigned) = {store_elsewhere, nullptr};
 extern "C" {
-__global__ void loads(MAP a, MAP b) { load(&a); }
+__global__ void loads(MAP a, MAP b) { printf("%u", load(&a)); }
 __global__ void copies(MAP a, MAP b) { store(&b, load(&a)); }
 __global__ void copies_back(MAP a, MAP b) { store(&a, load(&b)); }
 __global__ void chooses(MAP a, MAP b) { store(blockIdx.x ? &a : &b, load(&a)); }
 __global__ void calls(MAP a, MAP b) { store_elsewhere(&b, load(&a)); }
+__global__ void points(MAP a, MAP b) { storers[blockIdx.x](&b, load(&a)); }
 __global__ void pair(const __grid_constant__ Pair p) { store(&p.to, load(&p.from)); }
 }
 """

@@ -15,7 +15,7 @@ from cudaffi.core import releases
 def typed_kernel(name, symbol, sizes, layouts=None):
     """A kernel whose C++ types come from the mangled `symbol`, so no compiler is needed."""
     parts = b"", "ptx", {}, {symbol: tuple((BYTES, size) for size in sizes)}, {symbol: symbol}
-    parts += {}, "", [], {symbol: layouts} if layouts else {}
+    parts += {}, "", {}, {symbol: layouts} if layouts else {}
     return cudaffi.ObjectCode._from_parts(*parts).kernel(name)
 
 

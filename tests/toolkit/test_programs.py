@@ -394,7 +394,7 @@ def test_no_parameter_that_reaches_a_tensor_store_is_missed(instructions):
         if result.startswith(b"%"):
             values[result] = None if operation == b"ld.u64" else values.get(operand)
     index = values.get(b"%a")
-    assert bits if index is None else bits & (STORES_TILES | STORES_TILES << 1 + index)
+    assert bits if index is None else bits & (STORES_TILES | STORES_TILES << (1 + index))
 
 
 def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
@@ -408,6 +408,11 @@ def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
     }"""
     traits = cudaffi.Program(source).compile(arch="sm_80")._live().traits
     assert traits == {"floats": FLOAT_TEXELS, "calls": DYNAMIC_SHARED | INTEGER_TEXELS}
+
+
+def test_a_function_of_other_code_may_store_through_a_tensor_map():
+    code = cudaffi.Program(kernels.CALLER).compile(arch="compute_80", options=["-rdc=true"])
+    assert code._live().traits == {"call": STORES_TILES}
 
 
 def test_comments_in_ptx_declare_nothing():

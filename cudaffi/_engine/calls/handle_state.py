@@ -26,7 +26,8 @@ class Kept:
     """A thing that a handle keeps, such as its stream.
 
     An array also has the address that the handle was given and, if it was checked, the elements
-    that the library uses. A tensor has `watched`, by which a call tells autograd of its writes.
+    that the library uses. If it `is_output`, a call that may write its handle's arrays writes it.
+    A tensor has `watched`, by which such a call tells autograd.
     """
 
     def __init__(
@@ -34,14 +35,11 @@ class Kept:
         thing: Any,
         address: int | None = None,
         touched: Touched | None = None,
+        is_output: bool = True,
         watched: object = None,
     ) -> None:
-        self.thing, self.address, self.touched, self.watched = thing, address, touched, watched
-
-    @property
-    def is_output(self) -> bool:
-        """Whether a call that may write its handle's arrays writes this one."""
-        return self.touched is None or self.touched.is_output
+        self.thing, self.address, self.touched = thing, address, touched
+        self.is_output, self.watched = is_output, watched
 
     def for_c(self) -> dict[str, Any]:
         """The fields of a `KeptArray` in engine.h, but for its key."""

@@ -196,7 +196,8 @@ class OrderedCall(Call):
             # For a Stream its resource is kept, which closing the Stream leaves alive.
             return Kept(getattr(value, "_resource", value))
         held, touched = lending.hold(array), frame.touched.get(parameter)
-        return Kept(held, lending.describe(held)[0], touched, lending.watch(array))
+        is_output = touched.is_output if touched else parameter.writes(frame)
+        return Kept(held, lending.describe(held)[0], touched, is_output, lending.watch(array))
 
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
@@ -212,16 +213,20 @@ class OrderedCall(Call):
 
     def _revise(self, frame: Frame, handle: int, key: Key, rule: Slot) -> None:
         """Notes how much of a kept array the library uses from now on, and whether it writes it."""
-        kept = self.state.arrays(handle).get(key)
-        if not (kept and (old := kept.touched)):
+        if not (kept := self.state.arrays(handle).get(key)):
             return
-        # Other rules refuse an array that is too short, so it must not reach its neighbours.
-        length = min(self.evaluate(rule["length"], frame), old.extent.nbytes // old.size)
-        only_read = rule.get("only_read")
-        is_output = not self.evaluate(only_read, frame) if only_read else old.is_output
-        if (extents.axes_of(length), is_output) != (extents.axes_of(old.length), old.is_output):
-            new = old.replace(length=length, is_output=is_output)
-            self.state.keep(handle, key, Kept(kept.thing, kept.address, new, kept.watched))
+        only_read, touched = rule.get("only_read"), kept.touched
+        is_output = not self.evaluate(only_read, frame) if only_read else kept.is_output
+        if touched:
+            # Other rules refuse an array that is too short, so it must not reach its neighbours.
+            room = touched.extent.nbytes // touched.size
+            length = min(self.evaluate(rule["length"], frame), room)
+            if extents.axes_of(length) != extents.axes_of(touched.length):
+                touched = touched.replace(length=length)
+        if touched is not kept.touched or is_output != kept.is_output:
+            self.state.keep(
+                handle, key, Kept(kept.thing, kept.address, touched, is_output, kept.watched)
+            )
 
     def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
         """Each array that a handle of the call keeps, with that handle and the array's key."""

@@ -30,6 +30,12 @@ _DYNAMIC_SHARED = re.compile(rb"\.extern\s++\.shared[^;\[]{0,80}?\s([\w$]++)\s*+
 _FETCH = re.compile(rb"\b(?:tex|tld4)(?:\.\w++){1,3}?\.v[24]\.([fsu])\d")
 # A store names its tensor map first, with coordinates. A load has only an address there.
 _TILE_STORE = re.compile(rb"\.async\.bulk\.tensor[\w.:]{0,99}+\s*+\[\s*+([\w$%]++)[^,\]]{0,40}+,")
+# A function of other code, unless the driver supplies it, and a call through a pointer.
+_OUTSIDE = re.compile(
+    rb"\.extern\s++\.func\s++(?:\([^()]{0,200}+\)\s*+)?"
+    rb"(?!(?:vprintf|malloc|free|__assertfail)\b)([\w$]++)"
+)
+_INDIRECT = re.compile(rb"\.call(?:prototype|targets)\b")
 # An instruction's name, its result and its other operands.
 _INSTRUCTION = re.compile(rb"(?<![\w.:$%])([a-z]++)[\w.:]*+[ \t]++([\w$%]++)[ \t]*+,([^;\n]*+)")
 _OPERAND = re.compile(rb"(?<![\w$%])[A-Za-z_$%][\w$]*+")
@@ -60,18 +66,23 @@ def variables(code: bytes, space: bytes | None = None) -> dict[str, int]:
 def traits(code: bytes) -> dict[str, int]:
     """The trait bits of each kernel that has any, including those of the functions it calls.
 
-    A function that it reaches only through a table of pointers, or in other code, is not seen.
+    A function that it reaches only through a pointer, or in other code, is not seen. It is taken
+    to store through a tensor map, and to do nothing else.
     """
-    if not any(pattern.search(code) for pattern in (_DYNAMIC_SHARED, _FETCH, _TILE_STORE)):
+    signs = _DYNAMIC_SHARED, _FETCH, _TILE_STORE, _OUTSIDE, _INDIRECT
+    if not any(sign.search(code) for sign in signs):
         return {}
     code = _NOISE.sub(b" ", code)
     kernels = signatures(code)
     found = defaultdict(int, dict.fromkeys(_DYNAMIC_SHARED.findall(code), DYNAMIC_SHARED))
+    found |= dict.fromkeys(_OUTSIDE.findall(code), STORES_TILES)
     users: dict[bytes, set[bytes]] = defaultdict(set)
     for name, body in _bodies(code):
         for letter in set(_FETCH.findall(body)):
             found[name] |= FLOAT_TEXELS if letter == b"f" else INTEGER_TEXELS
-        if maps := _TILE_STORE.findall(body):
+        if _INDIRECT.search(body):
+            found[name] |= STORES_TILES
+        elif maps := _TILE_STORE.findall(body):
             found[name] |= _stores(name, body, maps) if name.decode() in kernels else STORES_TILES
         for word in set(_WORD.findall(body)):
             users[word].add(name)
@@ -101,7 +112,7 @@ def _stores(kernel: bytes, body: bytes, maps: list[bytes]) -> int:
         seen.add(word)
         owner, _, index = word.rpartition(b"_param_")
         if owner == kernel and index.isdigit() and len(index) <= 4:
-            bits |= STORES_TILES << 1 + int(index)
+            bits |= STORES_TILES << (1 + int(index))
         elif sources[word]:
             maps += sources[word]
         else:

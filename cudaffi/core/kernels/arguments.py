@@ -38,7 +38,7 @@ class Signature:
         if parameters and types:
             self.slots = tuple(map(slot_for, parameters, types))
             for index, typed in enumerate(self.slots):
-                typed.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << 1 + index))
+                typed.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << (1 + index)))
         for slot in self.slots if self.slots and traits & _TEXELS else ():
             slot.refused_texels = _TEXELS & ~traits
 

@@ -16,7 +16,7 @@ from ..context import Context
 from ..memory.cache import allocating
 from ..ordering.history import END_OF_MEMORY, History
 from ..resource import Resource
-from ..shared import READ, WRITE, Use
+from ..shared import READ, STORES_TILES, WRITE, Use
 from . import mangled
 from .cxx_type import CxxType, Reference
 from .layouts import Layouts, innermost, laid_out, restore
@@ -96,7 +96,8 @@ class Image:
         self.spellings = spellings or {}
         self.variables = variables or {}
         self.log = log
-        self.traits = traits or {}
+        # Older pickles have no traits, so their kernels may store through any tensor map.
+        self.traits = dict.fromkeys(signatures or (), STORES_TILES) if traits is None else traits
         self.layouts = layouts or {}
         # The texts that this process compiled it from, by their names. They are not stored.
         self.sources: dict[str, str] = {}
