@@ -291,7 +291,7 @@ class MemoryFields:
     _storage: object
     _package: Package | None
     # For a tensor map of a tensor, the history by which a store is announced to autograd.
-    _watched: History | None
+    _watched: Any
 
 
 @struct
