@@ -339,7 +339,7 @@ def test_tensors_on_a_side_stream():
         with pytest.raises(TypeError, match="must be an array of int32, not of int64"):
             sp.cusparseCreateCsr(8, 8, 8, *eye, INDICES["i4"], INDICES["i4"], BASE, single)
         a = sp.cusparseCreateCsr(8, 8, 8, *eye, INDICES["i8"], INDICES["i8"], BASE, single)
-        x, y = torch.zeros((2, 8), device="cuda")
+        x, y = (torch.zeros(8, device="cuda") for _ in range(2))
         vectors = [sp.cusparseCreateDnVec(8, each, single) for each in (x, y)]
         for value in range(1, 5):
             torch.cuda._sleep(10_000_000)

@@ -75,7 +75,9 @@ def test_compute_sanitizer_finds_no_error_and_no_leak(example):
     if refusal_of(example):
         pytest.skip("needs a driver that can run the example")
     check = "--report-api-errors=no" if example.stem in LEAKY else "--leak-check=full"
-    done = compute_sanitizer.run(["--target-processes=all", check], example)
+    # While it follows a JAX program's children, the sanitizer now and then crashes.
+    targets = "application-only" if "import jax" in example.read_text("utf-8") else "all"
+    done = compute_sanitizer.run([f"--target-processes={targets}", check], example)
     if "while_(" in example.read_text("utf-8") and "warp illegal address" in done.stdout.lower():
         pytest.xfail("the sanitizer itself faults in a loop on the device; see docs/limits.md")
     assert done.returncode == 0, done.stdout
