@@ -321,8 +321,16 @@ def _run(
 
 
 def _let_go_of_parents(release: Release) -> None:
+    parents = release.parents
     release.function, release.handle, release.parents, release.after = None, None, (), None
     release.wakers = []
+    if parents:
+        # Another package's finaliser may free memory, which could otherwise spoil a capture.
+        try:
+            with release.context.current():
+                del parents
+        except Error as error:
+            _ignore(error)
 
 
 def _is_lost(error: Error) -> bool:
@@ -356,6 +364,9 @@ def _start_thread() -> None:
 def _serve() -> None:
     state = _state
     pause: float | None = None
+    # Nothing that runs here, not even the garbage collector, may spoil another package's capture.
+    with ignoring_errors():
+        cu.cuThreadExchangeStreamCaptureMode(cu.CU_STREAM_CAPTURE_MODE_RELAXED)
     while True:
         _listen(state.wake_ups, pause)
         if state.is_exiting:

@@ -18,6 +18,7 @@ from support import process
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core import releases
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore", "error::cudaffi.UsageWarning")]
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -78,7 +79,8 @@ class Torch:
     @contextmanager
     def capture(self):
         graph = self.module.cuda.CUDAGraph()
-        with self.module.cuda.graph(graph):
+        # After a spoilt capture PyTorch would leave its stream current for the later tests.
+        with self.on(self.current()), self.module.cuda.graph(graph):
             yield graph.replay
 
 
@@ -96,8 +98,10 @@ class CuPy:
         graphs = []
         with self.new_stream() as stream:
             stream.begin_capture()
-            yield lambda: graphs[0].launch()
-            graphs.append(stream.end_capture())
+            try:
+                yield lambda: graphs[0].launch()
+            finally:
+                graphs.append(stream.end_capture())
 
 
 def warmed(package):
@@ -417,6 +421,41 @@ def test_their_capture_takes_our_launches_and_keeps_what_they_use(dev, capturer,
     others = [dev.to_device(100 * ones) for _ in range(20)]
     replay(), replay()
     assert (y.sum().item(), len(others)) == (6 * N, 20)
+
+
+DROPPED = {
+    "array": lambda dev, k: dev.zeros(N, "f4"),
+    "pinned memory": lambda dev, k: dev.allocate(128, "pinned"),
+    "growable memory": lambda dev, k: dev.allocate_growable(128),
+    "pool": lambda dev, k: dev.create_pool().allocate(128),
+    "stream": lambda dev, k: (
+        k.late_fill(dev.empty(N, "f4"), 1, stream=(s := dev.create_stream())) or s
+    ),
+    "module": lambda dev, k: cudaffi.Program(f"{SOURCE} __device__ int v;").compile().variable("v"),
+    "another package's memory": lambda dev, k: cudaffi.asarray(unpooled()),
+}
+
+
+def unpooled():
+    """A CuPy array whose finaliser calls `cudaFree`."""
+    cupy = pytest.importorskip("cupy")
+    return cupy.ndarray(N, "f4", cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 * N), 0))
+
+
+@pytest.mark.parametrize("what", DROPPED)
+def test_the_release_thread_leaves_their_capture_whole(dev, k, capturer, what):
+    y, ones = capturer.full(0), capturer.full(1)
+    for _ in TURNS:
+        dev.synchronize()
+        # So much is worth a stall, in which the thread also runs the other releases.
+        things = [DROPPED[what](dev, k), dev.allocate(releases.URGENT_BYTES, "pinned")]
+        with capturer.capture() as replay:
+            k.add(ones, y)
+            del things
+            threading.Event().wait(0.2)
+            k.add(ones, y)
+        replay()
+    assert y.sum().item() == 2 * N * len(TURNS)
 
 
 def test_a_read_comes_after_their_replay(dev, k, package):

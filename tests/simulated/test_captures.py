@@ -112,6 +112,58 @@ def test_creating_and_dropping_objects_leaves_a_capture_valid(dev, kernel, captu
         shared.to_host(stream=other)
 
 
+class Unpooled:
+    """Another package's array, whose finaliser frees its memory."""
+
+    def __init__(self, freed):
+        self.pointer, self.freed = cu.cuMemAlloc(8), freed
+        layout = {"version": 3, "shape": (8,), "typestr": "|u1"}
+        self.__cuda_array_interface__ = layout | {"data": (int(self.pointer), False)}
+
+    def __del__(self):
+        cu.cuMemFree(self.pointer)
+        self.freed.set()
+
+
+@pytest.mark.parametrize("releaser", ["the release thread", "synchronize"])
+@pytest.mark.parametrize("holder", ["an array", "a launch", "their graph"])
+def test_the_finaliser_of_what_we_held_spoils_no_capture(
+    sim, dev, kernel, torch, their_stream, holder, releaser, request
+):
+    freed = threading.Event()
+    theirs = cudaffi.asarray(Unpooled(freed)) if holder == "an array" else Unpooled(freed)
+    if holder == "their graph":
+        with torch.graph(their_stream()) as outcome:
+            kernel(theirs, None)
+        cu.cuGraphExecDestroy(outcome[0])
+    else:
+        kernel(theirs, None, stream=dev.create_stream(nonblocking=True))
+    del theirs
+    assert not freed.is_set()
+    with torch.graph(their_stream()) as outcome:
+        if releaser == "synchronize":
+            dev.synchronize()
+        else:
+            sim.busy = 0
+            request.getfixturevalue("release_thread")
+        assert freed.wait(10)
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_work_in_a_spoilt_capture_says_so(sim, dev, kernel, torch, their_stream):
+    with torch.stream(stream := their_stream()):
+        cu.cuStreamBeginCapture(stream, cu.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        kernel(None, None)
+        with pytest.raises(cudaffi.CudaError):
+            cu.cuCtxSynchronize()
+        for work in (partial(kernel, None, None), partial(dev.empty, 8)):
+            with pytest.raises(cudaffi.CudaError, match="CAPTURE_INVALIDATED"):
+                work()
+        with pytest.raises(cudaffi.CudaError):
+            cu.cuStreamEndCapture(stream)
+    assert sim.take_faults()
+
+
 def test_another_thread_goes_on_during_a_capture(dev, kernel, package, their_stream):
     results = []
 

@@ -6,9 +6,11 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
+from ... import driver as cu
 from ..._engine.scope import default_scope
 from ..._engine.values.callbacks import GraphLifetime
 from .. import primitives, releases
+from ..bare import fail
 from ..shared import CAPTURING, LEGACY, WRITE, CaptureFields, Use, hooks, tables
 from . import autograd
 from .history import History, Range
@@ -87,6 +89,8 @@ def capture_of(context: Context, stream: int) -> Capture:
     """The capture that a capturing stream is in. Another package's is registered on first use."""
     identifier, graph = primitives.capture_info(stream)
     if identifier not in tables.captures:
+        if not graph:  # The driver tells nothing of a spoilt capture.
+            fail("cuStreamGetCaptureInfo", cu.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
         capture = Capture(context, stream)
         capture.is_ours = False
         _lifetimes.setdefault(identifier, GraphLifetime(default_scope("driver"), graph))
@@ -149,7 +153,9 @@ def _forget_dead_graphs() -> bool:
     for identifier, lifetime in _lifetimes.copy().items():
         if lifetime.is_over():
             del _lifetimes[identifier]
-            tables.captures.pop(identifier, None)
+            # A finaliser may free memory, which could otherwise spoil a capture.
+            with releases.ignoring_errors(), tables.captures[identifier].context.current():
+                del tables.captures[identifier]
     return bool(_lifetimes)
 
 

@@ -26,7 +26,9 @@ def release_finished(timeline: Timeline) -> None:
     with releases.ignoring_errors():  # The user's next call will report the error.
         timeline.poll()
         timeline.is_idle()  # Asking records an event for work that has none.
-    _remove_finished(timeline, timeline.held.copy().values())
+    # A finaliser may free memory, which could otherwise spoil a capture.
+    with releases.ignoring_errors(), timeline.context.current():
+        _remove_finished(timeline, timeline.held.copy().values())
 
 
 def limit(timeline: Timeline) -> None:

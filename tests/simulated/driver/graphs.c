@@ -85,9 +85,10 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, 
 {
     ALLOWED;
     const Capture *capture = stream_of(handle)->capture;
-    if (capture)
+    bool is_active = capture && !capture->is_spoilt;
+    if (is_active)
         *id = capture->id;
-    if (capture && graph)
+    if (is_active && graph)
         *graph = capture->graph;
     if (nodes && count)
         *nodes = stream_of(handle)->ends.items, *count = stream_of(handle)->ends.count;
