@@ -50,6 +50,7 @@ class Context(ContextFields):
         "_helpers",
         "_pinned",
         "callback_gate",
+        "due_destroys",
         "handle",
         "peers",
         "synchronizing",
@@ -69,6 +70,8 @@ class Context(ContextFields):
         self.staging, self.cache, self.callback_gate = None, None, CallbackGate()
         # This list has an item for each thread that is in a call which would spoil a new capture.
         self.synchronizing: list[None] = []
+        # Each destroys a library's handle whose graphs have gone, and has what the handle keeps.
+        self.due_destroys: list[tuple[Callable[[], object], object]] = []
         self._has_stream_ids = cu.available("cuStreamGetId")
         self._helpers: dict[str, int] = {}
         # The stream and pinned memory are made now, since later that could wait for a kernel.
@@ -158,6 +161,23 @@ class Context(ContextFields):
             self._wait_for_known_streams()
         with self.callback_gate.shut():
             interruptibly(self._free_a_pinned_byte)
+
+    def destroy_due_handles(self) -> None:
+        """Runs `due_destroys`, unless a capture is known.
+
+        A library's destroy may synchronise the context, which spoils any capture. So this is only
+        for calls from which the user expects as much.
+        """
+        if not self.due_destroys:
+            return
+        with self.callback_gate.shut(), self.current():
+            self.synchronizing.append(None)
+            try:
+                while self.due_destroys and not self._may_be_capturing():
+                    destroy, _kept = self.due_destroys.pop()
+                    destroy()
+            finally:
+                self.synchronizing.pop()
 
     def free_pinned_memory(self) -> None:
         """Frees the context's own pinned memory, as the process ends."""

@@ -164,6 +164,7 @@ class Device:
         timelines = own.timelines()
         own.synchronize()
         releases.run_stalling(lambda context: context is own)
+        own.destroy_due_handles()
         for timeline in timelines:
             if timeline.error is not None:
                 timeline.raise_error()

@@ -39,6 +39,9 @@ def _end() -> None:
         is_alone = releases.stop_thread()
     if is_alone and not has_uncaught_exception():
         releases.run_stalling(releases.is_idle)  # Dropped blocks must reach their cache first.
+        with releases.ignoring_errors():
+            for context in contexts.values():
+                context.destroy_due_handles()
         for let_go in releases.before_exit:
             let_go()
         releases.run_stalling(releases.is_idle)

@@ -43,13 +43,15 @@ class CapturedHandle:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._ending: Resource[None] | None = None
+        self._ending: Resource[Any] | None = None
 
     def end_with(self, destroy: Callable[[], object], kept: object) -> None:
-        """`destroy` runs once the last of those graphs has gone, and `kept` lives until then."""
+        """`destroy` is due once the last of those graphs has gone. `kept` lives until it runs."""
         if self._ending is not None:
             raise ValueError("was already destroyed")
-        self._ending = Resource(self._context, None, lambda _: destroy(), kept, stalls=True)
+        context = self._context
+        self._ending = Resource(context, (destroy, kept), context.due_destroys.append, stalls=True)
+        context.destroy_due_handles()
 
 
 class Loan(Work):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from .._system.c import ffi
 from ..errors import SymbolUnavailableError
@@ -46,6 +48,17 @@ class Current:
         functions.cuThreadExchangeStreamCaptureMode(self._mode)
         if self._is_pushed:
             leave_context()
+
+
+@contextmanager
+def relaxed() -> Iterator[None]:
+    """Relaxes the thread's capture mode, so that a finaliser which frees spoils no capture."""
+    mode = ffi.new(_INT, CAPTURE_MODE_RELAXED)
+    functions.cuThreadExchangeStreamCaptureMode(mode)
+    try:
+        yield
+    finally:
+        functions.cuThreadExchangeStreamCaptureMode(mode)
 
 
 def enter_context(context: int) -> int:

@@ -23,6 +23,7 @@ from .. import driver as cu
 from .._engine import late
 from .._system import system
 from ..errors import CudaError, Error
+from . import primitives
 from .shared import hooks, tables
 
 if TYPE_CHECKING:
@@ -325,12 +326,8 @@ def _let_go_of_parents(release: Release) -> None:
     release.function, release.handle, release.parents, release.after = None, None, (), None
     release.wakers = []
     if parents:
-        # Another package's finaliser may free memory, which could otherwise spoil a capture.
-        try:
-            with release.context.current():
-                del parents
-        except Error as error:
-            _ignore(error)
+        with primitives.relaxed():
+            del parents
 
 
 def _is_lost(error: Error) -> bool:
@@ -361,12 +358,11 @@ def _start_thread() -> None:
                 _state.thread.start()
 
 
+# The garbage collector may run any finaliser on this thread, at any moment.
+@primitives.relaxed()
 def _serve() -> None:
     state = _state
     pause: float | None = None
-    # Nothing that runs here, not even the garbage collector, may spoil another package's capture.
-    with ignoring_errors():
-        cu.cuThreadExchangeStreamCaptureMode(cu.CU_STREAM_CAPTURE_MODE_RELAXED)
     while True:
         _listen(state.wake_ups, pause)
         if state.is_exiting:

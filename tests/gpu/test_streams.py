@@ -7,6 +7,7 @@ race, and launches are repeated so that the quick path runs.
 import gc
 import os
 import threading
+import time
 import weakref
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,7 @@ import pytest
 from support import process
 
 import cudaffi
+from cudaffi import cublas
 from cudaffi import driver as cu
 from cudaffi.core import releases
 
@@ -423,38 +425,59 @@ def test_their_capture_takes_our_launches_and_keeps_what_they_use(dev, capturer,
     assert (y.sum().item(), len(others)) == (6 * N, 20)
 
 
+def busy_stream(dev, k):
+    k.late_fill(dev.empty(N, "f4"), 1, stream=(stream := dev.create_stream()))
+    return stream
+
+
+def unpooled_array(dev, k):
+    """Our view of a CuPy array whose finaliser calls `cudaFree`."""
+    cupy = pytest.importorskip("cupy")
+    memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 * N), 0)
+    return cudaffi.asarray(cupy.ndarray(N, "f4", memory))
+
+
+def graph_with_a_destroyed_handle(dev, k):
+    x, graph, handle = dev.zeros(N, "f4"), cudaffi.Graph(dev), cublas.cublasCreate()
+    cublas.cublasSscal(handle, N, 2, x, 1)
+    with graph.capture() as stream:
+        cublas.cublasSetStream(handle, stream)
+        cublas.cublasSscal(handle, N, 2, x, 1)
+    cublas.cublasDestroy(handle)
+    return graph
+
+
 DROPPED = {
-    "array": lambda dev, k: dev.zeros(N, "f4"),
-    "pinned memory": lambda dev, k: dev.allocate(128, "pinned"),
+    "managed memory": lambda dev, k: dev.allocate(128, "managed"),
     "growable memory": lambda dev, k: dev.allocate_growable(128),
     "pool": lambda dev, k: dev.create_pool().allocate(128),
-    "stream": lambda dev, k: (
-        k.late_fill(dev.empty(N, "f4"), 1, stream=(s := dev.create_stream())) or s
-    ),
-    "module": lambda dev, k: cudaffi.Program(f"{SOURCE} __device__ int v;").compile().variable("v"),
-    "another package's memory": lambda dev, k: cudaffi.asarray(unpooled()),
+    "module": lambda dev, k: cudaffi.Program("__device__ int v;").compile().variable("v"),
+    "stream": busy_stream,
+    "their memory": unpooled_array,
+    "graph and handle": graph_with_a_destroyed_handle,
 }
 
 
-def unpooled():
-    """A CuPy array whose finaliser calls `cudaFree`."""
-    cupy = pytest.importorskip("cupy")
-    return cupy.ndarray(N, "f4", cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 * N), 0))
-
-
 @pytest.mark.parametrize("what", DROPPED)
-def test_the_release_thread_leaves_their_capture_whole(dev, k, capturer, what):
-    y, ones = capturer.full(0), capturer.full(1)
+def test_the_release_thread_leaves_their_capture_whole(dev, k, what):
+    package = warmed(Torch())  # It captures in the global mode, which is the easiest to spoil.
+    y, ones = package.full(0), package.full(1)
     for _ in TURNS:
         dev.synchronize()
         # So much is worth a stall, in which the thread also runs the other releases.
-        things = [DROPPED[what](dev, k), dev.allocate(releases.URGENT_BYTES, "pinned")]
-        with capturer.capture() as replay:
+        large = [dev.allocate(releases.URGENT_BYTES, "pinned") for _ in range(2)]
+        thing = DROPPED[what](dev, k)
+        with package.capture() as replay:
             k.add(ones, y)
-            del things
-            threading.Event().wait(0.2)
+            del thing
+            while large:
+                release, deadline = large.pop()._live()._release, time.monotonic() + 30
+                while release.function and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                assert not release.function
             k.add(ones, y)
         replay()
+        del replay  # PyTorch's graph must not be destroyed during the next capture.
     assert y.sum().item() == 2 * N * len(TURNS)
 
 

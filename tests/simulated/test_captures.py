@@ -11,6 +11,7 @@ from support.leaks import enters_python
 
 import cudaffi
 from cudaffi import driver as cu
+from cudaffi.core import releases
 from cudaffi.core.shared import EAGER_EVENTS
 
 pytestmark = pytest.mark.usefixtures("racing")
@@ -146,6 +147,26 @@ def test_the_finaliser_of_what_we_held_spoils_no_capture(
         else:
             sim.busy = 0
             request.getfixturevalue("release_thread")
+        assert freed.wait(10)
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_a_streams_wait_lets_go_without_spoiling_a_capture(dev, kernel, torch, their_stream):
+    freed, stream = threading.Event(), dev.create_stream(nonblocking=True)
+    kernel(Unpooled(freed), None, stream=stream)
+    assert not freed.is_set()
+    with torch.graph(their_stream()) as outcome:
+        stream.synchronize()
+        assert freed.is_set()
+    cu.cuGraphExecDestroy(outcome[0])
+
+
+def test_garbage_that_the_release_thread_collects_spoils_no_capture(
+    torch, their_stream, release_thread
+):
+    garbage = [Unpooled(freed := threading.Event())]
+    with torch.graph(their_stream()) as outcome:
+        releases.watch(garbage.clear)
         assert freed.wait(10)
     cu.cuGraphExecDestroy(outcome[0])
 

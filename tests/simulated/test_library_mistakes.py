@@ -457,6 +457,23 @@ class TestGraphs:
         sim.settle()
         assert fft.fake.trace.count("cufftDestroy") == 1
 
+    def test_a_destroy_that_was_put_off_never_runs_beside_a_capture(self, sim, fft, dev):
+        plan, x = fft.cufftPlan1d(8, fft.CUFFT_C2C, 1), dev.empty(8, "c8")
+        with cudaffi.Graph(dev) as graph, graph.capture() as stream:
+            fft.cufftSetStream(plan, stream)
+            fft.cufftExecC2C(plan, x, x, 1)
+            x.fill(0)
+            fft.fake.script("")
+            fft.cufftDestroy(plan)
+        del graph, stream
+        dev.memory_info()  # It runs the releases that the release thread would.
+        with cudaffi.Graph(dev) as graph, graph.capture():
+            x.fill(0)
+            dev.synchronize(), dev.trim()
+        assert "cufftDestroy" not in fft.fake.trace
+        dev.synchronize()
+        assert fft.fake.trace.count("cufftDestroy") == 1
+
     def test_a_handle_whose_graph_has_gone_is_destroyed_at_once(self, sim, fft, dev):
         plan, x = fft.cufftPlan1d(8, fft.CUFFT_C2C, 1), dev.empty(8, "c8")
         with cudaffi.Graph(dev) as graph, graph.capture() as stream:

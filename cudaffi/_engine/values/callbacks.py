@@ -147,12 +147,14 @@ def tie_to_graph(thing: object, driver: Scope, graph: Any) -> None:
     lifetime = GraphLifetime(driver, graph)
     with lock:
         if not _kept_by_graphs:
-            start_new_thread(_sweep, ())
+            start_new_thread(_sweep, (driver,))
         _kept_by_graphs[lifetime] = thing
 
 
-def _sweep() -> None:
+def _sweep(driver: Scope) -> None:
     """Releases what was tied to dead graphs. Its thread lasts as long as anything is tied."""
+    # A finaliser which frees must spoil no capture.
+    driver["cuThreadExchangeStreamCaptureMode"](driver["CU_STREAM_CAPTURE_MODE_RELAXED"])
     while True:
         time.sleep(_SWEEP_SECONDS)
         over = [lifetime for lifetime in _kept_by_graphs.copy() if lifetime.is_over()]

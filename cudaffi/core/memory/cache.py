@@ -280,6 +280,8 @@ def cache_of(context: Context) -> Cache:
 
 def trim(context: Context) -> None:
     """Gives the driver back all memory that we hold without using it."""
+    releases.flush(context)
+    context.destroy_due_handles()
     if context in _caches:
         _caches[context].trim()
     else:

@@ -693,7 +693,12 @@ static bool release_finished_holds(Timeline *timeline, uint64_t span)
     }
     if (PyDict_Size(timeline->held) == 0)
         timeline->untended_bytes = 0;
-    return called(held) && !PyErr_Occurred();
+    /* A finaliser which frees must spoil no capture. */
+    int mode = CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    bool is_done = called(held);
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return is_done && !PyErr_Occurred();
 }
 
 bool finish_wait(Timeline *timeline, uint64_t span)

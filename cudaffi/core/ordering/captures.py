@@ -153,9 +153,8 @@ def _forget_dead_graphs() -> bool:
     for identifier, lifetime in _lifetimes.copy().items():
         if lifetime.is_over():
             del _lifetimes[identifier]
-            # A finaliser may free memory, which could otherwise spoil a capture.
-            with releases.ignoring_errors(), tables.captures[identifier].context.current():
-                del tables.captures[identifier]
+            with primitives.relaxed():
+                tables.captures.pop(identifier, None)
     return bool(_lifetimes)
 
 

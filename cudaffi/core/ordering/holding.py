@@ -26,11 +26,11 @@ def release_finished(timeline: Timeline) -> None:
     with releases.ignoring_errors():  # The user's next call will report the error.
         timeline.poll()
         timeline.is_idle()  # Asking records an event for work that has none.
-    # A finaliser may free memory, which could otherwise spoil a capture.
-    with releases.ignoring_errors(), timeline.context.current():
+    with primitives.relaxed():
         _remove_finished(timeline, timeline.held.copy().values())
 
 
+@primitives.relaxed()
 def limit(timeline: Timeline) -> None:
     """Bounds the memory that only this timeline still holds. Its context must be current."""
     # Arrays that are still in use are left to the watcher. Otherwise a loop would hold them again
