@@ -1,6 +1,7 @@
 """Captures, ours and other packages'. The `sim` fixture fails a test that invalidates one."""
 
 import gc
+import sysconfig
 import threading
 import weakref
 from functools import partial
@@ -16,6 +17,10 @@ from cudaffi.core.shared import EAGER_EVENTS
 
 pytestmark = pytest.mark.usefixtures("racing")
 ONE = {"grid": 1, "block": 1}
+needs_the_gil = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="without the GIL a finaliser runs on the thread that made its object; see limits.md",
+)
 
 
 @pytest.fixture
@@ -126,7 +131,9 @@ class Unpooled:
         self.freed.set()
 
 
-@pytest.mark.parametrize("releaser", ["the release thread", "synchronize"])
+@pytest.mark.parametrize(
+    "releaser", [pytest.param("the release thread", marks=needs_the_gil), "synchronize"]
+)
 @pytest.mark.parametrize("holder", ["an array", "a launch", "their graph"])
 def test_the_finaliser_of_what_we_held_spoils_no_capture(
     sim, dev, kernel, torch, their_stream, holder, releaser, request
@@ -161,6 +168,7 @@ def test_a_streams_wait_lets_go_without_spoiling_a_capture(dev, kernel, torch, t
     cu.cuGraphExecDestroy(outcome[0])
 
 
+@needs_the_gil
 def test_garbage_that_the_release_thread_collects_spoils_no_capture(
     torch, their_stream, release_thread
 ):
