@@ -474,6 +474,25 @@ class TestGraphs:
         dev.synchronize()
         assert fft.fake.trace.count("cufftDestroy") == 1
 
+    @pytest.mark.parametrize("occasion", ["trim", "the next destroy"])
+    def test_a_destroy_that_was_put_off_needs_no_synchronize(self, fft, dev, occasion):
+        x, graphs = dev.empty(8, "c8"), {1: cudaffi.Graph(dev), 2: cudaffi.Graph(dev)}
+        for plan, graph in graphs.items():
+            with graph.capture() as stream:
+                fft.cufftSetStream(plan, stream)
+                fft.cufftExecC2C(plan, x, x, 1)
+                x.fill(0)
+        fft.fake.script("")
+        fft.cufftDestroy(1)
+        graphs[1].close()
+        dev.memory_info()  # It runs the releases that the release thread would.
+        assert "cufftDestroy" not in fft.fake.trace
+        if occasion == "trim":
+            dev.trim()
+            assert fft.fake.trace.count("cufftDestroy") == 1
+        fft.cufftDestroy(2)
+        assert fft.fake.trace.count("cufftDestroy") == 1
+
     def test_a_handle_whose_graph_has_gone_is_destroyed_at_once(self, sim, fft, dev):
         plan, x = fft.cufftPlan1d(8, fft.CUFFT_C2C, 1), dev.empty(8, "c8")
         with cudaffi.Graph(dev) as graph, graph.capture() as stream:
