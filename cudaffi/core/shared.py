@@ -78,9 +78,11 @@ DYNAMIC_SHARED, FLOAT_TEXELS, INTEGER_TEXELS = 1, 2, 4
 DEBUGGED = 8
 # The kernel samples a texture, or uses a surface, of one axis. Each further axis doubles the bit.
 TEXTURE_1D, SURFACE_1D = 16, 128
-# The kernel may store through any of its tensor maps. `STORES_TILES << (1 + i)` says so of those
-# in parameter i only.
+# The kernel may store through a tensor map.
 STORES_TILES = 1024
+# Traits come in groups of this many bits. Group 0 may apply to any parameter, and group 1 + i
+# applies only to parameter i.
+TRAIT_BITS = 11
 # What a parameter is made of: one value or address, a whole array, members, or items of one type.
 FORM_PLAIN, FORM_ARRAY, FORM_STRUCT, FORM_LIST = range(4)
 # The memory order that a whole-array parameter demands. With ANY_ORDER it carries strides.

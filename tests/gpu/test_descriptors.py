@@ -21,6 +21,9 @@ __global__ void sample(cudaTextureObject_t t, int axes, const float *at, T *out)
 extern "C" __global__ void paint(cudaSurfaceObject_t s) {
     surf2Dwrite(10.0f * blockIdx.y + blockIdx.x, s, 4 * blockIdx.x, blockIdx.y);
 }
+extern "C" __global__ void shift(cudaTextureObject_t t, cudaSurfaceObject_t s) {
+    surf1Dwrite(tex1D<float>(t, blockIdx.x + 1.0f), s, 4 * blockIdx.x);
+}
 extern "C" __global__ void late(cudaTextureObject_t t, float *out) {
     for (int i = 0; i < 30; i++) __nanosleep(1000000);
     *out += tex1D<float>(t, 0.5f);
@@ -112,6 +115,17 @@ def test_a_surface_is_written_and_then_sampled(code, sample):
     code.kernel("paint")(texture.surface, grid=(7, 3), block=1)
     assert sample(texture, [(2.5, 6.5)]).item() == 26
     np.testing.assert_array_equal(texture.to_host(), np.add.outer([0, 10, 20], np.arange(7)))
+
+
+def test_a_kernel_with_a_texture_and_a_surface_takes_each_only_in_its_place(code):
+    a, b = (cudaffi.Texture(np.arange(4, dtype="f4"), writable=True) for _ in range(2))
+    shift = code.kernel("shift").configure(grid=4, block=1)
+    for _ in range(3):
+        shift(a, b.surface)
+        for wrong in (a, b), (a.surface, b), (a.surface, b.surface):
+            with pytest.raises(TypeError, match="but the kernel uses it only as"):
+                shift(*wrong)
+        assert b.to_host().tolist() == [0.5, 1.5, 2.5, 3]
 
 
 @pytest.mark.parametrize("package", ["torch", "cupy"])

@@ -311,6 +311,26 @@ def test_a_texture_or_surface_must_have_the_kind_and_axes_that_the_kernel_uses(
     good = given.pop(f"{axes}D {kind}")
     for name, wrong in given.items():
         kernel(good, threads=1), kernel(cudaffi.unchecked(wrong), threads=1)
-        with pytest.raises(TypeError, match=f"1 of k is a {name}, but .* only a {axes}D {kind};"):
+        with pytest.raises(TypeError, match=f"1 of k is a {name}, but .* as a {axes}D {kind};"):
             kernel(wrong, threads=1)
     assert sim.launches - before == 10
+
+
+def test_each_parameter_takes_only_the_kind_that_it_is_used_as(sim, dev):
+    code = """.version 8.0
+    .entry k(.param .u64 k_param_0, .param .u64 k_param_1, .param .u64 k_param_2) {
+        ld.param.u64 %rd1, [k_param_0];
+        ld.param.u64 %rd2, [k_param_1];
+        tex.2d.v4.f32.f32 {%f0, %f1, %f2, %f3}, [%rd1, {%f4, %f5}];
+        sust.b.2d.b32.trap [%rd2, {%r1, %r2}], {%r3};
+    }"""
+    kernel, before = cudaffi.ObjectCode(code.encode()).kernel("k"), sim.launches
+    a, b = (Texture(np.zeros((8, 8), "f4"), writable=True) for _ in range(2))
+    unused = Texture(np.zeros(8, "i4"), filter="nearest")
+    for _ in range(3):
+        kernel(a, b.surface, unused, threads=1)
+        with pytest.raises(TypeError, match="2 of k is a 2D texture, but .* as a 2D surface;"):
+            kernel(a, b, unused, threads=1)
+        with pytest.raises(TypeError, match="1 of k is a 2D surface, but .* as a 2D texture;"):
+            kernel(a.surface, b.surface, unused, threads=1)
+    assert sim.launches - before == 3

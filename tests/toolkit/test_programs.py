@@ -26,6 +26,7 @@ from cudaffi.core.shared import (
     STORES_TILES,
     SURFACE_1D,
     TEXTURE_1D,
+    TRAIT_BITS,
 )
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
@@ -386,22 +387,40 @@ def test_only_a_kernel_that_names_the_shared_array_needs_dynamic_shared_memory(t
     assert list(found) in ([], ["k"] * (b" s " in text))
 
 
+def of_parameter(index, traits):
+    return traits << (TRAIT_BITS * (1 + index))
+
+
 STORE = b"cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%a, {0}], [s];"
+WRITE = b"sust.b.1d.b32.trap [%a, {0}], {0};"
 OPERANDS = st.sampled_from([b"%a", b"%b", b"%c", b"k_param_0", b"k_param_1", b"s", b"8", b"\xff"])
-INSTRUCTIONS = st.tuples(st.sampled_from([b"mov.b64", b"add.s64", b"ld.u64"]), OPERANDS, OPERANDS)
+OPERATIONS = st.sampled_from([b"mov.b64", b"add.s64", b"ld.u64", b"ld.param.u64"])
 
 
+@pytest.mark.parametrize(
+    ("use", "trait", "followed"),
+    [
+        (STORE, STORES_TILES, (b"mov.b64", b"add.s64")),
+        (WRITE, SURFACE_1D, (b"mov.b64", b"ld.param.u64")),
+    ],
+    ids=["a tensor store", "a surface"],
+)
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
-@given(st.lists(INSTRUCTIONS, max_size=12))
-def test_no_parameter_that_reaches_a_tensor_store_is_missed(instructions):
+@given(st.lists(st.tuples(OPERATIONS, OPERANDS, OPERANDS), max_size=12))
+def test_no_parameter_that_reaches_a_use_is_missed(use, trait, followed, instructions):
     body = b"\n".join(b"%s %s, %s;" % each for each in instructions)
-    bits = ptx.traits(b".entry k() {%s\n%s}" % (body, STORE))["k"]
+    bits = ptx.traits(b".entry k() {%s\n%s}" % (body, use))["k"]
     values = {b"k_param_0": 0, b"k_param_1": 1}
     for operation, result, operand in instructions:
         if result.startswith(b"%"):
-            values[result] = None if operation == b"ld.u64" else values.get(operand)
+            values[result] = values.get(operand) if operation in followed else None
     index = values.get(b"%a")
-    assert bits if index is None else bits & (STORES_TILES | STORES_TILES << (1 + index))
+    assert bits if index is None else bits & (trait | of_parameter(index, trait))
+
+
+def test_a_map_behind_a_pointer_may_be_a_copy_of_any_parameter():
+    code = b".entry k() { ld.param.u64 %%a, [k_param_1];\n%s}" % STORE
+    assert ptx.traits(code) == {"k": STORES_TILES}
 
 
 def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
@@ -416,14 +435,22 @@ def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
     __global__ void volume(cudaTextureObject_t t, float *x) { *x = tex3D<float>(t, 0, 0, 0); }
     __global__ void writes(cudaSurfaceObject_t s) { surf2Dwrite(1.0f, s, 0, 0); }
     __global__ void reads(cudaSurfaceObject_t s, int *x) { *x = surf3Dread<int>(s, 0, 0, 0); }
+    __global__ void both(cudaTextureObject_t t, cudaSurfaceObject_t s) {
+        surf1Dwrite(tex1D<float>(t, 0), s, 0);
+    }
+    __global__ void either(cudaSurfaceObject_t s, cudaSurfaceObject_t t, int i) {
+        surf1Dwrite(1.0f, i ? s : t, 0);
+    }
     }"""
     assert cudaffi.Program(source).compile(arch="sm_80")._live().traits == {
-        "floats": FLOAT_TEXELS | TEXTURE_1D << 1,
+        "floats": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 1),
         "calls": DYNAMIC_SHARED | INTEGER_TEXELS | TEXTURE_1D,
-        "gathers": FLOAT_TEXELS | TEXTURE_1D << 1,
-        "volume": FLOAT_TEXELS | TEXTURE_1D << 2,
-        "writes": SURFACE_1D << 1,
-        "reads": SURFACE_1D << 2,
+        "gathers": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 1),
+        "volume": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 2),
+        "writes": of_parameter(0, SURFACE_1D << 1),
+        "reads": of_parameter(0, SURFACE_1D << 2),
+        "both": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D) | of_parameter(1, SURFACE_1D),
+        "either": SURFACE_1D,
     }
 
 

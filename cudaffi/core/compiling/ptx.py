@@ -15,6 +15,7 @@ from ..shared import (
     STORES_TILES,
     SURFACE_1D,
     TEXTURE_1D,
+    TRAIT_BITS,
 )
 
 _NOISE = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
@@ -33,10 +34,13 @@ _NOT_THE_USERS = re.compile(
     rb"(?:4cuda|6thrust|3cub|4cute|7cutlass|2nv|\d+__cccl_\w+?|18cooperative_groups)\d"
 )
 _DYNAMIC_SHARED = re.compile(rb"\.extern\s++\.shared[^;\[]{0,80}?\s([\w$]++)\s*+\[\s*+\]")
-# The first letter of the type that a texture's fetch gives.
-_FETCH = re.compile(rb"\b(?:tex|tld4)(?:\.\w++){1,3}?\.v[24]\.([fsu])\d")
-# The first letter of an instruction on a texture or a surface, and its number of axes.
-_AXES = re.compile(rb"\b(?=([ts]))(?:tex|tld4|suld|sust|sured)(?:\.\w++){0,2}?\.([123])d\.")
+# An instruction on a texture or a surface, and the register that has its handle.
+_TEXEL_USE = re.compile(
+    rb"\b((?:tex|tld4|suld|sust|sured)\.[\w.]{1,99}+)[^;\[]{0,200}+(?:\[\s*+([\w$%]++))?"
+)
+# In such an instruction, its number of axes, and the first letter of the type that a fetch gives.
+_AXES = re.compile(rb"\.([123])d\.")
+_FETCHED = re.compile(rb"\.v[24]\.([fsu])\d")
 # A store names its tensor map first, with coordinates. A load has only an address there.
 _TILE_STORE = re.compile(rb"\.async\.bulk\.tensor[\w.:]{0,99}+\s*+\[\s*+([\w$%]++)[^,\]]{0,40}+,")
 # A function of other code, unless the driver supplies it, and a call through a pointer.
@@ -46,7 +50,11 @@ _OUTSIDE = re.compile(
 )
 _INDIRECT = re.compile(rb"\.call(?:prototype|targets)\b")
 # An instruction's name, its result and its other operands.
-_INSTRUCTION = re.compile(rb"(?<![\w.:$%])([a-z]++)[\w.:]*+[ \t]++([\w$%]++)[ \t]*+,([^;\n]*+)")
+_INSTRUCTION = re.compile(
+    rb"(?<![\w.:$%])(ld\.param|[a-z]++)[\w.:]*+[ \t]++([\w$%]++)[ \t]*+,([^;\n]*+)"
+)
+# How a register gets a parameter's address, which names a tensor map, or its value, a handle.
+_TO_ADDRESS, _TO_VALUE = (b"mov", b"cvta", b"add"), (b"mov", b"ld.param")
 _OPERAND = re.compile(rb"(?<![\w$%])[A-Za-z_$%][\w$]*+")
 _ROUTINE = re.compile(rb"\.(?:entry|func)\s++(?:\([^()]{0,200}+\)\s*+)?([\w$%]++)")
 # A name that stands alone, and so is neither a register nor a part of an instruction.
@@ -78,7 +86,7 @@ def traits(code: bytes) -> dict[str, int]:
     A function that it reaches only through a pointer, or in other code, is not seen. It is taken
     to store through a tensor map, and to do nothing else.
     """
-    signs = _DYNAMIC_SHARED, _FETCH, _AXES, _TILE_STORE, _OUTSIDE, _INDIRECT
+    signs = _DYNAMIC_SHARED, _TEXEL_USE, _TILE_STORE, _OUTSIDE, _INDIRECT
     if not any(sign.search(code) for sign in signs):
         return {}
     code = _NOISE.sub(b" ", code)
@@ -87,19 +95,17 @@ def traits(code: bytes) -> dict[str, int]:
     found |= dict.fromkeys(_OUTSIDE.findall(code), STORES_TILES)
     users: dict[bytes, set[bytes]] = defaultdict(set)
     for name, body in _bodies(code):
-        for letter in set(_FETCH.findall(body)):
-            found[name] |= FLOAT_TEXELS if letter == b"f" else INTEGER_TEXELS
-        for letter, axes in set(_AXES.findall(body)):
-            found[name] |= (TEXTURE_1D if letter == b"t" else SURFACE_1D) << (int(axes) - 1)
         if _INDIRECT.search(body):
             found[name] |= STORES_TILES
-        elif maps := _TILE_STORE.findall(body):
-            found[name] |= _stores(name, body, maps) if name.decode() in kernels else STORES_TILES
+        if maps := _TILE_STORE.findall(body):
+            found[name] |= _traced(name, body, {STORES_TILES: maps}, _TO_ADDRESS)
+        if handles := _handles(body):
+            found[name] |= _traced(name, body, handles, _TO_VALUE)
         for word in set(_WORD.findall(body)):
             users[word].add(name)
     todo = list(found)
     while todo:
-        bits = found[word := todo.pop()]
+        bits = _for_any_parameter(found[word := todo.pop()])
         for user in users[word]:
             if bits & ~found[user]:
                 found[user] |= bits
@@ -107,28 +113,58 @@ def traits(code: bytes) -> dict[str, int]:
     return {name: bits for name in kernels if (bits := found[name.encode()])}
 
 
-def _stores(kernel: bytes, body: bytes, maps: list[bytes]) -> int:
-    """The bits of the parameters whose addresses are in the registers `maps`.
+def _handles(body: bytes) -> dict[int, list[bytes]]:
+    """The registers that hold textures and surfaces, by the traits of their use."""
+    uses = defaultdict(list)
+    for instruction, register in _TEXEL_USE.findall(body):
+        bits, is_texture = 0, instruction.startswith(b"t")
+        if axes := _AXES.search(instruction):
+            bits |= (TEXTURE_1D if is_texture else SURFACE_1D) << (int(axes[1]) - 1)
+        if is_texture and (fetched := _FETCHED.search(instruction)):
+            bits |= FLOAT_TEXELS if fetched[1] == b"f" else INTEGER_TEXELS
+        uses[bits].append(register)
+    return uses
 
-    Only copies, conversions and sums are followed. After anything else, any map may be meant.
-    """
+
+def _traced(
+    routine: bytes, body: bytes, uses: dict[int, list[bytes]], followed: tuple[bytes, ...]
+) -> int:
+    """The traits of each use, in the groups of the parameters that its registers come from."""
     sources: dict[bytes, list[bytes]] = defaultdict(list)
     for operation, result, operands in _INSTRUCTION.findall(body):
-        is_followed = operation in (b"mov", b"cvta", b"add")
-        sources[result] += _OPERAND.findall(operands) if is_followed else [b""]
-    bits, seen = 0, set()
-    while maps:
-        if (word := maps.pop()) in seen:
+        sources[result] += _OPERAND.findall(operands) if operation in followed else [b""]
+    traits = 0
+    for bits, registers in uses.items():
+        for group in _groups(routine, registers, sources):
+            traits |= bits << (TRAIT_BITS * group)
+    return traits
+
+
+def _groups(routine: bytes, registers: list[bytes], sources: dict[bytes, list[bytes]]) -> set[int]:
+    """After an instruction that is not followed, any parameter may be meant, which is group 0."""
+    groups, seen = set(), set()
+    while registers:
+        if (word := registers.pop()) in seen:
             continue
         seen.add(word)
         owner, _, index = word.rpartition(b"_param_")
-        if owner == kernel and index.isdigit() and len(index) <= 4:
-            bits |= STORES_TILES << (1 + int(index))
-        elif sources[word]:
-            maps += sources[word]
+        # More digits would give traits too long for Python to write as JSON.
+        if owner == routine and index.isdigit() and len(index) <= 3:
+            groups.add(1 + int(index))
+        elif sources.get(word):
+            registers += sources[word]
         else:
-            return STORES_TILES
-    return bits or STORES_TILES
+            return {0}
+    return groups or {0}
+
+
+def _for_any_parameter(traits: int) -> int:
+    """What a routine's traits say of its caller, whose parameters are not the same."""
+    bits = 0
+    while traits:
+        traits, group = divmod(traits, 1 << TRAIT_BITS)
+        bits |= group
+    return bits
 
 
 def _bodies(code: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -12,7 +12,7 @@ from ..arrays import foreign
 from ..arrays.descriptor import Descriptor
 from ..memory.allocation import Memory
 from ..ordering.packages import package_of
-from ..shared import STORES_TILES, tables
+from ..shared import STORES_TILES, TRAIT_BITS, tables
 from ..wrappers import Wrapped
 from . import texels
 from .aggregates import parts_of, slot_for
@@ -37,10 +37,10 @@ class Signature:
         self.slots = None if parameters is None else tuple(map(Slot, parameters))
         if parameters and types:
             self.slots = tuple(map(slot_for, parameters, types))
-            for index, typed in enumerate(self.slots):
-                typed.stores_tiles = bool(traits & (STORES_TILES | STORES_TILES << (1 + index)))
-        for slot in self.slots or ():
-            slot.refused_texels = texels.refused_by(traits)
+        for group, slot in enumerate(self.slots or (), 1):
+            own = traits | traits >> (TRAIT_BITS * group)
+            slot.refused_texels = texels.refused_by(own)
+            slot.stores_tiles = not types or bool(own & STORES_TILES)
 
     def pack(self, given: tuple[Any, ...], uses: Uses) -> list[bytes]:
         slots = (_UNKNOWN,) * len(given) if self.slots is None else self.slots

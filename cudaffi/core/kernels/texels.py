@@ -13,7 +13,7 @@ _SHAPES = {
 
 
 def refused_by(traits: int) -> int:
-    """The values and shapes that a kernel does not use, if it is known to use others."""
+    """The values and shapes that a parameter is not used with, if it is used with others."""
     return sum(known & ~traits for known in (sum(_VALUES), sum(_SHAPES)) if known & traits)
 
 
@@ -21,14 +21,15 @@ def mismatch(own: int, refused: int) -> str:
     """Completes "argument 2 ..." for a texture or surface that has some of the refused bits."""
     if own & refused & sum(_SHAPES):
         return (
-            f"is a {_listed(_SHAPES, own)}, but the kernel uses only a {_listed(_SHAPES, ~refused)}"
-            "; give the array that many axes besides its channels, and pass the texture to tex2D "
-            "and its like, but texture.surface to surf2Dwrite and its like"
+            f"is a {_listed(_SHAPES, own)}, but the kernel uses it only as a "
+            f"{_listed(_SHAPES, ~refused)}; give the array that many axes besides its channels, "
+            "and pass the texture to tex2D and its like, but texture.surface to surf2Dwrite and "
+            "its like"
         )
     return (
         f"is a Texture that gives {_listed(_VALUES, own)}, but the kernel fetches only "
-        f"{_listed(_VALUES, ~refused)}; change T in tex2D<T> or its like. A texture of integers "
-        'gives integers with filter="nearest", and floats with "linear"'
+        f"{_listed(_VALUES, ~refused)} from it; change T in tex2D<T> or its like. A texture of "
+        'integers gives integers with filter="nearest", and floats with "linear"'
     )
 
 
