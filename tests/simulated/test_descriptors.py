@@ -311,7 +311,9 @@ def test_a_texture_or_surface_must_have_the_kind_and_axes_that_the_kernel_uses(
     good = given.pop(f"{axes}D {kind}")
     for name, wrong in given.items():
         kernel(good, threads=1), kernel(cudaffi.unchecked(wrong), threads=1)
-        with pytest.raises(TypeError, match=f"1 of k is a {name}, but .* as a {axes}D {kind};"):
+        with pytest.raises(
+            TypeError, match=f"1 of k is a {name}, but .* only as a {axes}D {kind};"
+        ):
             kernel(wrong, threads=1)
     assert sim.launches - before == 10
 
@@ -329,8 +331,8 @@ def test_each_parameter_takes_only_the_kind_that_it_is_used_as(sim, dev):
     unused = Texture(np.zeros(8, "i4"), filter="nearest")
     for _ in range(3):
         kernel(a, b.surface, unused, threads=1)
-        with pytest.raises(TypeError, match="2 of k is a 2D texture, but .* as a 2D surface;"):
+        with pytest.raises(TypeError, match="2 of k is a 2D texture, but .* only as a 2D surface;"):
             kernel(a, b, unused, threads=1)
-        with pytest.raises(TypeError, match="1 of k is a 2D surface, but .* as a 2D texture;"):
+        with pytest.raises(TypeError, match="1 of k is a 2D surface, but .* only as a 2D texture;"):
             kernel(a.surface, b.surface, unused, threads=1)
     assert sim.launches - before == 3
