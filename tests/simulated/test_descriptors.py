@@ -336,3 +336,15 @@ def test_each_parameter_takes_only_the_kind_that_it_is_used_as(sim, dev):
         with pytest.raises(TypeError, match="1 of k is a 2D surface, but .* only as a 2D texture;"):
             kernel(a.surface, b.surface, unused, threads=1)
     assert sim.launches - before == 3
+
+
+@pytest.mark.parametrize("fetch", ["1d.v4.f32.s32", "a2d.v4.f32.f32", "cube.v4.f32.f32"])
+def test_no_texture_is_layered_a_cubemap_or_on_linear_memory(sim, dev, fetch):
+    code = f".version 8.0\n.entry k(.param .u64 t) {{ tex.{fetch} [%rd1]; }}"
+    kernel, before = cudaffi.ObjectCode(code.encode()).kernel("k"), sim.launches
+    for axes in (1, 2, 3):
+        texture = Texture(np.zeros((8,) * axes, "f4"))
+        kernel(cudaffi.unchecked(texture), threads=1)
+        with pytest.raises(TypeError, match="only as a layered, .* in place of tex1Dfetch"):
+            kernel(texture, threads=1)
+    assert sim.launches - before == 3

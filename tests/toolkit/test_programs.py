@@ -23,6 +23,7 @@ from cudaffi.core.shared import (
     DYNAMIC_SHARED,
     FLOAT_TEXELS,
     INTEGER_TEXELS,
+    OTHER_SHAPE,
     STORES_TILES,
     SURFACE_1D,
     TEXTURE_1D,
@@ -435,6 +436,9 @@ def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
     __global__ void volume(cudaTextureObject_t t, float *x) { *x = tex3D<float>(t, 0, 0, 0); }
     __global__ void writes(cudaSurfaceObject_t s) { surf2Dwrite(1.0f, s, 0, 0); }
     __global__ void reads(cudaSurfaceObject_t s, int *x) { *x = surf3Dread<int>(s, 0, 0, 0); }
+    __global__ void linear(cudaTextureObject_t t, int *x) { *x = tex1Dfetch<int>(t, 0); }
+    __global__ void cube(cudaTextureObject_t t, float *x) { *x = texCubemap<float>(t, 0, 0, 1); }
+    __global__ void layer(cudaSurfaceObject_t s) { surf2DLayeredwrite(1.0f, s, 0, 0, 1); }
     __global__ void both(cudaTextureObject_t t, cudaSurfaceObject_t s) {
         surf1Dwrite(tex1D<float>(t, 0), s, 0);
     }
@@ -449,6 +453,9 @@ def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
         "volume": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 2),
         "writes": of_parameter(0, SURFACE_1D << 1),
         "reads": of_parameter(0, SURFACE_1D << 2),
+        "linear": of_parameter(0, INTEGER_TEXELS | OTHER_SHAPE),
+        "cube": of_parameter(0, FLOAT_TEXELS | OTHER_SHAPE),
+        "layer": of_parameter(0, OTHER_SHAPE),
         "both": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D) | of_parameter(1, SURFACE_1D),
         "either": SURFACE_1D,
     }

@@ -12,6 +12,7 @@ from ..shared import (
     DYNAMIC_SHARED,
     FLOAT_TEXELS,
     INTEGER_TEXELS,
+    OTHER_SHAPE,
     STORES_TILES,
     SURFACE_1D,
     TEXTURE_1D,
@@ -36,11 +37,13 @@ _NOT_THE_USERS = re.compile(
 _DYNAMIC_SHARED = re.compile(rb"\.extern\s++\.shared[^;\[]{0,80}?\s([\w$]++)\s*+\[\s*+\]")
 # An instruction on a texture or a surface, and the register that has its handle.
 _TEXEL_USE = re.compile(
-    rb"\b((?:tex|tld4|suld|sust|sured)\.[\w.]{1,99}+)[^;\[]{0,200}+(?:\[\s*+([\w$%]++))?"
+    rb"(?<![\w.$%])((?:tex|tld4|suld|sust|sured)\.[\w.]{1,99}+)[^;\[]{0,200}+(?:\[\s*+([\w$%]++))?"
 )
 # In such an instruction, its number of axes, and the first letter of the type that a fetch gives.
 _AXES = re.compile(rb"\.([123])d\.")
 _FETCHED = re.compile(rb"\.v[24]\.([fsu])\d")
+# `tex1Dfetch`, which reads linear memory, is the one-axis fetch with an integer coordinate.
+_LINEAR_FETCH = re.compile(rb"tex\.1d\.v[24]\.\w++\.s32")
 # A store names its tensor map first, with coordinates. A load has only an address there.
 _TILE_STORE = re.compile(rb"\.async\.bulk\.tensor[\w.:]{0,99}+\s*+\[\s*+([\w$%]++)[^,\]]{0,40}+,")
 # A function of other code, unless the driver supplies it, and a call through a pointer.
@@ -117,9 +120,9 @@ def _handles(body: bytes) -> dict[int, list[bytes]]:
     """The registers that hold textures and surfaces, by the traits of their use."""
     uses = defaultdict(list)
     for instruction, register in _TEXEL_USE.findall(body):
-        bits, is_texture = 0, instruction.startswith(b"t")
-        if axes := _AXES.search(instruction):
-            bits |= (TEXTURE_1D if is_texture else SURFACE_1D) << (int(axes[1]) - 1)
+        bits, is_texture = OTHER_SHAPE, instruction.startswith(b"t")
+        if (axes := _AXES.search(instruction)) and not _LINEAR_FETCH.match(instruction):
+            bits = (TEXTURE_1D if is_texture else SURFACE_1D) << (int(axes[1]) - 1)
         if is_texture and (fetched := _FETCHED.search(instruction)):
             bits |= FLOAT_TEXELS if fetched[1] == b"f" else INTEGER_TEXELS
         uses[bits].append(register)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..shared import FLOAT_TEXELS, INTEGER_TEXELS, SURFACE_1D, TEXTURE_1D
+from ..shared import FLOAT_TEXELS, INTEGER_TEXELS, OTHER_SHAPE, SURFACE_1D, TEXTURE_1D
 
 _VALUES = {FLOAT_TEXELS: "floats", INTEGER_TEXELS: "integers"}
 _SHAPES = {
     first << (axes - 1): f"{axes}D {kind}"
     for kind, first in (("texture", TEXTURE_1D), ("surface", SURFACE_1D))
     for axes in (1, 2, 3)
-}
+} | {OTHER_SHAPE: "layered, cubemap or linear-memory one"}
 
 
 def refused_by(traits: int) -> int:
@@ -20,11 +20,16 @@ def refused_by(traits: int) -> int:
 def mismatch(own: int, refused: int) -> str:
     """Completes "argument 2 ..." for a texture or surface that has some of the refused bits."""
     if own & refused & sum(_SHAPES):
+        cure = (
+            "use tex1D, tex2D or tex3D in place of tex1Dfetch, tex2DLayered and their like, or "
+            "make that kind with the bindings"
+            if not refused & OTHER_SHAPE
+            else "give the array that many axes besides its channels, and pass the texture to "
+            "tex2D and its like, but texture.surface to surf2Dwrite and its like"
+        )
         return (
             f"is a {_listed(_SHAPES, own)}, but the kernel uses it only as a "
-            f"{_listed(_SHAPES, ~refused)}; give the array that many axes besides its channels, "
-            "and pass the texture to tex2D and its like, but texture.surface to surf2Dwrite and "
-            "its like"
+            f"{_listed(_SHAPES, ~refused)}; {cure}"
         )
     return (
         f"is a Texture that gives {_listed(_VALUES, own)}, but the kernel fetches only "
