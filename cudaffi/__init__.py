@@ -21,7 +21,9 @@ from .errors import (
 )
 
 if _archive := getattr(__spec__.loader, "archive", None):
-    raise ImportError(
+    from .errors import ArchiveError
+
+    raise ArchiveError(
         f"cudaffi cannot run from inside {_archive}, since the system loads "
         "compiled code only from real files. Install cudaffi in the Python that runs the archive "
         "and leave it out of that, or build the archive with a tool that unpacks it, such as shiv."

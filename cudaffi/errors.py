@@ -34,6 +34,10 @@ class ConfigurationError(Error, ValueError):
     """A `CUDAFFI_*` variable, or the matching argument of `load`, has a value that cannot work."""
 
 
+class ArchiveError(Error, ImportError):
+    """cudaffi is inside a zip file. Its import fails, so a program catches `ImportError`."""
+
+
 class LibraryNotFoundError(Error):
     """No usable copy of `library` was found. `searched` lists the places."""
 

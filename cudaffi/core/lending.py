@@ -178,7 +178,7 @@ def _extent(array: Memory | foreign.Foreign, waivers: int) -> Extent | None:
     if waivers & UNCHECKED:
         return None
     if isinstance(array, foreign.Foreign):
-        dtype, is_contiguous, is_readonly = array.traits()
+        dtype, is_contiguous, is_readonly = array.facts()
         extent = Extent(dtype, array.nbytes(), is_readonly)
         shape, strides, _ = array.layout()
     elif isinstance(array, Array):

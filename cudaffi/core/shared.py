@@ -82,9 +82,6 @@ TEXTURE_1D, SURFACE_1D = 16, 128
 STORES_TILES = 1024
 # The kernel uses a texture or a surface that is layered, a cubemap or on linear memory.
 OTHER_SHAPE = 2048
-# Traits come in groups of this many bits. Group 0 may apply to any parameter, and group 1 + i
-# applies only to parameter i.
-TRAIT_BITS = 12
 # What a parameter is made of: one value or address, a whole array, members, or items of one type.
 FORM_PLAIN, FORM_ARRAY, FORM_STRUCT, FORM_LIST = range(4)
 # The memory order that a whole-array parameter demands. With ANY_ORDER it carries strides.

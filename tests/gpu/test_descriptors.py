@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from support.kernels import STEPS, TEXTURE_STEPS
 
 import cudaffi
 from cudaffi import driver as cu
@@ -20,9 +21,6 @@ __global__ void sample(cudaTextureObject_t t, int axes, const float *at, T *out)
 }
 extern "C" __global__ void paint(cudaSurfaceObject_t s) {
     surf2Dwrite(10.0f * blockIdx.y + blockIdx.x, s, 4 * blockIdx.x, blockIdx.y);
-}
-extern "C" __global__ void shift(cudaTextureObject_t t, cudaSurfaceObject_t s) {
-    surf1Dwrite(tex1D<float>(t, blockIdx.x + 1.0f), s, 4 * blockIdx.x);
 }
 extern "C" __global__ void late(cudaTextureObject_t t, float *out) {
     for (int i = 0; i < 30; i++) __nanosleep(1000000);
@@ -117,14 +115,17 @@ def test_a_surface_is_written_and_then_sampled(code, sample):
     np.testing.assert_array_equal(texture.to_host(), np.add.outer([0, 10, 20], np.arange(7)))
 
 
-def test_a_kernel_with_a_texture_and_a_surface_takes_each_only_in_its_place(code):
+@pytest.mark.parametrize("options", [[], ["-G"]])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_kernel_with_a_texture_and_a_surface_takes_each_only_in_its_place(dev, name, options):
+    code = cudaffi.Program(TEXTURE_STEPS).compile(options=options)
     a, b = (cudaffi.Texture(np.arange(4, dtype="f4"), writable=True) for _ in range(2))
-    shift = code.kernel("shift").configure(grid=4, block=1)
+    shift = code.kernel(name).configure(grid=4, block=1)
     for _ in range(3):
-        shift(a, b.surface)
+        shift(*STEPS[name](a, b.surface))
         for wrong in (a, b), (a.surface, b), (a.surface, b.surface):
             with pytest.raises(TypeError, match="but the kernel uses it only as"):
-                shift(*wrong)
+                shift(*STEPS[name](*wrong))
         assert b.to_host().tolist() == [0.5, 1.5, 2.5, 3]
 
 

@@ -52,6 +52,20 @@ def test_it_compiles_into_one_graph(triple, settings):
         torch.testing.assert_close(compiled(x), 3 * x + 1)
 
 
+def test_a_direct_launch_breaks_the_graph_and_is_right():
+    scale = cudaffi.Program(SOURCE).kernel("scale")
+
+    @torch.compile(backend="aot_eager")
+    def triple(x):
+        y = torch.empty_like(x)
+        scale(x + 1, 3, y, x.numel(), threads=x.numel())
+        return y - 3
+
+    for dtype in 2 * [torch.float32, torch.int32]:
+        x = torch.arange(700, device="cuda", dtype=dtype)
+        assert torch.equal(triple(x), 3 * x)
+
+
 def test_an_exported_program_has_it(triple):
     shapes, stored = ({0: torch.export.Dim("n", max=1 << 20)},), io.BytesIO()
     sample = torch.randn(5, device="cuda")

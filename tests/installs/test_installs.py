@@ -141,7 +141,7 @@ def test_a_zipapp_says_what_to_do_and_runs_when_that_is_done(project, tmp_path):
     (app / "__main__.py").write_text("import cudaffi; print(cudaffi.load.__name__)")
     zipapp.create_archive(app, archive)
     refusal = run(sys.executable, archive, check=False).stderr
-    assert f"ImportError: cudaffi cannot run from inside {archive}" in refusal
+    assert f"cudaffi.errors.ArchiveError: cudaffi cannot run from inside {archive}" in refusal
     assert "leave it out" in refusal
     shutil.rmtree(app / "cudaffi")
     zipapp.create_archive(app, archive)

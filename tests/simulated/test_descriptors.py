@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support.kernels import TILE_COPIES
+from support.kernels import STEPS, TEXTURE_STEPS, TILE_COPIES
 from support.leaks import enters_python
 from support.on_host import nvrtc_or_skip
 from support.packages import is_raised_by
@@ -185,9 +185,9 @@ def test_a_tensor_map_counts_as_written_by_code_from_elsewhere(kernel_of, torch)
         ("copies", [False, True]),
         ("copies_back", [True, False]),
         ("chooses", [True, True]),
-        ("calls", [True, True]),
+        ("calls", [False, True]),
         ("points", [True, True]),
-        ("pair", [True, True]),
+        ("pair", [False, True]),
     ],
 )
 def test_autograd_sees_the_tensor_maps_that_a_kernel_may_store_through(
@@ -335,6 +335,50 @@ def test_each_parameter_takes_only_the_kind_that_it_is_used_as(sim, dev):
             kernel(a, b, unused, threads=1)
         with pytest.raises(TypeError, match="1 of k is a 2D surface, but .* only as a 2D texture;"):
             kernel(a.surface, b.surface, unused, threads=1)
+    assert sim.launches - before == 3
+
+
+@pytest.mark.toolkit
+@pytest.mark.parametrize("options", [[], ["-G"]])
+@pytest.mark.parametrize("name", STEPS)
+def test_each_member_item_and_argument_of_a_call_takes_only_its_kind(sim, dev, name, options):
+    nvrtc_or_skip()
+    kernel = cudaffi.Program(TEXTURE_STEPS).compile(options=options).kernel(name)
+    line, image = (Texture(np.zeros(shape, "f4"), writable=True) for shape in (8, (8, 8)))
+    integers, before = Texture(np.zeros(8, "i4"), filter="nearest"), sim.launches
+    for _ in range(3):
+        kernel(*STEPS[name](line, line.surface), threads=1)
+        for wrong in line.surface, image, integers:
+            with pytest.raises(TypeError, match=f"of {name}.* is a .*, but the kernel .* only"):
+                kernel(*STEPS[name](wrong, line.surface), threads=1)
+        for wrong in line, image.surface:
+            with pytest.raises(TypeError, match="but the kernel uses it only as a 1D surface;"):
+                kernel(*STEPS[name](line, wrong), threads=1)
+    assert sim.launches - before == 3
+
+
+@pytest.mark.toolkit
+def test_members_and_items_are_judged_one_by_one_and_unused_ones_by_their_type(sim, dev):
+    nvrtc_or_skip()
+    source = """struct Scene { cudaTextureObject_t both[2], unused; cudaSurfaceObject_t spare; };
+    struct Layer { float *out; cudaTextureObject_t t; };
+    __global__ void k(Scene s, const Layer *table, float *out) {
+        *out = tex1D<float>(s.both[0], 0) + tex2D<float>(s.both[1], 0, 0)
+            + tex2D<float>(table[0].t, 0, 0) + tex1D<float>(table[1].t, 0);
+    }"""
+    k, before = cudaffi.Program(source).compile().kernel("k").configure(threads=1), sim.launches
+    a, b, c = (Texture(np.zeros((8,) * axes, "f4"), writable=True) for axes in (1, 2, 3))
+    for _ in range(3):
+        k(([a, b], c, c.surface), [(None, b), (None, a)], None)
+        for scene, table, message in (
+            (([b, b], c, 0), [b, a], r"both\[0\].* only as a 1D texture;"),
+            (([a, a], c, 0), [b, a], r"both\[1\].* only as a 2D texture;"),
+            (([a, b], c, 0), [a, b], r"\[0\].* only as a 2D texture;"),
+            (([a, b], c.surface, 0), [b, a], "unused.* only as a texture;"),
+            (([a, b], c, c), [b, a], "spare.* only as a surface;"),
+        ):
+            with pytest.raises(TypeError, match=message):
+                k(scene, [(None, each) for each in table], None)
     assert sim.launches - before == 3
 
 

@@ -46,6 +46,14 @@ def test_a_file_of_format_1_opens_with_its_kernels_and_types(sim, dev, code):
     assert sim.launches == launches + 1
 
 
+def test_a_file_of_format_1_knows_how_its_kernels_use_textures(sim, dev):
+    pairs = cudaffi.ObjectCode(STORED.with_name("steps.cudaffi")).kernel("pairs")
+    line, image = (cudaffi.Texture(np.zeros(shape, "f4"), writable=True) for shape in (8, (8, 8)))
+    pairs([(line, None, line.surface)], 0, threads=1)
+    with pytest.raises(TypeError, match="only as a 1D surface;"):
+        pairs([(line, None, image.surface)], 0, threads=1)
+
+
 def test_loading_needs_no_nvrtc_and_runs_no_pickle(sim):
     program = f"""import cudaffi, pathlib, pickle
 pickle.loads = pickle.load = pickle.Unpickler = None

@@ -94,3 +94,28 @@ def pack_fatbin(cubin, arch):
         return nvfatbin.nvFatbinGet(handle)
     finally:
         nvfatbin.nvFatbinDestroy(handle)
+
+
+# Each kernel shifts a row by half an element, and gets its texture and its surface in its own way.
+TEXTURE_STEPS = """
+struct Pair { cudaTextureObject_t t; float *unused; cudaSurfaceObject_t s; };
+struct Levels { cudaTextureObject_t t[2]; cudaSurfaceObject_t s[2]; };
+__device__ void shift(cudaTextureObject_t t, cudaSurfaceObject_t s) {
+    surf1Dwrite(tex1D<float>(t, blockIdx.x + 1.0f), s, 4 * blockIdx.x);
+}
+__device__ __noinline__ void apart(cudaSurfaceObject_t s, cudaTextureObject_t t) { shift(t, s); }
+__global__ void plain(cudaTextureObject_t t, cudaSurfaceObject_t s) { shift(t, s); }
+__global__ void called(cudaTextureObject_t t, cudaSurfaceObject_t s) { apart(s, t); }
+__global__ void members(Pair p) { shift(p.t, p.s); }
+__global__ void pairs(const Pair *p, int i) { apart(p[i].s, p[i].t); }
+__global__ void chosen(Pair p, cudaTextureObject_t t, int i) { shift(i ? t : p.t, p.s); }
+__global__ void levels(Levels l, int i) { shift(l.t[i - 1], l.s[i]); }
+"""
+STEPS = {
+    "plain": lambda t, s: (t, s),
+    "called": lambda t, s: (t, s),
+    "members": lambda t, s: ({"t": t, "unused": None, "s": s},),
+    "pairs": lambda t, s: ([(0, None, 0), (t, None, s)], 1),
+    "chosen": lambda t, s: ((0, None, s), t, 1),
+    "levels": lambda t, s: (([t, 0], [0, s]), 1),
+}

@@ -19,16 +19,6 @@ from cudaffi.core.compiling import cache as code_cache
 from cudaffi.core.compiling import ptx, typed, with_nvrtc
 from cudaffi.core.compiling.job import Job
 from cudaffi.core.compiling.toolkit import Toolkit
-from cudaffi.core.shared import (
-    DYNAMIC_SHARED,
-    FLOAT_TEXELS,
-    INTEGER_TEXELS,
-    OTHER_SHAPE,
-    STORES_TILES,
-    SURFACE_1D,
-    TEXTURE_1D,
-    TRAIT_BITS,
-)
 
 pytestmark = [pytest.mark.toolkit, pytest.mark.usefixtures("toolkit")]
 ARCH = "sm_80"
@@ -364,106 +354,6 @@ def test_any_text_is_read_as_ptx_without_an_error(text):
         assert listed is None or all(
             kind in (INTEGER, REAL, BYTES) and size >= 0 for kind, size in listed
         )
-
-
-SHARED_WORDS = [
-    b".func ",
-    b".entry k()",
-    b"(",
-    b")",
-    b"{",
-    b"}",
-    b";",
-    b" s ",
-    b" f ",
-    b"/*",
-    b"\xff",
-]
-
-
-@settings(derandomize=True, max_examples=500, deadline=None, database=None)
-@given(st.lists(st.sampled_from(SHARED_WORDS), max_size=40).map(b"".join))
-def test_only_a_kernel_that_names_the_shared_array_needs_dynamic_shared_memory(text):
-    found = ptx.traits(b".extern .shared .b8 s[];" + text)
-    assert list(found) in ([], ["k"] * (b" s " in text))
-
-
-def of_parameter(index, traits):
-    return traits << (TRAIT_BITS * (1 + index))
-
-
-STORE = b"cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%a, {0}], [s];"
-WRITE = b"sust.b.1d.b32.trap [%a, {0}], {0};"
-OPERANDS = st.sampled_from([b"%a", b"%b", b"%c", b"k_param_0", b"k_param_1", b"s", b"8", b"\xff"])
-OPERATIONS = st.sampled_from([b"mov.b64", b"add.s64", b"ld.u64", b"ld.param.u64"])
-
-
-@pytest.mark.parametrize(
-    ("use", "trait", "followed"),
-    [
-        (STORE, STORES_TILES, (b"mov.b64", b"add.s64")),
-        (WRITE, SURFACE_1D, (b"mov.b64", b"ld.param.u64")),
-    ],
-    ids=["a tensor store", "a surface"],
-)
-@settings(derandomize=True, max_examples=500, deadline=None, database=None)
-@given(st.lists(st.tuples(OPERATIONS, OPERANDS, OPERANDS), max_size=12))
-def test_no_parameter_that_reaches_a_use_is_missed(use, trait, followed, instructions):
-    body = b"\n".join(b"%s %s, %s;" % each for each in instructions)
-    bits = ptx.traits(b".entry k() {%s\n%s}" % (body, use))["k"]
-    values = {b"k_param_0": 0, b"k_param_1": 1}
-    for operation, result, operand in instructions:
-        if result.startswith(b"%"):
-            values[result] = values.get(operand) if operation in followed else None
-    index = values.get(b"%a")
-    assert bits if index is None else bits & (trait | of_parameter(index, trait))
-
-
-def test_a_map_behind_a_pointer_may_be_a_copy_of_any_parameter():
-    code = b".entry k() { ld.param.u64 %%a, [k_param_1];\n%s}" % STORE
-    assert ptx.traits(code) == {"k": STORES_TILES}
-
-
-def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
-    source = """
-    extern __shared__ float s[];
-    __device__ __noinline__ float helper(cudaTextureObject_t t) { return s[1] + tex1D<int>(t, 0); }
-    extern "C" {
-    __global__ void neither(float *x) { *x = 1; }
-    __global__ void floats(cudaTextureObject_t t, float *x) { *x = tex2DLod<float>(t, 0, 0, 1); }
-    __global__ void calls(cudaTextureObject_t t, float *x) { *x = helper(t); }
-    __global__ void gathers(cudaTextureObject_t t, float4 *x) { *x = tex2Dgather<float4>(t, 0, 0); }
-    __global__ void volume(cudaTextureObject_t t, float *x) { *x = tex3D<float>(t, 0, 0, 0); }
-    __global__ void writes(cudaSurfaceObject_t s) { surf2Dwrite(1.0f, s, 0, 0); }
-    __global__ void reads(cudaSurfaceObject_t s, int *x) { *x = surf3Dread<int>(s, 0, 0, 0); }
-    __global__ void linear(cudaTextureObject_t t, int *x) { *x = tex1Dfetch<int>(t, 0); }
-    __global__ void cube(cudaTextureObject_t t, float *x) { *x = texCubemap<float>(t, 0, 0, 1); }
-    __global__ void layer(cudaSurfaceObject_t s) { surf2DLayeredwrite(1.0f, s, 0, 0, 1); }
-    __global__ void both(cudaTextureObject_t t, cudaSurfaceObject_t s) {
-        surf1Dwrite(tex1D<float>(t, 0), s, 0);
-    }
-    __global__ void either(cudaSurfaceObject_t s, cudaSurfaceObject_t t, int i) {
-        surf1Dwrite(1.0f, i ? s : t, 0);
-    }
-    }"""
-    assert cudaffi.Program(source).compile(arch="sm_80")._live().traits == {
-        "floats": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 1),
-        "calls": DYNAMIC_SHARED | INTEGER_TEXELS | TEXTURE_1D,
-        "gathers": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 1),
-        "volume": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D << 2),
-        "writes": of_parameter(0, SURFACE_1D << 1),
-        "reads": of_parameter(0, SURFACE_1D << 2),
-        "linear": of_parameter(0, INTEGER_TEXELS | OTHER_SHAPE),
-        "cube": of_parameter(0, FLOAT_TEXELS | OTHER_SHAPE),
-        "layer": of_parameter(0, OTHER_SHAPE),
-        "both": of_parameter(0, FLOAT_TEXELS | TEXTURE_1D) | of_parameter(1, SURFACE_1D),
-        "either": SURFACE_1D,
-    }
-
-
-def test_a_function_of_other_code_may_store_through_a_tensor_map():
-    code = cudaffi.Program(kernels.CALLER).compile(arch="compute_80", options=["-rdc=true"])
-    assert code._live().traits == {"call": STORES_TILES}
 
 
 def test_comments_in_ptx_declare_nothing():

@@ -73,7 +73,7 @@ class Foreign:
                 work.use_range(context.shared_history, *_addresses_of(view), mode, None)
         return address
 
-    def traits(self) -> tuple[Any, bool, bool]:
+    def facts(self) -> tuple[Any, bool, bool]:
         """The dtype, and whether the array is contiguous and read-only. Take its address first."""
         view, array = self._view, self.array
         if view is None:
@@ -198,6 +198,9 @@ def device_of(array: Any, package: Package | None) -> int | None:
 
 
 def is_on_gpu(array: Any) -> bool:
+    # `torch.compile` fails if it traces a tensor's `__dlpack_device__`.
+    if (package := package_of(array)) and package.device_of:
+        return bool(package.device_of(array) >= 0)
     if hasattr(array, "__dlpack_device__"):
         return array.__dlpack_device__()[0] in dlpack.GPU_KINDS
     return hasattr(array, "__cuda_array_interface__")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from ..context import Context
+from ..kernels import traits
 from ..kernels.image import Image, Parts
 from . import architecture, archive, linking
 
@@ -48,9 +49,6 @@ def join(built: Mapping[tuple[str, str], Image]) -> Parts:
         {f"sm_{number}.{kind}": each.code for (number, kind), each in built.items()}
     )
     images = built.values()
-    traits: dict[str, int] = {}
-    for image in images:
-        traits |= {name: bits | traits.get(name, 0) for name, bits in image.traits.items()}
     is_listed = all(image.signatures is not None for image in images)
     return (
         code,
@@ -60,7 +58,7 @@ def join(built: Mapping[tuple[str, str], Image]) -> Parts:
         _agreed(image.spellings for image in images),
         _agreed(image.variables for image in images),
         "".join(dict.fromkeys(image.log for (_, kind), image in built.items() if kind == "cubin")),
-        traits,
+        traits.merged(image.traits for image in images),
         _agreed(image.layouts for image in images),
     )
 

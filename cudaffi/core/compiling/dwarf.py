@@ -12,7 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..kernels import mangled
+from ..kernels import mangled, texels
 from ..kernels.layouts import Stored
 
 DEEPEST = 128
@@ -182,7 +182,12 @@ class _Types:
         tag, facts, children = entry = self._entries[user.facts["type"]]
         name, size = _name(entry), int(facts.get("size", 0))
         if tag == "alias":
-            return self.of(entry, depth + 1, pointers)
+            is_handle = name in texels.HANDLES
+            return (
+                ("number", name, 8, "unsigned")
+                if is_handle
+                else self.of(entry, depth + 1, pointers)
+            )
         if tag in ("const", "volatile"):
             return tag, self.of(entry, depth + 1, pointers)
         if tag in ("pointer", "reference"):

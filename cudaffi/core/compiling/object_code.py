@@ -16,7 +16,7 @@ from ..device import Device, context_for
 from ..kernels.image import Image, Parts
 from ..kernels.kernel import Kernel
 from ..kernels.source import Compiled
-from . import dtypes, instances, linking, ptx, variables
+from . import dtypes, instances, linking, ptx, ptx_traits, variables
 
 if TYPE_CHECKING:
     from .host_functions import HostCode
@@ -61,7 +61,7 @@ class ObjectCode:
         known: tuple[Any, ...] = (None,)
         if kind == "ptx":
             signatures, variables = ptx.signatures(content), ptx.variables(content)
-            known = signatures, {}, variables, "", ptx.traits(content)
+            known = signatures, {}, variables, "", ptx_traits.traits(content)
         self._image = _image(content, kind, {}, *known)
 
     @classmethod

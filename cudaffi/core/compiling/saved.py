@@ -2,7 +2,7 @@
 
 Users store these files, so every later release has to read each format. In format 1 the member
 "code" has the bytes, and "cudaffi.json" has `format`, `long_bytes` and each of `_FIELDS`, which
-`Image` describes. `kernels/layouts.py` describes the layouts.
+`Image` describes. `kernels/traits.py` and `kernels/layouts.py` describe the last two.
 """
 
 from __future__ import annotations

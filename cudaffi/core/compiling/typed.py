@@ -9,8 +9,9 @@ from contextlib import suppress
 from ...errors import CompileError
 from ..kernels import mangled
 from ..kernels.image import Image
+from ..kernels.traits import ANYWHERE, merged
 from ..shared import DEBUGGED
-from . import hollow, probes, ptx, structs
+from . import hollow, probes, ptx, ptx_traits, structs
 from .declarations import Declaration, Declarations
 from .job import Compiler, Job, Output
 from .probes import Probe
@@ -57,9 +58,9 @@ def build(compiler: Compiler, job: Job, texts: Iterable[str]) -> Image:
         if symbol not in spellings and (each := _variable(symbol)) and missed.get(each)
     ]
     log = output.log + (_warning(", ".join(image.labels(lost).values())) if lost else "")
-    traits = ptx.traits(assembly)
+    traits = ptx_traits.traits(assembly)
     if DEBUG_MACRO in job.defines:
-        traits = {symbol: traits.get(symbol, 0) | DEBUGGED for symbol in signatures}
+        traits = merged([traits, dict.fromkeys(signatures, ((DEBUGGED, ANYWHERE),))])
     return Image(output.code, job.target, *known, log, traits, layouts)
 
 

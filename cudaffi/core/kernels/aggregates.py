@@ -9,6 +9,7 @@ import dataclasses
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .array_types import WholeArray
 from .cxx_type import Array, CxxType, Pointer
 from .layouts import Enum, Member, Struct
 from .slots import Slot, pack_address
+from .traits import Traits, behind, differ_by_item, of_part
 from .typed_slot import TypedSlot
 from .uses import Uses
 
@@ -97,7 +99,7 @@ class StructSlot(TypedSlot):
                     f"gives members one by one, but {self.takes()} has a union, a bit field "
                     "or a member without a name of its own; pass a ctypes value of the same layout"
                 )
-            slots.append(slot := _slot_of_part(own, self))
+            slots.append(slot := _slot_of_part(own, self.traits, offset))
             slot.name, slot.offset = sys.intern(name), offset
         return tuple(slots)
 
@@ -124,15 +126,18 @@ class ListSlot(TypedSlot):
     def __init__(self, parameter: Parameter, declared: Array) -> None:
         super().__init__(parameter, declared)
         self._declared, self.form, self.members = declared, FORM_LIST, None
+        self._items: _Items | None = None
 
     def pack_parts(self, value: Any, waivers: int, uses: Uses) -> bytes | None:
         if not isinstance(value, tuple | list | np.ndarray):
             return None
         element, length = self._declared.element, self._declared.length or 0
-        (slot,) = _settled(self, lambda: (_slot_of_part(element, self),))
+        items = self._items = self._items or _Items(element, self.traits)
+        if common := items.common:
+            _settled(self, lambda: (common,))
         if len(value) > length or (len(value) < length and not takes_arrays(element)):
             raise ValueError(f"has {len(value)} items, but the kernel takes {self.takes()}")
-        return _pack_items(slot, value, waivers, uses).ljust(self.size, b"\0")
+        return items.pack(value, waivers, uses).ljust(self.size, b"\0")
 
     def _cure(self) -> str:
         return "pass a list"
@@ -144,7 +149,7 @@ class TableSlot(TypedSlot):
     def __init__(self, parameter: Parameter, declared: Pointer) -> None:
         super().__init__(parameter, declared)
         self._item_type = declared.target
-        self._item: Slot | None = None
+        self._items: _Items | None = None
 
     def pack_parts(self, value: Any, waivers: int, uses: Uses) -> bytes | None:
         if not isinstance(value, tuple | list):
@@ -154,12 +159,28 @@ class TableSlot(TypedSlot):
                 f"is a list, but the kernel takes {self.takes()}, and what it wrote to a copy of "
                 "the list would be lost; declare the pointer const"
             )
-        slot = self._item = self._item or _slot_of_part(self._item_type, self)
-        content = _pack_items(slot, value, waivers, uses)
+        items = self._items = self._items or _Items(self._item_type, behind(self.traits))
+        content = items.pack(value, waivers, uses)
         return pack_address(uses.upload(content, self.mode)._address if content else 0)
 
     def _cure(self) -> str:
         return "pass a list, a GPU array, an address or None"
+
+
+class _Items:
+    """The slots of a list's items. They have one in `common`, unless their textures differ."""
+
+    def __init__(self, declared: CxxType, traits: Traits) -> None:
+        size = matching.size_of(declared)
+        is_mixed = differ_by_item(traits, size)
+        self.common = None if is_mixed else _slot_of_part(declared, traits, 0, size)
+        self._own = cache(lambda index: _slot_of_part(declared, traits, index * size))
+
+    def pack(self, items: Any, waivers: int, uses: Uses) -> bytes:
+        return b"".join(
+            _pack_part(self.common or self._own(index), index, item, waivers, uses)
+            for index, item in enumerate(items)
+        )
 
 
 def members_of(struct: Struct, start: int = 0, *, opens_unions: bool = False) -> Iterator[Member]:
@@ -181,15 +202,11 @@ def _settled(slot: Slot, make: Callable[[], tuple[Slot, ...]]) -> tuple[Slot, ..
         return slot.members
 
 
-def _slot_of_part(declared: CxxType, whole: Slot) -> Slot:
+def _slot_of_part(declared: CxxType, whole: Traits, offset: int, stride: int = 0) -> Slot:
     kind = INTEGER if isinstance(declared, Enum) else BYTES
     slot = slot_for((kind, matching.size_of(declared)), declared)
-    slot.refused_texels, slot.stores_tiles = whole.refused_texels, whole.stores_tiles
+    slot.learn(of_part(whole, offset, slot.size, stride))
     return slot
-
-
-def _pack_items(slot: Slot, items: Any, waivers: int, uses: Uses) -> bytes:
-    return b"".join(_pack_part(slot, i, item, waivers, uses) for i, item in enumerate(items))
 
 
 def _pack_part(slot: Slot, step: int | str, part: Any, waivers: int, uses: Uses) -> bytes:

@@ -12,12 +12,12 @@ from ..arrays import foreign
 from ..arrays.descriptor import Descriptor
 from ..memory.allocation import Memory
 from ..ordering.packages import package_of
-from ..shared import STORES_TILES, TRAIT_BITS, tables
+from ..shared import tables
 from ..wrappers import Wrapped
-from . import texels
 from .aggregates import parts_of, slot_for
 from .cxx_type import CxxType
 from .slots import Slot
+from .traits import Traits, of_parameter
 from .uses import Uses
 
 _UNKNOWN = Slot(None)
@@ -31,16 +31,14 @@ class Signature:
         name: str,
         parameters: Sequence[Parameter] | None,
         types: Sequence[CxxType] | None,
-        traits: int,
+        traits: Traits,
     ) -> None:
         self.name = name
         self.slots = None if parameters is None else tuple(map(Slot, parameters))
         if parameters and types:
             self.slots = tuple(map(slot_for, parameters, types))
-        for group, slot in enumerate(self.slots or (), 1):
-            own = traits | traits >> (TRAIT_BITS * group)
-            slot.refused_texels = texels.refused_by(own)
-            slot.stores_tiles = not types or bool(own & STORES_TILES)
+        for index, slot in enumerate(self.slots or ()):
+            slot.learn(of_parameter(traits, index, slot.size))
 
     def pack(self, given: tuple[Any, ...], uses: Uses) -> list[bytes]:
         slots = (_UNKNOWN,) * len(given) if self.slots is None else self.slots

@@ -11,7 +11,7 @@ from ..arrays.layout import Numbers, c_strides, is_packed
 from ..shared import ANY_ORDER, C_ORDER, FORM_ARRAY, UNCHECKED
 from . import matching
 from .array_types import CHECK_BYTES, WholeArray
-from .slots import GpuArray, pack_address, traits_of
+from .slots import GpuArray, facts_of, pack_address
 from .typed_slot import TypedSlot
 from .uses import Uses
 
@@ -38,7 +38,7 @@ class ArraySlot(TypedSlot):
 
     def pack_array(self, array: GpuArray, waivers: int, uses: Uses) -> bytes:
         address = self.take(array, waivers, uses)
-        dtype, _, is_readonly = traits_of(array)
+        dtype, _, is_readonly = facts_of(array)
         self.judge_array(address, (dtype, True, is_readonly), waivers)
         shape, strides = self._in_elements(*_layout_of(array))
         self._judge_shape(shape)

@@ -16,6 +16,7 @@ from . import debugging
 from .arguments import Signature
 from .geometry import DEPENDENT_NODES_SINCE
 from .image import Image, Module
+from .traits import bits_of
 
 
 class Function(FunctionFields):
@@ -67,12 +68,12 @@ def load(image: Image, name: str, context: Context) -> Function:
     parameters = (image.signatures or {}).get(symbol)
     if parameters is None:
         parameters = _parameter_sizes(handle)
-    traits = image.traits.get(symbol, 0)
+    traits = image.traits.get(symbol, ())
     function = Function(
         handle, name, lambda: Signature(name, parameters, image.types.get(symbol), traits), module
     )
-    function.needs_shared = bool(traits & DYNAMIC_SHARED)
-    function.is_debugged = bool(traits & DEBUGGED) or debugging.is_on_everywhere()
+    function.needs_shared = bool(bits_of(traits) & DYNAMIC_SHARED)
+    function.is_debugged = bool(bits_of(traits) & DEBUGGED) or debugging.is_on_everywhere()
     return function
 
 

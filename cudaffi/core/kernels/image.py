@@ -20,6 +20,7 @@ from ..shared import READ, STORES_TILES, WRITE, Use
 from . import mangled
 from .cxx_type import CxxType, Reference
 from .layouts import Layouts, innermost, laid_out, restore
+from .traits import ANYWHERE, Traits
 
 # For each kernel its parameters, or None where they could not be read.
 Signatures = dict[str, tuple[Parameter, ...] | None]
@@ -32,7 +33,7 @@ Parts = tuple[
     dict[str, str],
     dict[str, int],
     str,
-    dict[str, int],
+    dict[str, Traits],
     Layouts,
 ]
 
@@ -73,7 +74,7 @@ class Image:
     `names` gives the symbol of each name expression, and `variables` the size of each variable.
     `spellings` gives, for a symbol, a mangled name that holds its type: the symbol itself, or an
     instance of a template whose first argument is that type, or a reference to it.
-    `traits` has the bits, such as DYNAMIC_SHARED, of what each kernel is known to do.
+    `traits` has what each kernel is known to do, such as use dynamic shared memory.
     `layouts` has the structs that kernels take, and all types of a kernel that has no spelling.
     """
 
@@ -86,7 +87,7 @@ class Image:
         spellings: dict[str, str] | None = None,
         variables: dict[str, int] | None = None,
         log: str = "",
-        traits: dict[str, int] | None = None,
+        traits: dict[str, Traits] | None = None,
         layouts: Layouts | None = None,
     ) -> None:
         self.code = code
@@ -97,7 +98,8 @@ class Image:
         self.variables = variables or {}
         self.log = log
         # Older pickles have no traits, so their kernels may store through any tensor map.
-        self.traits = dict.fromkeys(signatures or (), STORES_TILES) if traits is None else traits
+        unknown: Traits = ((STORES_TILES, ANYWHERE),)
+        self.traits = dict.fromkeys(signatures or (), unknown) if traits is None else traits
         self.layouts = layouts or {}
         # The texts that this process compiled it from, by their names. They are not stored.
         self.sources: dict[str, str] = {}

@@ -40,12 +40,13 @@ from ..shared import (
 )
 from ..wrappers import Wrapped, unchecked
 from . import texels
+from .traits import Traits, bits_of
 from .uses import Uses, check_device, check_usable
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 # An array's dtype, and whether it is contiguous and read-only. The dtype is NumPy's, PyTorch's, or
 # None for mere bytes.
-Traits = tuple[Any, bool, bool]
+ArrayFacts = tuple[Any, bool, bool]
 GpuArray = Memory | foreign.Foreign
 pack_address = struct.Struct("Q").pack
 
@@ -81,8 +82,13 @@ class Slot(SlotFields):
         self.sign, self.mode, self.dtype, self.known = EITHER_SIGN, WRITE, None, {}
         self.form, self.alignment, self.refused_texels = FORM_PLAIN, 1, 0
         self.stores_tiles = True
+        self.traits: Traits = ()
         self.address_modes = bytes([WRITE] * (self.size // 8))
         self._settle()
+
+    def learn(self, traits: Traits) -> None:
+        """Takes note of what the kernel does with this parameter, or this part of one."""
+        self.traits, self.refused_texels = traits, texels.refused_by(bits_of(traits))
 
     def pack_argument(self, value: Any, waivers: int, uses: Uses) -> bytes:
         """The bytes that the kernel gets. `uses` is told of all the memory that they lead to."""
@@ -108,7 +114,7 @@ class Slot(SlotFields):
     def pack_array(self, array: GpuArray, waivers: int, uses: Uses) -> bytes:
         if not self.takes_address:
             raise TypeError(f"is an array, but the kernel takes {self.takes()} there")
-        self.judge_array(address := self.take(array, waivers, uses), traits_of(array), waivers)
+        self.judge_array(address := self.take(array, waivers, uses), facts_of(array), waivers)
         return pack_address(address)
 
     def take(self, array: GpuArray, waivers: int, uses: Uses) -> int:
@@ -131,8 +137,8 @@ class Slot(SlotFields):
             raise TypeError(f"is {described(value)}, but the kernel takes {self.takes()}")
         return argument_bytes(self.parameter, value)
 
-    def judge_array(self, address: int, traits: Traits, waivers: int) -> None:
-        if not (traits[1] or waivers & STRIDED):
+    def judge_array(self, address: int, facts: ArrayFacts, waivers: int) -> None:
+        if not (facts[1] or waivers & STRIDED):
             back = " and copy the result back" * self.is_written
             raise ValueError(
                 "is not contiguous in C order, as after a slice, transpose or broadcast, but the "
@@ -190,10 +196,10 @@ class Slot(SlotFields):
         self.number_types: set[type] = {int, float} if code else set()
 
 
-def traits_of(array: GpuArray) -> Traits:
+def facts_of(array: GpuArray) -> ArrayFacts:
     """An array's dtype, contiguity and read-only flag. A slot must have taken the array first."""
     if isinstance(array, foreign.Foreign):
-        return array.traits()
+        return array.facts()
     return getattr(array, "_dtype", None), array._is_contiguous, array._is_readonly
 
 

@@ -19,17 +19,19 @@ from ..shared import (
     EITHER_SIGN,
     READ,
     SIGNED,
+    STORES_TILES,
     TRUTH,
     UNCHECKED,
     UNSIGNED,
     VOLATILE,
     WRITE,
 )
-from . import matching, records, values
+from . import matching, records, texels, values
 from .array_types import WholeArray
 from .cxx_type import CxxType, Fundamental, Numbers, Pointer, Reference
 from .layouts import Enum, Struct, subject_of
-from .slots import Slot, Traits, described
+from .slots import ArrayFacts, Slot, described
+from .traits import Traits, bits_of
 
 _SIGNS = {"signed": SIGNED, "unsigned": UNSIGNED, "bool": TRUTH}
 _IF_MEANT = "or pass cudaffi.unchecked(...) if you mean it"
@@ -61,6 +63,11 @@ class TypedSlot(Slot):
         self.address_modes = bytes([self.mode]) + self.address_modes[1:]
         if isinstance(target, Fundamental) and target.numbers:
             self.dtype = np.dtype(target.numbers.dtype)
+
+    def learn(self, traits: Traits) -> None:
+        self.traits, bits = traits, bits_of(traits)
+        self.refused_texels = texels.refused_by(bits, getattr(self._type, "name", ""))
+        self.stores_tiles = bool(bits & STORES_TILES)
 
     def is_value(self, value: Any) -> bool:
         is_for_numbers = self._numbers is not None and isinstance(value, tuple | list | complex)
@@ -95,14 +102,14 @@ class TypedSlot(Slot):
             self._judge_address(int.from_bytes(content[:8], "little"))
         return content
 
-    def judge_array(self, address: int, traits: Traits, waivers: int) -> None:
-        dtype, _, is_readonly = traits
+    def judge_array(self, address: int, facts: ArrayFacts, waivers: int) -> None:
+        dtype, _, is_readonly = facts
         if waivers & UNCHECKED:
             return
         if dtype not in self.known:
             self._judge_dtype(dtype)
             self.known[dtype] = None
-        super().judge_array(address, traits, waivers)
+        super().judge_array(address, facts, waivers)
         if self.is_written and is_readonly:
             what = "the pointer" if self.is_pointer else "its elements"
             cure = f"declare {what} const, or pass a copy"
@@ -221,7 +228,8 @@ class TypedSlot(Slot):
             return "pass a GPU array, an address or None"
         if self.kind == INTEGER and self._numbers is None:  # An enum.
             return "pass an integer"
-        if str(self._type) == "unsigned long long":  # What cudaTextureObject_t is to the compiler.
+        # A mangled name has no typedefs, so a texture's parameter shows as this integer.
+        if str(self._type) in ("unsigned long long", *texels.HANDLES):
             return "pass an integer or a Texture"
         if self._numbers and (described := values.describe(self._numbers, self._is_dim3)):
             return f"pass {described}"

@@ -34,7 +34,7 @@ class Uses:
         raise NotImplementedError
 
     def take(self, array: Foreign, mode: int) -> int:
-        """Uses another package's array and returns its address. Its traits are known afterwards."""
+        """Uses another package's array and returns its address. Its facts are known afterwards."""
         raise NotImplementedError
 
     def watch(self) -> tuple[int, int]:

@@ -43,7 +43,7 @@ HOT bool accept_dtype(const Packed *packed, const Slot *slot, PyObject *dtype, b
            && (USUALLY(dtype == slot->dtype && dtype != Py_None) || PyDict_Contains(slot->known, dtype) > 0 || decline());
 }
 
-HOT static bool accept_traits(const Packed *packed, const Slot *slot, PyObject *dtype, bool is_contiguous, bool is_readonly)
+HOT static bool accept_facts(const Packed *packed, const Slot *slot, PyObject *dtype, bool is_contiguous, bool is_readonly)
 {
     return (USUALLY(is_contiguous) || packed->waivers & STRIDED) && accept_dtype(packed, slot, dtype, is_readonly);
 }
@@ -79,7 +79,7 @@ HOT static bool accept_memory(Work *work, Packed *packed, const Slot *slot, Memo
         return accept_descriptor(work, packed, slot, memory, pointer);
     ((Word *)*pointer)->integer = memory->address;
     return may_be_pointer(slot) && work_use(work, memory, packed->mode)
-           && accept_traits(packed, slot, OR_NONE(memory->dtype), memory->is_contiguous, memory->is_readonly);
+           && accept_facts(packed, slot, OR_NONE(memory->dtype), memory->is_contiguous, memory->is_readonly);
 }
 
 static bool accept_foreign(Work *work, Packed *packed, const Slot *slot, Package *package, PyObject *array, Word *word)
@@ -89,7 +89,7 @@ static bool accept_foreign(Work *work, Packed *packed, const Slot *slot, Package
     if (!may_be_pointer(slot) || !accept_array(&borrowed, (int)work->context->ordinal, &word->integer, &is_contiguous) || !work_borrow(work, &borrowed))
         return false;
     PyObject *dtype = slot->is_typed ? PyObject_GetAttr(array, names.dtype) : Py_NewRef(Py_None);
-    bool is_accepted = dtype == NULL ? decline() : accept_traits(packed, slot, dtype, is_contiguous, false);
+    bool is_accepted = dtype == NULL ? decline() : accept_facts(packed, slot, dtype, is_contiguous, false);
     Py_XDECREF(dtype);
     return is_accepted;
 }
