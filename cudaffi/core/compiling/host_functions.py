@@ -137,7 +137,7 @@ class HostFunction:
             raise TypeError(f"{name} takes several streams, but a call is ordered on one")
         taken = [(each, entry.sizes[i]) for i, each in enumerate(types) if each != _STREAM]
         parameters = [(INTEGER if isinstance(each, Enum) else BYTES, size) for each, size in taken]
-        self._signature = Signature(name, parameters, [each for each, _ in taken], 0)
+        self._signature = Signature(name, parameters, [each for each, _ in taken], ())
 
     def __call__(self, *arguments: Any, stream: StreamLike = None) -> Any:
         if self._stream_at is None and stream is not None:
