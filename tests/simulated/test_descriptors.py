@@ -358,7 +358,7 @@ def test_each_member_item_and_argument_of_a_call_takes_only_its_kind(sim, dev, n
 
 
 @pytest.mark.toolkit
-def test_members_and_items_are_judged_one_by_one_and_unused_ones_by_their_type(sim, dev):
+def test_members_and_items_are_judged_one_by_one_and_unused_ones_not_at_all(sim, dev):
     nvrtc_or_skip()
     source = """struct Scene { cudaTextureObject_t both[2], unused; cudaSurfaceObject_t spare; };
     struct Layer { float *out; cudaTextureObject_t t; };
@@ -374,12 +374,26 @@ def test_members_and_items_are_judged_one_by_one_and_unused_ones_by_their_type(s
             (([b, b], c, 0), [b, a], r"both\[0\].* only as a 1D texture;"),
             (([a, a], c, 0), [b, a], r"both\[1\].* only as a 2D texture;"),
             (([a, b], c, 0), [a, b], r"\[0\].* only as a 2D texture;"),
-            (([a, b], c.surface, 0), [b, a], "unused.* only as a texture;"),
-            (([a, b], c, c), [b, a], "spare.* only as a surface;"),
         ):
             with pytest.raises(TypeError, match=message):
                 k(scene, [(None, each) for each in table], None)
     assert sim.launches - before == 3
+
+
+@pytest.mark.toolkit
+def test_a_template_or_a_typedef_of_the_other_kind_does_not_refuse_a_right_launch(sim, dev):
+    nvrtc_or_skip()
+    source = """template <class T> struct Two { T h[2]; };
+    struct Alike { cudaTextureObject_t from, to; };
+    __global__ void k(Two<cudaTextureObject_t> t, Two<cudaSurfaceObject_t> s, Alike a, int i) {
+        surf1Dwrite(tex1D<float>(t.h[i], 0), s.h[i], 0);
+    }
+    __global__ void alike(Alike a) { surf1Dwrite(tex1D<float>(a.from, 0), a.to, 0); }"""
+    code, before = cudaffi.Program(source).compile(), sim.launches
+    line = Texture(np.zeros(8, "f4"), writable=True)
+    code.kernel("k")(([line] * 2,), ([line.surface] * 2,), (0, 0), 0, threads=1)
+    code.kernel("alike")((line, line.surface), threads=1)
+    assert sim.launches - before == 2
 
 
 @pytest.mark.parametrize("fetch", ["1d.v4.f32.s32", "a2d.v4.f32.f32", "cube.v4.f32.f32"])

@@ -157,6 +157,22 @@ def test_the_layout_of_a_private_struct_comes_from_the_whole_source():
     assert members(struct_of(code)) == [("c", 0, "char", None), ("n", 4, "int", None)]
 
 
+def test_a_body_is_compiled_once_if_a_struct_without_a_name_is_taken_by_value(monkeypatch):
+    monkeypatch.setenv("CUDAFFI_CACHE_MB", "0")
+    sources, real = [], with_nvrtc._run
+    monkeypatch.setattr(
+        with_nvrtc, "_run", lambda job, probe: sources.append(job.source) or real(job, probe)
+    )
+    source = f"""template <int...> struct Gemm {{ struct Params {{ char c; int *n; }}; }};
+        typedef Gemm<{", ".join(map(str, range(1000, 1500)))}>::Params Params;
+        __global__ void k(Params p) {{ *p.n = 1; }}
+        namespace cutlass {{ template <class P> __global__ void device_kernel(P) {{}} }}
+        template __global__ void cutlass::device_kernel(Params);"""
+    code = cudaffi.Program(source).compile(arch=ARCH)
+    assert members(struct_of(code)) == [("c", 0, "char", None), ("n", 8, "int *", None)]
+    assert sum("*p.n = 1" in each for each in sources) == 1
+
+
 def test_the_pass_for_layouts_has_no_kernels_bodies_but_their_directives():
     source = """__global__ void declared();
         #define MAKE(k) __global__ void k() { if (1) { gone(); } }

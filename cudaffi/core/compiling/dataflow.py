@@ -38,16 +38,18 @@ _VARIABLES: Step = (-1, 0)
 
 
 class _Instruction(NamedTuple):
+    """For a load or a store, `registers` are the values, and `operands` a base and an offset."""
+
     name: bytes
-    results: list[bytes]
+    registers: list[bytes]
     operands: list[bytes]
 
 
 class Flow:
     """The values of one kernel's or function's registers.
 
-    With the names of the module's `variables`, it also follows values through the stack and shared
-    memory. It then misses a source that is stored by a callee, or through an unknown address.
+    Given the names of the module's `variables`, it also follows values through the stack. It then
+    misses a source that is stored by a callee, or through an unknown address.
     """
 
     def __init__(self, routine: bytes, body: bytes, variables: Collection[bytes] | None) -> None:
@@ -86,37 +88,37 @@ class Flow:
         return found or {ANYWHERE}
 
     def _read(self, body: bytes) -> Iterator[_Instruction]:
-        """The instructions that matter. A load's or store's address is a word and an offset."""
+        """The instructions on 64 bits. The results of all others count as mere numbers."""
         calls = 0
         for name, suffix, text in _INSTRUCTION.findall(_NO_INSTRUCTION.sub(b" ", body)):
             if name == b"call":
                 if call := _CALL.match(text):
                     listed = _WORD.findall(call[2])
-                    self._calls[call[1]].append([b"#%d%s" % (calls, each) for each in listed])
+                    self._calls[call[1]].append([_argument(calls, each) for each in listed])
                 calls += 1
                 continue
             first, *rest = [_WORD.findall(each) for each in _OPERAND.findall(text)] or [[]]
             is_wide = suffix.endswith(b"64") or b".wide" in suffix
             if name == b"st" and is_wide and first and rest:
-                # Each call names its arguments alike.
-                word = b"#%d%s" % (calls, first[0]) if b".param" in suffix else first[0]
-                yield _Instruction(name, rest[0], [word, (*first, b"0")[1]])
+                if b".param" in suffix:
+                    first[0] = _argument(calls, first[0])
+                yield _Instruction(name, rest[0], _address(first))
             elif name != b"st" and not text.startswith(b"["):
                 self._registers |= {result: self._registers.get(result, {}) for result in first}
                 if name == b"ld" and is_wide and rest and rest[0]:
-                    yield _Instruction(name, first, [*rest[0], b"0"][:2])
+                    yield _Instruction(name, first, _address(rest[0]))
                 elif name != b"ld" and is_wide and all(len(each) == 1 for each in (first, *rest)):
                     yield _Instruction(name, first, [each for (each,) in rest])
                 else:
                     for result in first:
                         self._join(self._registers[result], _ANY_NUMBER)
 
-    def _run(self, name: bytes, results: list[bytes], operands: list[bytes]) -> None:
+    def _run(self, name: bytes, registers: list[bytes], operands: list[bytes]) -> None:
         values = [self._values(each) for each in operands]
         if name not in (b"ld", b"st"):
-            self._join(self._registers[results[0]], _computed(name, values))
+            self._join(self._registers[registers[0]], _computed(name, values))
             return
-        for lane, register in enumerate(results):
+        for lane, register in enumerate(registers):
             addresses = _sum(_sum(*values), {None: (8 * lane, 0)})
             if name == b"ld":
                 self._join(self._registers[register], self._load(addresses))
@@ -157,6 +159,15 @@ class Flow:
         if (values := _joined([*known.items(), *more.items()])) != known:
             known |= values
             self._has_changed = True
+
+
+def _argument(call: int, name: bytes) -> bytes:
+    """A name of its own for a call's argument, since each call has a `param0`."""
+    return b"#%d%s" % (call, name)
+
+
+def _address(words: list[bytes]) -> list[bytes]:
+    return [*words, b"0"][:2]
 
 
 def _computed(name: bytes, operands: list[_Values]) -> _Values:

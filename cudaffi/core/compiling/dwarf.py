@@ -170,7 +170,7 @@ class _Types:
     """Reads one parameter's type. At most two pointers are followed into a struct."""
 
     def __init__(self, entries: dict[int, _Entry]) -> None:
-        self._entries, self._count = entries, 0
+        self._entries, self._count, self._keeps_handles = entries, 0, False
 
     def of(self, user: _Entry, depth: int, pointers: int) -> Stored:
         """The type that an entry names, which lies behind that many pointers."""
@@ -182,12 +182,9 @@ class _Types:
         tag, facts, children = entry = self._entries[user.facts["type"]]
         name, size = _name(entry), int(facts.get("size", 0))
         if tag == "alias":
-            is_handle = name in texels.HANDLES
-            return (
-                ("number", name, 8, "unsigned")
-                if is_handle
-                else self.of(entry, depth + 1, pointers)
-            )
+            is_handle = name in texels.HANDLES and self._keeps_handles
+            stored = self.of(entry, depth + 1, pointers)
+            return (stored[0], name, *stored[2:]) if is_handle else stored
         if tag in ("const", "volatile"):
             return tag, self.of(entry, depth + 1, pointers)
         if tag in ("pointer", "reference"):
@@ -202,7 +199,13 @@ class _Types:
             if not size or pointers > 2:
                 return "named", name
             members = (each for each in children if each.tag == "member")
-            return tag, name, size, 0, tuple(self._member(m, depth + 1, pointers) for m in members)
+            return (
+                tag,
+                name,
+                size,
+                0,
+                tuple(self._member(m, name, depth + 1, pointers) for m in members),
+            )
         if tag == "number" and facts["encoding"] in _CATEGORIES:
             return tag, name, size, "char" if name == "char" else _CATEGORIES[facts["encoding"]]
         if tag == "enum":
@@ -211,7 +214,7 @@ class _Types:
             return (tag, name, size, True) if is_high else (tag, name, size)
         return _VOID if tag == "void" else ("opaque", name or tag)
 
-    def _member(self, entry: _Entry, depth: int, pointers: int) -> Stored:
+    def _member(self, entry: _Entry, owner: str, depth: int, pointers: int) -> Stored:
         facts, name = entry.facts, str(entry.facts.get("name", ""))
         offset = facts.get("offset", 0)
         if isinstance(offset, bytes):
@@ -222,6 +225,8 @@ class _Types:
         if width := int(facts.get("bits", 0)):
             # DWARF counts from the highest bit of the field's unit.
             bits = 8 * int(facts["size"]) - int(facts["bit offset"]) - width, width
+        # Both handles are one type, so a template's instance has whichever name came first.
+        self._keeps_handles = "<" not in owner
         own = self.of(entry, depth, pointers)
         return "" if _BASE.match(name) else name, int(offset), own, bits
 

@@ -1,9 +1,9 @@
 """Asking the compiler for the layouts of the structs that kernels take.
 
 The compiler writes layouts only into debugging information, so they take a pass of their own. The
-pass has a small kernel for each struct, in place of the source's own. The whole source is compiled
-only for a struct that has no name to ask by, such as a private one or one that a member points to,
-or for a kernel whose types are unknown.
+pass has a small kernel for each struct, in place of the source's own. A struct that has no name to
+ask by, such as a private one, is read from its kernel without the body. The whole source may take
+minutes, and is compiled only for what that does not show, or for a kernel whose types are unknown.
 """
 
 from __future__ import annotations
@@ -15,7 +15,16 @@ from ..._engine.values.kernel_values import BYTES
 from ...errors import CompileError
 from ..kernels.cxx_type import CxxType, Named
 from ..kernels.image import Image
-from ..kernels.layouts import Enum, Layouts, Member, Stored, Struct, element_of, innermost, restore
+from ..kernels.layouts import (
+    Enum,
+    Layouts,
+    Stored,
+    Struct,
+    element_of,
+    innermost,
+    restore,
+    subject_of,
+)
 from . import dwarf, hollow, probes
 from .job import Compiler, Job
 
@@ -71,17 +80,26 @@ def layouts(
         if all(name in named for name in names if name)
     }
     shallow = {symbol for symbol, stored in found.items() if any(map(points_to_unknown, stored))}
+    # A template's instance does not exist without the bodies.
+    unnamed = wanted.keys() - found.keys() - {*image.names.values()}
+    found |= {
+        symbol: stored
+        for symbol, stored in _of_kernels(compiler, hollow.job_of(job), image, unnamed).items()
+        if not any(_lacks_layout(subject_of(restore(each))) for each in stored)
+    }
     rest = ({*untyped, *wanted} - found.keys()) | shallow
-    told = _from_whole_source(compiler, job, image, rest) if rest else {}
+    told = _of_kernels(compiler, job, image, rest)
     for symbol, stored in told.items():
         found[symbol] = tuple(map(_aligned_as, stored, found.get(symbol, stored)))
     found |= {symbol: (named[name],) for symbol, name in held.items() if name in named}
     return found, sorted(rest - told.keys())
 
 
-def _from_whole_source(
+def _of_kernels(
     compiler: Compiler, job: Job, image: Image, kernels: set[str]
 ) -> dict[str, tuple[Stored, ...]]:
+    if not kernels:
+        return {}
     try:
         whole = dwarf.parameters(compiler.describe(_for_debugging(job), ""), kernels)
     except CompileError:
@@ -107,13 +125,13 @@ def struct_in(declared: CxxType | None) -> str:
 def points_to_unknown(stored: Stored | None) -> bool:
     """Whether a member takes arrays of a struct that only the kernel's own body shows."""
     own = stored and restore(stored)
-    return isinstance(own, Struct) and any(map(_lacks_layout, own.members))
+    return isinstance(own, Struct) and _lacks_layout(own)
 
 
-def _lacks_layout(member: Member) -> bool:
-    own, inner = element_of(member.type), innermost(member.type)
+def _lacks_layout(declared: CxxType) -> bool:
+    own, inner = element_of(declared), innermost(declared)
     if isinstance(own, Struct):
-        return any(map(_lacks_layout, own.members))
+        return any(_lacks_layout(member.type) for member in own.members)
     return not isinstance(inner, Struct | Enum) and bool(struct_in(inner))
 
 

@@ -23,10 +23,11 @@ HANDLES = {
 def refused_by(bits: int, declared: str = "") -> int:
     """The values and shapes that a parameter is not used with, if it is used with others.
 
-    The name of its type settles what an index leaves open, which may reach either kind.
+    Where an index may reach it as a texture and as a surface, the name of its type decides.
     """
-    bits &= ~(ruled_out := HANDLES.get(declared, 0))
-    return ruled_out | sum(known & ~bits for known in (sum(_VALUES), sum(_SHAPES)) if known & bits)
+    if bits & _TEXTURES and bits & _SURFACES:
+        bits &= ~HANDLES.get(declared, 0)
+    return sum(known & ~bits for known in (sum(_VALUES), sum(_SHAPES)) if known & bits)
 
 
 def mismatch(own: int, refused: int) -> str:
@@ -37,7 +38,6 @@ def mismatch(own: int, refused: int) -> str:
             f"{_listed(_VALUES, ~refused)} from it; change T in tex2D<T> or its like. A texture of "
             'integers gives integers with filter="nearest", and floats with "linear"'
         )
-    used = {_SURFACES: "texture", _TEXTURES: "surface"}.get(shapes) or _listed(_SHAPES, ~shapes)
     cure = (
         "use tex1D, tex2D or tex3D in place of tex1Dfetch, tex2DLayered and their like, or "
         "make that kind with the bindings"
@@ -46,8 +46,8 @@ def mismatch(own: int, refused: int) -> str:
         "tex2D and its like, but texture.surface to surf2Dwrite and its like"
     )
     return (
-        f"is a {_listed(_SHAPES, own)}, but the kernel uses it only as a {used}; {cure}. If the "
-        "kernel does not use it at all, pass 0"
+        f"is a {_listed(_SHAPES, own)}, but the kernel uses it only as a "
+        f"{_listed(_SHAPES, ~shapes)}; {cure}. If the kernel does not use it at all, pass 0"
     )
 
 

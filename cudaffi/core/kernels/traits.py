@@ -4,6 +4,9 @@ A trait is some of the bits in `shared.py`, such as FLOAT_TEXELS, and the place 
 surface or tensor map that they concern. A place is a path of steps. The first step is a parameter's
 index, and the second an offset within that parameter. Each further step is an offset from the
 pointer that the step before it found. The empty place stands for any.
+
+With `const Pair *p` as parameter 1, and a `Pair` of 24 bytes that has `s` at byte 16, the place of
+`p[i].s` is ((1, 0), (0, 0), (16, 24)).
 """
 
 from __future__ import annotations
@@ -33,12 +36,12 @@ def merged(tables: Iterable[Mapping[str, Traits]]) -> dict[str, Traits]:
 
 
 def bits_of(traits: Traits) -> int:
-    """The bits of a whole kernel, or those of a part that is itself a texture or a tensor map."""
-    own = (bits for bits, place in traits if not place or (len(place) == 1 and not place[0][0]))
-    return reduce(or_, own, 0)
+    """The bits that apply anywhere, and those of a texture or a tensor map at offset 0."""
+    return reduce(or_, (bits for bits, place in traits if not place or _ends_at_0(place)), 0)
 
 
 def of_parameter(traits: Traits, index: int, size: int) -> Traits:
+    # The parameters are like a table of pointers, with one unit for each.
     return of_part(behind(of_part(traits, index, 1)), 0, size)
 
 
@@ -72,3 +75,8 @@ def differ_by_item(traits: Traits, size: int) -> bool:
             index, offset = divmod(place[0][0], size)
             items[index].add((bits, offset, place[1:]))
     return len({frozenset(each) for each in items.values()}) > 1
+
+
+def _ends_at_0(place: Place) -> bool:
+    (offset, _), *further = place
+    return not offset and not further
