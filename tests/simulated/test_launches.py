@@ -14,6 +14,7 @@ from support.threads import run_together
 import cudaffi
 from cudaffi import driver as cu
 from cudaffi.core.resource import Resource
+from cudaffi.core.shared import EAGER_EVENTS
 
 ONE = {"grid": 1, "block": 1}
 
@@ -188,7 +189,9 @@ def test_plain_launches_do_not_enter_python(dev, kernel_of, mode):
 
 def test_a_failed_launch_raises(sim, kernel_of):
     kernel = kernel_of()
-    kernel(**ONE)
+    # After another stream has waited for this one, its next launches first record an event.
+    for _ in range(EAGER_EVENTS + 1):
+        kernel(**ONE)
     sim.fail_in = 1
     with pytest.raises(cudaffi.OutOfMemoryError, match="cuLaunchKernel"):
         kernel(**ONE)
