@@ -165,12 +165,16 @@ def test_a_body_is_compiled_once_if_a_struct_without_a_name_is_taken_by_value(mo
     )
     source = f"""template <int...> struct Gemm {{ struct Params {{ char c; int *n; }}; }};
         typedef Gemm<{", ".join(map(str, range(1000, 1500)))}>::Params Params;
-        __global__ void k(Params p) {{ *p.n = 1; }}
-        namespace cutlass {{ template <class P> __global__ void device_kernel(P) {{}} }}
-        template __global__ void cutlass::device_kernel(Params);"""
+        __global__ void k(Params p) {{ *p.n = 1; }}"""
     code = cudaffi.Program(source).compile(arch=ARCH)
     assert members(struct_of(code)) == [("c", 0, "char", None), ("n", 8, "int *", None)]
     assert sum("*p.n = 1" in each for each in sources) == 1
+
+
+def test_a_kernel_in_the_namespace_of_cutlass_has_its_layouts():
+    source = "struct S { char c; int n; }; namespace cutlass { __global__ void k(S) {} }"
+    code = cudaffi.Program(source).compile(arch=ARCH)
+    assert members(struct_of(code)) == [("c", 0, "char", None), ("n", 4, "int", None)]
 
 
 def test_the_pass_for_layouts_has_no_kernels_bodies_but_their_directives():

@@ -19,8 +19,8 @@ from .probes import Probe
 # With this macro, `cudaffi::array` checks its indices.
 DEBUG_MACRO = "CUDAFFI_DEBUG"
 _NO_PROBE = Probe(())
-# Host code that calls CUB, Thrust or CUTLASS brings in kernels that only it launches.
-_LIBRARY_KERNEL = re.compile(r"_ZN(?:3cub|6thrust|7cutlass)\d")
+# Host code that calls CUB or Thrust brings in dozens of kernels that only it launches.
+_LIBRARY_KERNEL = re.compile(r"_ZN(?:3cub|6thrust)\d")
 
 
 def build(compiler: Compiler, job: Job, texts: Iterable[str]) -> Image:
