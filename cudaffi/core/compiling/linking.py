@@ -13,8 +13,8 @@ from ... import nvjitlink
 from ...errors import CompileError, CudaError, LibraryNotFoundError
 from ..context import Context, context_of, current_ordinal
 from ..device import Device
-from ..kernels import traits
 from ..kernels.image import Image, Parts
+from ..kernels.traits import merged as merged_traits
 from . import architecture, cache, ptx, ptx_traits, toolkit
 from .toolkit import Toolkit
 
@@ -155,9 +155,9 @@ def _result(images: Sequence[Image], code: bytes, kind: str, assembly: bytes, lo
     names = _merged(image.names for image in images)
     spellings = _merged(image.spellings for image in images)
     logs = "".join(image.log for image in images) + log
-    done = traits.merged([*(image.traits for image in images), ptx_traits.traits(assembly)])
+    traits = merged_traits([*(image.traits for image in images), ptx_traits.traits(assembly)])
     layouts = _merged(image.layouts for image in images)
-    known = names, signatures, spellings, variables, logs, done, layouts
+    known = names, signatures, spellings, variables, logs, traits, layouts
     return code, kind, *known
 
 

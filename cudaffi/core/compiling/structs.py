@@ -81,14 +81,14 @@ def layouts(
     }
     shallow = {symbol for symbol, stored in found.items() if any(map(points_to_unknown, stored))}
     # A template's instance does not exist without the bodies.
-    unnamed = wanted.keys() - found.keys() - {*image.names.values()}
-    found |= {
-        symbol: stored
-        for symbol, stored in _of_kernels(compiler, hollow.job_of(job), image, unnamed).items()
-        if not any(_lacks_layout(subject_of(restore(each))) for each in stored)
-    }
+    if unnamed := wanted.keys() - found.keys() - {*image.names.values()}:
+        found |= {
+            symbol: stored
+            for symbol, stored in _of_kernels(compiler, hollow.job_of(job), image, unnamed).items()
+            if not any(_lacks_layout(subject_of(restore(each))) for each in stored)
+        }
     rest = ({*untyped, *wanted} - found.keys()) | shallow
-    told = _of_kernels(compiler, job, image, rest)
+    told = _of_kernels(compiler, job, image, rest) if rest else {}
     for symbol, stored in told.items():
         found[symbol] = tuple(map(_aligned_as, stored, found.get(symbol, stored)))
     found |= {symbol: (named[name],) for symbol, name in held.items() if name in named}
@@ -98,8 +98,6 @@ def layouts(
 def _of_kernels(
     compiler: Compiler, job: Job, image: Image, kernels: set[str]
 ) -> dict[str, tuple[Stored, ...]]:
-    if not kernels:
-        return {}
     try:
         whole = dwarf.parameters(compiler.describe(_for_debugging(job), ""), kernels)
     except CompileError:
