@@ -170,10 +170,13 @@ class _Types:
     """Reads one parameter's type. At most two pointers are followed into a struct."""
 
     def __init__(self, entries: dict[int, _Entry]) -> None:
-        self._entries, self._count, self._keeps_handles = entries, 0, False
+        self._entries, self._count = entries, 0
 
-    def of(self, user: _Entry, depth: int, pointers: int) -> Stored:
-        """The type that an entry names, which lies behind that many pointers."""
+    def of(self, user: _Entry, depth: int, pointers: int, keeps_handles: bool = False) -> Stored:
+        """The type that an entry names, which lies behind that many pointers.
+
+        With `keeps_handles`, a typedef for a texture or a surface keeps its name.
+        """
         self._count += 1
         if depth > DEEPEST or self._count > MOST_TYPES:
             raise _Unreadable
@@ -182,16 +185,16 @@ class _Types:
         tag, facts, children = entry = self._entries[user.facts["type"]]
         name, size = _name(entry), int(facts.get("size", 0))
         if tag == "alias":
-            is_handle = name in texels.HANDLES and self._keeps_handles
-            stored = self.of(entry, depth + 1, pointers)
+            is_handle = name in texels.HANDLES and keeps_handles
+            stored = self.of(entry, depth + 1, pointers, keeps_handles)
             return (stored[0], name, *stored[2:]) if is_handle else stored
         if tag in ("const", "volatile"):
-            return tag, self.of(entry, depth + 1, pointers)
+            return tag, self.of(entry, depth + 1, pointers, keeps_handles)
         if tag in ("pointer", "reference"):
-            return tag, self.of(entry, depth + 1, pointers + 1)
+            return tag, self.of(entry, depth + 1, pointers + 1, keeps_handles)
         if tag == "array":
             bounds = [each.facts for each in children if each.tag == "bound"]
-            stored = self.of(entry, depth + 1 + len(bounds), pointers)
+            stored = self.of(entry, depth + 1 + len(bounds), pointers, keeps_handles)
             for bound in reversed(bounds):
                 stored = "array", stored, int(bound.get("count", bound.get("last", -1) + 1)) or None
             return stored
@@ -226,8 +229,7 @@ class _Types:
             # DWARF counts from the highest bit of the field's unit.
             bits = 8 * int(facts["size"]) - int(facts["bit offset"]) - width, width
         # Both handles are one type, so a template's instance has whichever name came first.
-        self._keeps_handles = "<" not in owner
-        own = self.of(entry, depth, pointers)
+        own = self.of(entry, depth, pointers, keeps_handles="<" not in owner)
         return "" if _BASE.match(name) else name, int(offset), own, bits
 
 
