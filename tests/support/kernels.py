@@ -1,6 +1,6 @@
 """Device code for tests, compiled through the bindings."""
 
-from cudaffi import nvjitlink, nvrtc
+from cudaffi import Device, nvjitlink, nvrtc
 
 # Each SM has its own clock64(), so a preempted kernel could wait on it for minutes.
 PAUSE = """
@@ -110,6 +110,32 @@ __global__ void members(Pair p) { shift(p.t, p.s); }
 __global__ void pairs(const Pair *p, int i) { apart(p[i].s, p[i].t); }
 __global__ void chosen(Pair p, cudaTextureObject_t t, int i) { shift(i ? t : p.t, p.s); }
 __global__ void levels(Levels l, int i) { shift(l.t[i - 1], l.s[i]); }
+__device__ __noinline__ Pair paired(cudaSurfaceObject_t s, cudaTextureObject_t t) {
+    return {t, 0, s};
+}
+__global__ void returned(cudaTextureObject_t t, cudaSurfaceObject_t s) {
+    Pair p = paired(s, t);
+    shift(p.t, p.s);
+}
+__device__ __noinline__ void fill(Pair &p, cudaTextureObject_t t, cudaSurfaceObject_t s) {
+    if (t) p = paired(s, t);
+}
+__global__ void filled(cudaTextureObject_t t, cudaSurfaceObject_t s, Pair spare) {
+    fill(spare, t, s);
+    shift(spare.t, spare.s);
+}
+__device__ volatile cudaTextureObject_t kept_texture;
+__device__ volatile cudaSurfaceObject_t kept_surface;
+__device__ __noinline__ void from_kept() { shift(kept_texture, kept_surface); }
+__global__ void kept(cudaTextureObject_t t, cudaSurfaceObject_t s) {
+    kept_texture = t, kept_surface = s;
+    from_kept();
+}
+__global__ void stored(cudaTextureObject_t t, cudaSurfaceObject_t s, void *scratch) {
+    Pair &p = ((Pair *)scratch)[blockIdx.x];
+    fill(p, t, s);
+    shift(p.t, p.s);
+}
 """
 STEPS = {
     "plain": lambda t, s: (t, s),
@@ -118,4 +144,8 @@ STEPS = {
     "pairs": lambda t, s: ([(0, None, 0), (t, None, s)], 1),
     "chosen": lambda t, s: ((0, None, s), t, 1),
     "levels": lambda t, s: (([t, 0], [0, s]), 1),
+    "returned": lambda t, s: (t, s),
+    "filled": lambda t, s: (t, s, (0, None, 0)),
+    "kept": lambda t, s: (t, s),
+    "stored": lambda t, s: (t, s, Device(0).zeros(12, "u8")),
 }

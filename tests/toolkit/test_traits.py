@@ -58,8 +58,10 @@ def test_only_a_kernel_that_names_the_shared_array_needs_dynamic_shared_memory(t
 PIECES = [
     *b"ld.param.u64 st.param.b64 st.local.v2.u64 mov.b64 add.s64 mad.lo.s64 selp.b64 call".split(),
     *b"shl.b64 %a %b k_param_0 f_param_0 param0 f s -8 8 0x8 [ ] + { } ( ) , ; @%p \xff".split(),
+    *b"retval0 func_retval0 st.u64".split(),
     WRITE,
     STORE,
+    b"call (retval0), f, (param0);",
     b"call f, (param0);",
 ]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=30).map(b" ".join)
@@ -222,6 +224,33 @@ def test_a_handle_is_followed_through_members_calls_and_tables(options):
     assert found["stack"] == {(SAMPLED, at(0)), (SAMPLED, at(1)), (SURFACE_1D, at(2))}
     assert bits_of(of_parameter(found["constant"], 0, 8)) == SURFACE_1D
     assert {bits for bits, _ in found["recursive"]} == {SAMPLED, SURFACE_1D}
+
+
+@pytest.mark.parametrize("options", [[], ["-G"]])
+def test_a_handle_is_followed_through_what_a_function_returns_or_stores(options):
+    source = """
+    using T = cudaTextureObject_t; using S = cudaSurfaceObject_t;
+    struct Base { T t; __device__ __noinline__ Base(T t) : t(t) {} };
+    struct Image : Base {
+        S s;
+        __device__ __noinline__ Image(T t, S s) : Base(t), s(s) {}
+        __device__ __noinline__ S out() const { return s; }
+    };
+    __device__ __noinline__ void swap(T &a, T &b) { T c = a; a = b; b = c; }
+    __device__ void step(T t, S s) { surf1Dwrite(tex1D<float>(t, 1), s, 0); }
+    extern "C" {
+    __global__ void built(T t, S s) { Image image(t, s); step(image.t, image.out()); }
+    __global__ void swapped(T a, T b, S s) { swap(a, b); step(a, s); }
+    __global__ void only_stores(T t, S s, Image *images, float *out) {
+        images[blockIdx.x].s = s;
+        *out = tex1D<float>(t, 1) + tex1D<float>(images->t, 1);
+    }
+    }"""
+    assert traits_of(source, options=options) == {
+        "built": {(SAMPLED, at(0)), (SURFACE_1D, at(1))},
+        "swapped": {(SAMPLED, at(0)), (SAMPLED, at(1)), (SURFACE_1D, at(2))},
+        "only_stores": {(SAMPLED, at(0)), (SAMPLED, at(2, 0, (0, 0)))},
+    }
 
 
 def test_a_function_of_other_code_may_store_through_a_tensor_map():

@@ -15,7 +15,7 @@ from .toolkit import Toolkit
 
 T = TypeVar("T")
 # Part of every key, so that entries of another layout are merely never found.
-_FORMAT = 10
+_FORMAT = 11
 _DEFAULT_MEGABYTES = 512
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _BLOCK = 4096

@@ -1,9 +1,9 @@
 """Where among a PTX routine's parameters the value of a register may come from.
 
 The order of instructions is ignored, so a register has every value that any of them gives it.
-Values are followed through copies, sums, calls' arguments and up to `_MOST_POINTERS` pointers. Any
-other value may come from anywhere. So may one with over `_MOST_BASES` sources, and all values of a
-routine that has not settled after `_MOST_PASSES`.
+Values are followed through copies, sums, calls and up to `_MOST_POINTERS` pointers. Any other value
+may come from anywhere. So may one with over `_MOST_BASES` sources, and all values of a routine that
+has not settled after `_MOST_PASSES`.
 """
 
 from __future__ import annotations
@@ -11,12 +11,15 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from ..kernels.traits import ANYWHERE, Place, Step
 
 _MOST_POINTERS, _MOST_PASSES, _MOST_BASES = 3, 32, 2048
+# Outside a routine's own memory, only this many stored values are remembered.
+_MOST_STORED = 64
 
 _INSTRUCTION = re.compile(rb"(?<![\w.:$%])([a-z]++)([\w.:]*+)\s++([^;]*+)")
 # Directives, labels and guards, whose words would pass for an instruction's name.
@@ -33,31 +36,46 @@ _CALL = re.compile(rb"(?:\([^()]*+\)\s*+,\s*+)?([\w$]++)\s*+,\s*+\(([^()]*+)\)")
 _Base = Place | bytes | None
 _Values = dict[_Base, Step]
 _ANY_NUMBER: _Values = {None: (0, 1)}
-# The module's variables count as one more parameter, which no launch fills.
-_VARIABLES: Step = (-1, 0)
+_RESULT = b"func_retval0"
 
 
 class _Instruction(NamedTuple):
-    """For a load or a store, `registers` are the values, and `operands` a base and an offset."""
+    """For a load or a store, `registers` are the values, and `operands` a base and an offset.
+
+    For a call, `registers` are the callee and its result, and `operands` the arguments.
+    """
 
     name: bytes
     registers: list[bytes]
     operands: list[bytes]
 
 
+class Module(NamedTuple):
+    """What a routine may use beside its parameters.
+
+    `variables` counts each one as a parameter with a negative index, which no launch fills.
+    `flow_of` gives a callee's flow, or None if that is not known.
+    """
+
+    variables: Mapping[bytes, int]
+    flow_of: Callable[[bytes], Flow | None]
+
+
 class Flow:
     """The values of one kernel's or function's registers.
 
-    Given the names of the module's `variables`, it also follows values through the stack. It then
-    misses a source that is stored by a callee, or through an unknown address.
+    Given its `module`, it also follows values through memory and callees' results. It then misses
+    a source that is stored through an unknown address, by a callee that is not known, or after
+    `_MOST_STORED` others.
     """
 
-    def __init__(self, routine: bytes, body: bytes, variables: Collection[bytes] | None) -> None:
-        self._variables = variables
+    def __init__(self, routine: bytes, body: bytes, module: Module | None) -> None:
+        self._module = module
         self._parameter = re.compile(re.escape(routine) + rb"_param_(\d{1,4})")
         self._calls: dict[bytes, list[list[bytes]]] = defaultdict(list)
         self._registers: dict[bytes, _Values] = {}
-        self._memory: dict[bytes, dict[Step, _Values]] = defaultdict(dict)
+        self._memory: dict[_Base, dict[Step, _Values]] = {}
+        self._stored: set[tuple[Place, Step, _Base]] = set()
         instructions = list(self._read(body))
         for _ in range(_MOST_PASSES):
             self._has_changed = False
@@ -65,27 +83,16 @@ class Flow:
                 self._run(*instruction)
             if not self._has_changed:
                 return
-        self._registers, self._memory = {}, defaultdict(dict)
+        self._registers, self._memory = {}, {}
 
     def places(self, register: bytes, path: Place = ()) -> set[Place]:
         """The places of a register's value, or of what `path` leads to from that address."""
-        values = self._values(register)
-        for step in path:
-            values = self._load(_sum(values, {None: step}))
-        return {
-            base if isinstance(base, tuple) and len(base) > 1 and step == (0, 0) else ANYWHERE
-            for base, step in values.items()
-            if base or step[1]  # A constant, such as a handle that starts as 0, has no source.
-        } or {ANYWHERE}
+        return _places(self._follow(self._values(register), path))
 
     def passed(self, callee: bytes, place: Place) -> set[Place]:
         """This routine's places that its calls pass on to a place of the callee."""
-        if place[0] == _VARIABLES:
-            return {place}
-        index, found = place[0][0], set()
-        for arguments in self._calls[callee]:
-            found |= self.places(arguments[index] if index < len(arguments) else b"", place[1:])
-        return found or {ANYWHERE}
+        given = (self._given(arguments, place) for arguments in self._calls[callee])
+        return {each for values in given for each in _places(values)} or {ANYWHERE}
 
     def _read(self, body: bytes) -> Iterator[_Instruction]:
         """The instructions on 64 bits. The results of all others count as mere numbers."""
@@ -93,19 +100,22 @@ class Flow:
         for name, suffix, text in _INSTRUCTION.findall(_NO_INSTRUCTION.sub(b" ", body)):
             if name == b"call":
                 if call := _CALL.match(text):
-                    listed = _WORD.findall(call[2])
-                    self._calls[call[1]].append([_argument(calls, each) for each in listed])
+                    arguments = [_argument(calls, each) for each in _WORD.findall(call[2])]
+                    self._calls[call[1]].append(arguments)
+                    yield _Instruction(name, [call[1], _argument(calls, _RESULT)], arguments)
                 calls += 1
                 continue
             first, *rest = [_WORD.findall(each) for each in _OPERAND.findall(text)] or [[]]
             is_wide = suffix.endswith(b"64") or b".wide" in suffix
             if name == b"st" and is_wide and first and rest:
-                if b".param" in suffix:
+                if b".param" in suffix and first[0] != _RESULT:
                     first[0] = _argument(calls, first[0])
                 yield _Instruction(name, rest[0], _address(first))
             elif name != b"st" and not text.startswith(b"["):
                 self._registers |= {result: self._registers.get(result, {}) for result in first}
                 if name == b"ld" and is_wide and rest and rest[0]:
+                    if b".param" in suffix and rest[0][0] == b"retval0":
+                        rest[0][0] = _argument(calls - 1, _RESULT)
                     yield _Instruction(name, first, _address(rest[0]))
                 elif name != b"ld" and is_wide and all(len(each) == 1 for each in (first, *rest)):
                     yield _Instruction(name, first, [each for (each,) in rest])
@@ -115,17 +125,39 @@ class Flow:
 
     def _run(self, name: bytes, registers: list[bytes], operands: list[bytes]) -> None:
         values = [self._values(each) for each in operands]
-        if name not in (b"ld", b"st"):
+        if name == b"call":
+            if self._module and (callee := self._module.flow_of(registers[0])):
+                self._repeat_stores(callee, registers[1], operands)
+        elif name in (b"ld", b"st"):
+            for lane, register in enumerate(registers):
+                addresses = _sum(_sum(*values), {None: (8 * lane, 0)})
+                if name == b"ld":
+                    self._join(self._registers[register], self._load(addresses))
+                else:
+                    self._store(addresses, self._values(register))
+        else:
             self._join(self._registers[registers[0]], _computed(name, values))
-            return
-        for lane, register in enumerate(registers):
-            addresses = _sum(_sum(*values), {None: (8 * lane, 0)})
-            if name == b"ld":
-                self._join(self._registers[register], self._load(addresses))
-                continue
-            for base, step in addresses.items():
-                if isinstance(base, bytes):
-                    self._join(self._memory[base].setdefault(step, {}), self._values(register))
+
+    def _repeat_stores(self, callee: Flow, result: bytes, arguments: list[bytes]) -> None:
+        """Stores what a callee leaves in its result, behind its arguments and in variables."""
+
+        def own(base: _Base, step: Step) -> _Values:
+            if isinstance(base, tuple):
+                return _sum(self._given(arguments, base), {None: step})
+            return {result: step} if base == _RESULT else _ANY_NUMBER if base else {None: step}
+
+        for base, cells in callee._memory.items():
+            if base == _RESULT or isinstance(base, tuple):
+                for step, values in cells.items():
+                    stored = (value for each in values.items() for value in own(*each).items())
+                    self._store(own(base, step), _joined(stored))
+
+    def _given(self, arguments: list[bytes], place: Place) -> _Values:
+        """What a callee that has these arguments finds at one of its places."""
+        if (index := place[0][0]) < 0:
+            return self._follow({place[:1]: (0, 0)}, place[1:])
+        start = self._values(arguments[index]) if index < len(arguments) else _ANY_NUMBER
+        return self._follow(start, place[1:])
 
     def _values(self, word: bytes) -> _Values:
         if _INTEGER.fullmatch(word):
@@ -134,25 +166,44 @@ class Flow:
             return values
         if parameter := self._parameter.fullmatch(word):
             return {((int(parameter[1]), 0),): (0, 0)}
-        if not word.startswith(b"#") and (self._variables is None or word.startswith(b"%")):
-            return _ANY_NUMBER
-        return {(_VARIABLES,) if word in (self._variables or ()) else word: (0, 0)}
+        if self._module and word in self._module.variables:
+            return {((self._module.variables[word], 0),): (0, 0)}
+        is_memory = word.startswith(b"#") or (self._module and not word.startswith(b"%"))
+        return {word: (0, 0)} if is_memory else _ANY_NUMBER
+
+    def _follow(self, values: _Values, path: Place) -> _Values:
+        for step in path:
+            values = self._load(_sum(values, {None: step}))
+        return values
 
     def _load(self, addresses: _Values) -> _Values:
         found: list[tuple[_Base, Step]] = []
         for base, (offset, stride) in addresses.items():
-            if isinstance(base, bytes):
-                cells = [
-                    stored
-                    for (start, step), stored in self._memory[base].items()
-                    if not _reduced(start - offset, step, stride)[0]
-                ]
-                found += (value for stored in cells or [_ANY_NUMBER] for value in stored.items())
-            elif base and len(base) < 2 + _MOST_POINTERS:
-                found.append(((*base, (offset, stride)), (0, 0)))
-            else:
-                found += _ANY_NUMBER.items()
+            cells = [
+                stored
+                for (start, step), stored in self._memory.get(base, {}).items()
+                if not _reduced(start - offset, step, stride)[0]
+            ]
+            if isinstance(base, tuple) and len(base) < 2 + _MOST_POINTERS:
+                cells.append({(*base, (offset, stride)): (0, 0)})
+            elif not (cells and isinstance(base, bytes)):
+                cells.append(_ANY_NUMBER)
+            found += (value for stored in cells for value in stored.items())
         return _joined(found)
+
+    def _store(self, addresses: _Values, values: _Values) -> None:
+        for base, step in addresses.items():
+            stored = self._remembered(base, step, values) if isinstance(base, tuple) else values
+            if base and stored:
+                self._join(self._memory.setdefault(base, {}).setdefault(step, {}), stored)
+
+    def _remembered(self, base: Place, step: Step, values: _Values) -> _Values:
+        """Those of the values that count as stored outside the routine's own memory."""
+        # An index has no known bounds, so a store of numbers would seem to hit the handles nearby.
+        sources = (each for each in values if each or not step[1])
+        room = _MOST_STORED - len(self._stored)
+        self._stored.update((base, step, each) for each in islice(sources, room))
+        return {each: values[each] for each in values if (base, step, each) in self._stored}
 
     def _join(self, known: _Values, more: _Values) -> None:
         more = more if len(known) < _MOST_BASES else _ANY_NUMBER
@@ -161,8 +212,16 @@ class Flow:
             self._has_changed = True
 
 
+def _places(values: _Values) -> set[Place]:
+    return {
+        base if isinstance(base, tuple) and len(base) > 1 and step == (0, 0) else ANYWHERE
+        for base, step in values.items()
+        if base or step[1]  # A constant, such as a handle that starts as 0, has no source.
+    } or {ANYWHERE}
+
+
 def _argument(call: int, name: bytes) -> bytes:
-    """A name of its own for a call's argument, since each call has a `param0`."""
+    """A name of its own for a call's argument or result, since each call has a `param0`."""
     return b"#%d%s" % (call, name)
 
 

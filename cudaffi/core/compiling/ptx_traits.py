@@ -18,10 +18,12 @@ from ..shared import (
     TEXTURE_1D,
 )
 from . import ptx
-from .dataflow import Flow
+from .dataflow import Flow, Module
 
 # A routine's further traits apply anywhere. Recursion over a table would give new ones for ever.
 _MOST_PLACES = 1024
+# What a function stores or returns is followed through this many nested calls.
+_MOST_CALLS = 8
 
 _DYNAMIC_SHARED = re.compile(rb"\.extern\s++\.shared[^;\[]{0,80}?\s([\w$]++)\s*+\[\s*+\]")
 # An instruction on a texture or a surface, and the register that has its handle.
@@ -57,12 +59,16 @@ def traits(code: bytes) -> dict[str, Traits]:
         return {}
     code = ptx.without_noise(code)
     bodies, kernels = dict(_bodies(code)), ptx.signatures(code)
-    variables = {name.encode() for name in ptx.variables(code)}
+    variables = {name.encode(): -1 - index for index, name in enumerate(ptx.variables(code))}
 
     @cache
-    def flow(routine: bytes, is_map: bool) -> Flow:
+    def flow(routine: bytes, is_map: bool, calls: int = _MOST_CALLS) -> Flow:
+        def flow_of(callee: bytes) -> Flow | None:
+            is_followed = calls and callee in bodies and callee != routine
+            return flow(callee, False, calls - 1) if is_followed else None
+
         # A missed store would hide a write from autograd, so a map is not followed into memory.
-        return Flow(routine, bodies[routine], None if is_map else variables)
+        return Flow(routine, bodies[routine], None if is_map else Module(variables, flow_of))
 
     users: dict[bytes, set[bytes]] = defaultdict(set)
     todo = [(name, DYNAMIC_SHARED, ANYWHERE) for name in _DYNAMIC_SHARED.findall(code)]
