@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, NoReturn
 
@@ -49,6 +49,7 @@ class Context(ContextFields):
         "_has_stream_ids",
         "_helpers",
         "_pinned",
+        "_wait_events",
         "callback_gate",
         "due_destroys",
         "handle",
@@ -74,13 +75,14 @@ class Context(ContextFields):
         self.due_destroys: list[tuple[Callable[[], object], object]] = []
         self._has_stream_ids = cu.available("cuStreamGetId")
         self._helpers: dict[str, int] = {}
-        # The stream and pinned memory are made now, since later that could wait for a kernel.
+        # These are made now, since later that could wait for a kernel or for other threads.
         cu.cuCtxPushCurrent(self.handle)
         try:
             with self.current():
                 # An event on the legacy stream itself would hold up all streams that wait for it.
                 self.legacy = Timeline(self, LEGACY, int(cu.cuStreamCreate(cu.CU_STREAM_DEFAULT)))
                 self._pinned = [cu.cuMemHostAlloc(BOUNCE_BYTES, 0), cu.cuMemHostAlloc(1, 0)]
+                self._wait_events = [primitives.create_event()]
         finally:
             cu.cuCtxPopCurrent()
         if IS_COMPILED:
@@ -158,7 +160,8 @@ class Context(ContextFields):
         same work and spoils none, but holds up other threads' calls meanwhile.
         """
         if primitives.is_main_thread():
-            self._wait_for_known_streams()
+            with self.current(), self._event_to_wait_with() as event:
+                self._wait_for_known_streams(event)
         with self.callback_gate.shut():
             interruptibly(self._free_a_pinned_byte)
 
@@ -186,27 +189,34 @@ class Context(ContextFields):
             with self.current():
                 cu.cuMemFreeHost(self._pinned.pop())
 
-    def _synchronize_unless_capturing(self) -> bool:
-        event = None
+    @contextmanager
+    def _event_to_wait_with(self) -> Iterator[int]:
+        """Lends an event, since the driver makes none for as long as other threads keep copying."""
         try:
+            event = self._wait_events.pop()
+        except IndexError:
+            event = primitives.create_event()
+        try:
+            yield event
+        finally:
+            self._wait_events.append(event)
+
+    def _synchronize_unless_capturing(self) -> bool:
+        with self._event_to_wait_with() as event:
             # Announced first, so that a capture of ours which begins now waits for this.
             self.synchronizing.append(None)
             try:
                 if self._may_be_capturing():
                     return False
                 if not cu.available("cuCtxRecordEvent"):
-                    self._wait_for_known_streams()
+                    self._wait_for_known_streams(event)
                     interruptibly(self._synchronize_in_the_driver)
                     return True
-                event = primitives.create_event()
                 cu.cuCtxRecordEvent(self.handle, event)
             finally:
                 self.synchronizing.pop()
             primitives.poll_event(event)
             cu.cuEventSynchronize(event)
-        finally:
-            if event is not None:
-                bare.functions.cuEventDestroy(event)
         return True
 
     def _may_be_capturing(self) -> bool:
@@ -221,16 +231,15 @@ class Context(ContextFields):
         with self.current():
             cu.cuCtxSynchronize()
 
-    def _wait_for_known_streams(self) -> None:
+    def _wait_for_known_streams(self, event: int) -> None:
         """Waits by polling, so that an interrupt leaves no thread inside the driver."""
         self.legacy.last_used = self.legacy.span
         for timeline in self.timelines():
             with suppress(ValueError):  # Its stream is capturing.
-                timeline.wait(timeline.last_used)
-        with self.current():
-            for stream in set(current_streams(self.ordinal)) - {LEGACY}:
-                if primitives.state_of(stream) == RUNNING:
-                    primitives.poll_stream(stream)
+                timeline.wait_with(event)
+        for stream in set(current_streams(self.ordinal)) - {LEGACY}:
+            if primitives.state_of(stream) == RUNNING:
+                primitives.poll_stream(stream)
 
     def _free_a_pinned_byte(self) -> None:
         with self.current():

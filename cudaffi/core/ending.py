@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+import threading
 
 from .. import driver as cu
 from .._engine import late
@@ -25,7 +26,8 @@ _GONE = (
 def _end() -> None:
     """Finishes queued work, stops our thread before the driver ends, and frees what we keep.
 
-    Freeing is for the sake of leak checkers.
+    Freeing is for the sake of leak checkers. It is left out while other threads run, since their
+    copies can keep the driver from freeing for ever.
     """
     if releases.is_forked():
         return
@@ -36,7 +38,7 @@ def _end() -> None:
     except KeyboardInterrupt:
         return  # The user does not want to wait.
     finally:
-        is_alone = releases.stop_thread()
+        is_alone = releases.stop_thread() and not _has_other_threads()
     if is_alone and not has_uncaught_exception():
         releases.run_stalling(releases.is_idle)  # Dropped blocks must reach their cache first.
         with releases.ignoring_errors():
@@ -48,6 +50,12 @@ def _end() -> None:
         with releases.ignoring_errors():
             for context in filter(releases.is_idle, contexts.values()):
                 context.free_pinned_memory()
+
+
+def _has_other_threads() -> bool:
+    """Whether a daemon thread that is not ours is still in Python code."""
+    ours = {each.ident for each in threading.enumerate() if each.name.startswith("cudaffi-")}
+    return bool(sys._current_frames().keys() - ours - {threading.get_ident()})
 
 
 def _finish_work(context: Context) -> None:

@@ -61,5 +61,23 @@ def test_a_normal_exit_waits_for_printf_and_callbacks():
     assert (sorted(done.stdout.split()), done.stderr) == (["called", "printed"], "")
 
 
+@pytest.mark.alone  # Another process's work would leave gaps between the copies.
+def test_threads_that_keep_copying_hold_up_neither_a_wait_for_the_device_nor_the_exit():
+    done = run("""
+        def copy(stream, array, host):
+            while True:
+                array.copy_from(host, stream=stream)
+                array.to_host(stream=stream)
+        jobs = [(dev.create_stream(nonblocking=True), x.copy(), x.to_host()) for _ in range(8)]
+        for job in jobs:
+            threading.Thread(target=copy, args=job, daemon=True).start()
+        time.sleep(1)
+        for _ in range(20):
+            dev.synchronize()
+        print("waited")
+    """)
+    assert (done.stdout.split(), done.stderr, done.returncode) == (["waited"], "", 0)
+
+
 def test_a_fault_that_nobody_saw_is_reported_at_exit():
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in run("late_fault(500, threads=1, stream=stream)").stderr

@@ -1,6 +1,7 @@
 """Ctrl-C during a wait, a callback's exception, and the end of the process."""
 
 import asyncio
+import re
 import signal
 import sys
 import textwrap
@@ -157,11 +158,19 @@ ENDING = """
     def variable(name):
         return ctypes.c_int.in_dll(library, name)
     atexit.register(lambda: print(variable("waits").value))
+    trace, is_traced = (ctypes.c_char * (1 << 16)).in_dll(library, "trace"), False
+    atexit.register(lambda: is_traced and os.write(2, trace.value))
     import cudaffi
     dev = cudaffi.Device(0)
     stream, x = dev.create_stream(nonblocking=True), dev.empty(8)
     variable("busy").value = 1
     x.fill(1, stream=stream)
+"""
+BESIDE_A_THREAD = """
+import threading
+threading.Thread(target=lambda: threading.Event().wait(), daemon=True).start()
+trace.value = b""
+is_traced = True
 """
 FAULT = 'variable("failure").value = 700\n'
 
@@ -173,6 +182,27 @@ def end_with(lines):
 
 def test_a_normal_exit_waits_for_queued_work():
     assert end_with("") == (1, "")
+
+
+def test_an_exit_beside_a_daemon_thread_waits_but_makes_and_frees_nothing():
+    waits, calls = end_with(BESIDE_A_THREAD)
+    assert waits == 1
+    assert "cuEventSynchronize" in calls
+    assert not re.search("Create|Destroy|Alloc|Free", calls)
+
+
+@pytest.mark.parametrize("is_old_driver", [False, True])
+def test_waiting_for_the_device_makes_no_event(sim, dev, monkeypatch, is_old_driver):
+    """The driver makes and destroys none while other threads keep copying."""
+    if is_old_driver:
+        monkeypatch.setattr(cudaffi.driver, "available", lambda name: name != "cuCtxRecordEvent")
+    stream, x = dev.create_stream(nonblocking=True), dev.empty(8)
+    x.fill(1, stream=stream)
+    sim.take_trace()
+    dev.synchronize()
+    calls = sim.take_trace()
+    assert ("cuCtxSynchronize" if is_old_driver else "cuCtxRecordEvent") in calls
+    assert not {"cuEventCreate", "cuEventDestroy"} & set(calls)
 
 
 def test_an_exit_by_an_exception_does_not_wait():

@@ -86,13 +86,7 @@ class Timeline(TimelineFields):
         if covering := min(filter(span.__le__, spans), default=0):
             return spans.index(covering)
         with self.lock, primitives.Current(self.context.word):
-            # The stream's own thread may begin a capture at any moment, so this checks twice.
-            if self.is_ended or not self.event_stream or self._is_taken_by_a_capture():
-                return _NO_SLOT
-            span = self.advance()
-            self.event_spans[span % RING] = 0
-            self._record(span % RING, self.event_stream)
-            if self._is_taken_by_a_capture():
+            if not (span := self._end_span_from_outside()):
                 return _NO_SLOT
             self.event_spans[span % RING] = self.last_recorded = span
             return span % RING
@@ -119,11 +113,15 @@ class Timeline(TimelineFields):
     def wait(self, span: int) -> None:
         """Blocks until a span has run."""
         if (slot := self.slot_to_wait_for(span)) != _NO_SLOT:
-            covered, event = self.event_spans[slot], self.events[slot]
-            with self.context.current():
-                primitives.poll_event(event)
-                cu.cuEventSynchronize(event)
-            self.finish(covered)
+            covered = self.event_spans[slot]
+            self._wait_for(self.events[slot], covered)
+
+    def wait_with(self, event: int) -> None:
+        """Blocks until the work so far has run. If that lacks an event, it uses the given one."""
+        if (span := self.last_used) <= max(self.finished, self.last_recorded):
+            self.wait(span)
+        elif span := self._end_span_from_outside(event):
+            self._wait_for(event, span)
 
     def precede(self, span: int, stream: int) -> None:
         """Makes a stream of the current context wait for a span."""
@@ -206,6 +204,26 @@ class Timeline(TimelineFields):
             self.events[slot] = primitives.create_event()
         primitives.check("cuEventRecord", self.events[slot], stream)
         return self.events[slot]
+
+    def _end_span_from_outside(self, event: int = 0) -> int:
+        """Ends the open span from any thread, with an event or the ring's. 0 if it cannot."""
+        with self.lock:
+            # The stream's own thread may begin a capture at any moment, so this checks twice.
+            if self.is_ended or not self.event_stream or self._is_taken_by_a_capture():
+                return 0
+            span = self.advance()
+            if event:
+                primitives.check("cuEventRecord", event, self.event_stream)
+            else:
+                self.event_spans[span % RING] = 0
+                self._record(span % RING, self.event_stream)
+            return 0 if self._is_taken_by_a_capture() else span
+
+    def _wait_for(self, event: int, span: int) -> None:
+        with self.context.current():
+            primitives.poll_event(event)
+            cu.cuEventSynchronize(event)
+        self.finish(span)
 
     def _is_taken_by_a_capture(self) -> bool:
         return not self.is_captured and primitives.state_of(self.event_stream) != RUNNING
