@@ -88,8 +88,9 @@ def test_an_mdspan_takes_only_arrays_of_its_layout_and_extents(dev, standard, na
     if "ANY, ANY" not in name:
         mistakes["axis 1 must have 3"] = dev.zeros((2, 4), "f4", order=LAYOUTS[layout])
     for message, array in mistakes.items():
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match=message) as refusal:
             kernel(array, target, threads=1)
+        assert ("dynamic_extent" in str(refusal.value).partition("takes")[2]) == ("ANY" in name)
 
 
 def test_spans_work_as_parameters_and_as_members(dev, standard):

@@ -58,6 +58,11 @@ class WholeArray(Named):
         return 8
 
 
+def readable(declared: CxxType) -> str:
+    """A type's name, with the number that compilers write for `dynamic_extent` spelled as that."""
+    return re.sub(rf"\b{_DYNAMIC}[UL]*", "dynamic_extent", str(declared))
+
+
 def of_instance(named: Named) -> WholeArray | None:
     """The whole-array type that a type from a mangled name stands for, or None."""
     if not (named.arguments and named.name.startswith(("cudaffi::", "cuda::std::"))):

@@ -27,7 +27,7 @@ from ..shared import (
     WRITE,
 )
 from . import matching, records, texels, values
-from .array_types import WholeArray
+from .array_types import WholeArray, readable
 from .cxx_type import CxxType, Fundamental, Numbers, Pointer, Reference
 from .layouts import Enum, Struct, subject_of
 from .slots import ArrayFacts, Slot, described
@@ -117,7 +117,7 @@ class TypedSlot(Slot):
         self._judge_address(address)
 
     def takes(self) -> str:
-        return f"`{self._type}`"
+        return f"`{readable(self._type)}`"
 
     def refuse_host_object(self, value: Any) -> TypeError:
         if self.is_pointer and hasattr(value, "__len__"):
