@@ -139,6 +139,28 @@ def test_a_routine_that_settles_too_slowly_may_use_any_parameter():
         assert ptx_traits.traits(code % (b"".join(order), WRITE)) == {"k": ((SURFACE_1D, place),)}
 
 
+def test_a_stored_handle_is_followed_after_63_other_values():
+    others = b"".join(b"st.u64 [%%b+%d], 0;" % (8 * n) for n in range(1, 64))
+    code = b""".entry k() {
+        ld.param.u64 %%b, [k_param_0]; ld.param.u64 %%c, [k_param_1]; %s
+        st.u64 [%%b], %%c; ld.u64 %%a, [%%b]; %s
+    }"""
+    assert (SURFACE_1D, at(1)) in ptx_traits.traits(code % (others, WRITE))["k"]
+
+
+@pytest.mark.parametrize(("depth", "place"), [(8, at(0)), (9, ANYWHERE)])
+def test_a_returned_handle_is_followed_through_eight_nested_calls(depth, place):
+    def routine(name, level, ending):
+        call = b"st.param.b64 [param0], %%b; call (retval0), f%d, (param0);" % level
+        result = call + b"ld.param.b64 %a, [retval0];" if level < depth else b"mov.b64 %a, %b;"
+        return b"%s() { ld.param.u64 %%b, [%s_param_0]; %s %s }" % (name, name, result, ending)
+
+    returning = b"st.param.b64 [func_retval0], %a;"
+    callees = b"".join(b".func " + routine(b"f%d" % n, n + 1, returning) for n in range(depth))
+    code = callees + b".entry " + routine(b"k", 0, WRITE)
+    assert ptx_traits.traits(code) == {"k": ((SURFACE_1D, place),)}
+
+
 def test_what_a_kernel_does_is_read_from_the_compilers_ptx():
     source = """
     extern __shared__ float s[];
