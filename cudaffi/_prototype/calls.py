@@ -16,7 +16,9 @@ from .._engine.values.structs import Struct
 
 if TYPE_CHECKING:
     from .._codegen.schema import Slot
+    from .._engine.calls.handle_state import Kept, Key
     from .._engine.roles.base import Frame, Parameter
+    from .._engine.roles.device import Touched
 
 # No system maps the first page, so a smaller int was meant as a number.
 _LOWEST_ADDRESS = 4096
@@ -92,21 +94,39 @@ class PrototypeCall(OrderedCall):
         return False
 
     def _run(self, frame: Frame) -> tuple[Any, int]:
-        kept = [entry.thing for *_, entry in self._kept_arrays(frame)]
+        kept = self._kept_arrays(frame)
         if (frame.arrays or kept) and not self.evaluate(self._stream, frame):
             self._wait_for(frame, kept)
         return super()._run(frame)
 
-    def _wait_for(self, frame: Frame, kept: list[Any]) -> None:
+    def _writes_kept(self, keeper: Parameter, key: Key, kept: Kept) -> bool:
+        """Whether the call may write a kept array. Only `const` in both calls rules that out.
+
+        Either alone proves nothing: cuDSS takes even a solution's array as `const void *`, and in C
+        a `const` handle does not protect what it points to.
+        """
+        consts = self.scope.catalog.library["const_parameters"].get(self.plan["symbol"], ())
+        return keeper.is_written and (kept.is_output or keeper.name not in consts)
+
+    def _check_together(self, frame: Frame, kept: list[Touched]) -> None:
+        """The bindings' checks need the arrays' lengths, which no declaration gives."""
+        for each in kept:
+            if each.is_output and each.extent.is_readonly:
+                raise ValueError(
+                    f"{self.name}() argument {each} may be written, but is read-only; pass a copy, "
+                    "or cudaffi.unchecked(...) if the library only reads it"
+                )
+
+    def _wait_for(self, frame: Frame, kept: list[tuple[Parameter, Key, Kept]]) -> None:
         """The host waits for the arrays' earlier work, since the library may use any stream.
 
         The call itself then counts as work on the legacy stream, where most libraries put it.
         """
-        first = frame.arrays[0][1] if frame.arrays else kept[0]
+        first = frame.arrays[0][1] if frame.arrays else kept[0][2].thing
         with lending.Loan(self.name, LEGACY, first) as loan:
             for parameter, array in frame.arrays:
                 self._about(parameter, loan.lend, array, parameter.is_written)
-            for array in kept:
-                loan.lend(array, is_written=True)
+            for keeper, key, entry in kept:
+                loan.lend(entry.thing, self._writes_kept(keeper, key, entry))
             loan.begin()
             loan.wait()

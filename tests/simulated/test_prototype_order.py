@@ -1,10 +1,12 @@
 """GPU arrays as the arguments of a prototype: their checks, their order and their lives."""
 
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 from support.compiler import compile_library
+from support.packages import is_raised_by, read_only
 from support.system import file_name
 
 import cudaffi
@@ -33,6 +35,12 @@ SETTERS = """
     cudaError_t toySetSlot(toyVector_t vector, size_t index, void *data, CUdeviceptr at);
     cudaError_t toySetNamed(toyVector_t vector, const char *name, void *data, int64_t numItems);
 """
+# As in cuDSS, the only sign of an output is a handle without `const`.
+SOLVER = """
+    cudaError_t toyCreateDense(toyVector_t *vector, const void *values);
+    cudaError_t toySolve(toyHandle_t handle, toyVector_t x, const toyVector_t b);
+    cudaError_t toySolveAll(toyHandle_t handle, const toyVector_t x, toyConstVector_t b);
+"""
 GETTER = "cudaError_t toyGetStream(toyHandle_t handle, cudaStream_t *stream);"
 SOURCE = """
     int touch_on_stream(const void *address, int is_written, void *stream);
@@ -50,6 +58,9 @@ SOURCE = """
     int toyDestroyVector(void *given) { return 0; }
     int toyScale(void *handle, void **given) { return touch_on_stream(*given, 1, current); }
     int toyReadSomewhere(void *x) { return touch_on_stream(x, 0, current); }
+    int toyCreateDense(void **made, void *values) { return *made = values, 0; }
+    int toySolve(void *handle, void *x, void *b) { return toyCopyOn(b, x, current); }
+    int toySolveAll(void *handle, void **x, void *b) { return toyCopyOn(b, *x, current); }
     int toySetPart(void) { return 0; }
     int toySetLayer(void) { return 0; }
     int toySetSlot(void) { return 0; }
@@ -71,6 +82,20 @@ def toy(path, sim):
     binding = cudaffi.prototype(DECLARATIONS, path, outputs={"toyCreateVector": "vector"})
     yield binding
     binding.toyDestroy(HANDLE)
+
+
+@pytest.fixture
+def solver(path, toy):
+    outputs = dict.fromkeys(["toyCreateVector", "toyCreateDense"], "vector")
+    binding, vectors = cudaffi.prototype(DECLARATIONS + SOLVER, path, outputs=outputs), []
+
+    def describe(array, create=binding.toyCreateDense):
+        vectors.append(create(array))
+        return vectors[-1]
+
+    yield binding, describe
+    for vector in vectors:
+        binding.toyDestroyVector(vector)
 
 
 def floats_of(package):
@@ -174,6 +199,44 @@ class TestOrder:
             assert sim.own_waits == waits
             x.to_host(stream=other)
         toy.toyDestroyVector(vector)
+
+    @pytest.mark.parametrize("const", ["the pointer", "the handle"])
+    def test_a_descriptors_array_is_written_although_one_const_says_otherwise(
+        self, solver, dev, const
+    ):
+        toy, describe = solver
+        other, stream = (dev.create_stream(nonblocking=True) for _ in range(2))
+        toy.toySetStream(HANDLE, stream)
+        x, b = dev.zeros(4, "f4"), dev.zeros(4, "f4")
+        solve, create = toy.toySolve, toy.toyCreateDense
+        if const == "the handle":
+            solve, create = toy.toySolveAll, toy.toyCreateVector
+        vectors = describe(x, create), describe(b)
+        for _ in THRICE:
+            b.fill(1, stream=other)
+            solve(HANDLE, *vectors)
+            x.to_host(stream=other)
+
+
+@pytest.mark.parametrize("has_stream", [True, False])
+def test_autograd_learns_only_of_a_descriptor_that_may_be_written(solver, dev, torch, has_stream):
+    toy, describe = solver
+    if has_stream:
+        toy.toySetStream(HANDLE, dev.create_stream())
+    x, b = torch.empty(), torch.empty()
+    solve = partial(toy.toySolve, HANDLE, describe(x), describe(b))
+    assert is_raised_by(x, solve)
+    assert not is_raised_by(b, solve)
+
+
+def test_a_read_only_array_is_refused_in_a_descriptor_that_may_be_written(solver, dev):
+    toy, describe = solver
+    x, b, c = (dev.zeros(4, "f4") for _ in range(3))
+    frozen = describe(read_only(b))
+    toy.toySolve(HANDLE, describe(x), frozen)
+    with pytest.raises(ValueError, match=r"'x' \(its values from toyCreateDense\) .* read-only"):
+        toy.toySolve(HANDLE, frozen, describe(x))
+    toy.toySolve(HANDLE, describe(cudaffi.unchecked(read_only(c))), frozen)
 
 
 def test_a_descriptor_keeps_its_array_until_it_is_replaced_or_destroyed(sim, toy, dev):

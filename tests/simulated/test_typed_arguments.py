@@ -8,12 +8,12 @@ import ctypes
 import pickle
 import struct
 from functools import partial
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support.leaks import FEWER, drift, enters_python
+from support.packages import read_only, through_interface
 from support.simulator import typed_kernel
 from support.system import IS_WINDOWS
 
@@ -153,15 +153,6 @@ def their(package, dtype="float32", is_contiguous=True):
     array.dtype = np.dtype(dtype)
     array.contiguous = array._c_contiguous = is_contiguous
     return array
-
-
-def through_interface(array, **changes):
-    interface = array.__cuda_array_interface__ | changes
-    return SimpleNamespace(__cuda_array_interface__=interface, array=array)
-
-
-def read_only(array):
-    return through_interface(array, data=(int(array.handle), True))
 
 
 MISTAKES = {

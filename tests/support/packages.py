@@ -169,6 +169,15 @@ class TorchTensor(Array):
         self.data.mem.recorded.append(stream)
 
 
+def through_interface(array, **changes):
+    interface = array.__cuda_array_interface__ | changes
+    return SimpleNamespace(__cuda_array_interface__=interface, array=array)
+
+
+def read_only(array):
+    return through_interface(array, data=(int(array.handle), True))
+
+
 def is_raised_by(tensor, operation):
     """Whether the operation raises the tensor's version."""
     before = next(tensor.data.mem.versions)

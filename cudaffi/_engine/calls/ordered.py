@@ -293,7 +293,7 @@ class OrderedCall(Call):
         self, frame: Frame, loan: Any, keeper: Parameter, key: Key, kept: Kept
     ) -> Touched | None:
         """Orders an array that a handle keeps. If it is checked, gives what this call touches."""
-        is_output = kept.is_output and keeper.is_written and key[0] not in self._only_reads
+        is_output = self._writes_kept(keeper, key, kept)
         if loan.lend(kept.thing, is_output)[0] != kept.address:
             raise ValueError("keeps the old memory of a tensor that was resized; set it again")
         place = frame.words[keeper.position], key
@@ -302,6 +302,9 @@ class OrderedCall(Call):
         loan.use_watched(kept.watched, is_output)
         touched = kept.touched
         return touched and touched.replace(parameter=keeper, place=place, is_output=is_output)
+
+    def _writes_kept(self, keeper: Parameter, key: Key, kept: Kept) -> bool:
+        return kept.is_output and keeper.is_written and key[0] not in self._only_reads
 
     def _replaced(self, frame: Frame, keeper: Parameter) -> list[tuple[int, Key]]:
         """The places in which the call gives a handle new arrays to keep."""
