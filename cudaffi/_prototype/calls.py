@@ -105,8 +105,8 @@ class PrototypeCall(OrderedCall):
         Either alone proves nothing: cuDSS takes even a solution's array as `const void *`, and in C
         a `const` handle does not protect what it points to.
         """
-        consts = self.scope.catalog.library["const_parameters"].get(self.plan["symbol"], ())
-        return keeper.is_written and (kept.is_output or keeper.name not in consts)
+        readers = self.scope.catalog.library["readers"][self.plan["symbol"]]
+        return keeper.is_written and (kept.is_output or keeper.name not in readers)
 
     def _check_together(self, frame: Frame, kept: list[Touched]) -> None:
         """The bindings' checks need the arrays' lengths, which no declaration gives."""

@@ -36,6 +36,8 @@ class Use(NamedTuple):
     forgets: str | None
     # The handle to which the call gives a stream, and that stream's parameter.
     sets_stream: tuple[str, str] | None
+    # The handles whose arrays the call only reads, if those were given as `const`.
+    readers: tuple[str, ...] = ()
 
 
 class Conventions:
@@ -49,6 +51,14 @@ class Conventions:
         self, header: Header, checked: set[str], outputs: dict[str, set[str]], adds_outputs: bool
     ) -> None:
         self._header = header
+        # The typedefs that some function creates, which makes even a `void *` a handle.
+        self._created = {
+            name
+            for function, signature in header.functions.items()
+            if "create" in _words(function)
+            for target in filter(None, (_target(each.type) for each in signature.parameters))
+            for name in header.typedef_chain(target)
+        }
         self.outputs = {
             name: outputs.get(name, self._usual_outputs(name) if adds_outputs else set())
             for name in header.functions
@@ -83,10 +93,12 @@ class Conventions:
         if "create" in words and made:
             keeper = forgets = next(iter(made))
         elif words & _SETS:
-            keeper = min(handles, key=lambda name: handles[name] in self._streams, default=None)
+            keeper = next(iter(self._may_set(function)), None)
         stream = self._stream(function)
         only_describes = words & {"create", "get", *_SETS} and stream == _UNKNOWN_STREAM
-        return Use(stream, bool(handles and not only_describes), keeper, forgets, None)
+        consts = self._const_parameters(function)
+        readers = tuple(name for name in handles if only_describes or name in consts)
+        return Use(stream, bool(handles and not only_describes), keeper, forgets, None, readers)
 
     def kept_as(self, function: str, parameter: str) -> str:
         """The rule's clauses that tell an array from the others that its handle keeps.
@@ -99,8 +111,19 @@ class Conventions:
         is_named_for_it = re.search(rf"(?i)set_?{parameter}(_v\d+)?$", function)
         name = parameter if is_named_for_it else f"{function}_{parameter}"
         parameters = self._header.functions[function].parameters
-        selectors = " ".join(python_name(each.name) for each in parameters if self._selects(each))
+        selecting = [each.name for each in parameters if self._selects(each)]
+        selectors = " ".join(map(python_name, self._may_set(function)[1:] + selecting))
         return f"under {name} for {selectors}" if selectors else f"under {name}"
+
+    def _may_set(self, function: str) -> list[str]:
+        """The handles that a setter most likely sets, which have no stream and no `const`."""
+        consts, handles = self._const_parameters(function), self._handles(function).items()
+        ranks = {name: (kind in self._streams, name in consts) for name, kind in handles}
+        return [name for name in ranks if ranks[name] == min(ranks.values())]
+
+    def _const_parameters(self, function: str) -> set[str]:
+        """Those that are themselves `const`, as in `const cudssMatrix_t rhs`."""
+        return {m.name for m in self._header.functions[function].parameters if is_const(m.type)}
 
     def _selects(self, member: Member) -> bool:
         """Whether a setter's parameter may say which array is meant, as an attribute does."""
@@ -168,6 +191,8 @@ class Conventions:
             case Pointer(Named(tag)) if chain and " " in tag and tag not in self._header.types:
                 return tag
             case Pointer(Named("void")) | Named("int") if chain and "handle" in chain[-1].lower():
+                return chain[-1]
+            case Pointer(Named("void")) if chain and chain[-1] in self._created:
                 return chain[-1]
         return None
 

@@ -50,7 +50,7 @@ def generate(
     tables["library"] |= {
         "keepers": conventions.handle_types(),
         "pointees": functions.pointees,
-        "const_parameters": functions.const_parameters,
+        "readers": functions.readers,
         "variables": {
             name: (vocabulary.pointee_name(header, variable.type), variable.content)
             for name, variable in variables.items()

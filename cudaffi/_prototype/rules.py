@@ -75,12 +75,7 @@ class FunctionRules:
         self.tables: dict[str, dict[str, Any]] = defaultdict(dict)
         # By function and parameter, the name and size of a struct or enum that it points to.
         self.pointees: dict[str, dict[str, tuple[str, int]]] = {}
-        # By function, the parameters that are themselves `const`, as in `const cudssMatrix_t rhs`.
-        self.const_parameters = {
-            function: names
-            for function, signature in header.functions.items()
-            if (names := [each.name for each in signature.parameters if is_const(each.type)])
-        }
+        self.readers: dict[str, tuple[str, ...]] = {}
         for function in header.functions:
             self._add(function, conventions.outputs[function], conventions.use(function))
         # Rules call a symbol such as `__nvJitLinkCreate_12_0` by the name that stands for it.
@@ -102,7 +97,7 @@ class FunctionRules:
         tables["device_bytes"][function] = {
             m.name: "0" for m in parameters if "CUdeviceptr" in header.typedef_chain(m.type)
         }
-        tables["streams"][function] = use.stream
+        tables["streams"][function], self.readers[function] = use.stream, use.readers
         if use.queues_work or any(rule.startswith("device") for rule in rules.values()):
             tables["queues_work"][function] = True
         if use.forgets:

@@ -39,7 +39,18 @@ SETTERS = """
 SOLVER = """
     cudaError_t toyCreateDense(toyVector_t *vector, const void *values);
     cudaError_t toySolve(toyHandle_t handle, toyVector_t x, const toyVector_t b);
+    cudaError_t toySetDense(toyVector_t vector, const void *scale);
     cudaError_t toySolveAll(toyHandle_t handle, const toyVector_t x, toyConstVector_t b);
+"""
+# As in cuTensorNet, the library's handle has no stream, and comes before the one that is set.
+NETWORKS = """
+    typedef %s toyNetwork_t;
+    typedef void *toyHandle_t;
+    cudaError_t toyCreateNetwork(toyNetwork_t *network);
+    cudaError_t toyDestroyNetwork(toyNetwork_t network);
+    cudaError_t toySetOutput(%s toyHandle_t handle, toyNetwork_t network, void *output);
+    cudaError_t toyContract(toyHandle_t handle, toyNetwork_t network, cudaStream_t stream);
+    cudaError_t toyDestroy(toyHandle_t handle);
 """
 GETTER = "cudaError_t toyGetStream(toyHandle_t handle, cudaStream_t *stream);"
 SOURCE = """
@@ -61,6 +72,15 @@ SOURCE = """
     int toyCreateDense(void **made, void *values) { return *made = values, 0; }
     int toySolve(void *handle, void *x, void *b) { return toyCopyOn(b, x, current); }
     int toySolveAll(void *handle, void **x, void *b) { return toyCopyOn(b, *x, current); }
+    static void *outputs[2];
+    static int networks;
+    int toyCreateNetwork(void **made) { return *made = &outputs[networks++ % 2], 0; }
+    int toyDestroyNetwork(void *given) { return 0; }
+    int toySetOutput(void *handle, void **given, void *output) { return *given = output, 0; }
+    int toyContract(void *handle, void **given, void *stream) {
+        return touch_on_stream(*given, 1, stream);
+    }
+    int toySetDense(void) { return 0; }
     int toySetPart(void) { return 0; }
     int toySetLayer(void) { return 0; }
     int toySetSlot(void) { return 0; }
@@ -217,6 +237,27 @@ class TestOrder:
             solve(HANDLE, *vectors)
             x.to_host(stream=other)
 
+    @pytest.mark.parametrize("const", ["const", ""])
+    @pytest.mark.parametrize("network", ["void *", "struct toyNetwork *"])
+    def test_two_descriptors_of_one_handle_each_keep_their_array(
+        self, sim, path, dev, network, const
+    ):
+        declared = NETWORKS % (network, const)
+        toy = cudaffi.prototype(declared, path, outputs={"toyCreateNetwork": "network"})
+        stream, before = dev.create_stream(nonblocking=True), sim.settle()
+        outputs = {toy.toyCreateNetwork(): dev.zeros(4, "f4") for _ in range(2)}
+        for each in outputs:
+            toy.toySetOutput(HANDLE, each, outputs[each])
+        for each in [*outputs] * 3:
+            toy.toyContract(HANDLE, each, stream)
+            outputs[each].to_host()
+        while outputs:
+            toy.toyDestroyNetwork(outputs.popitem()[0])
+        # Without the `const`, either handle may be the one that is set.
+        assert sim.settle() == before + 2 * (not const)
+        toy.toyDestroy(HANDLE)
+        assert sim.settle() == before
+
 
 @pytest.mark.parametrize("has_stream", [True, False])
 def test_autograd_learns_only_of_a_descriptor_that_may_be_written(solver, dev, torch, has_stream):
@@ -233,6 +274,7 @@ def test_a_read_only_array_is_refused_in_a_descriptor_that_may_be_written(solver
     toy, describe = solver
     x, b, c = (dev.zeros(4, "f4") for _ in range(3))
     frozen = describe(read_only(b))
+    toy.toySetDense(frozen, read_only(c))
     toy.toySolve(HANDLE, describe(x), frozen)
     with pytest.raises(ValueError, match=r"'x' \(its values from toyCreateDense\) .* read-only"):
         toy.toySolve(HANDLE, frozen, describe(x))
