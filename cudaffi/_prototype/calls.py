@@ -10,7 +10,7 @@ from .._engine import roles
 from .._engine.calls.ordered import LEGACY, OrderedCall
 from .._engine.hooks import lending
 from .._engine.roles.device import Device, is_on_gpu
-from .._engine.values import convert
+from .._engine.values import convert, memory
 from .._engine.values.extents import Extent
 from .._engine.values.structs import Struct
 
@@ -46,6 +46,14 @@ class AnyPointer(Device):
             if isinstance(value, np.generic) and not self.is_written:
                 value = np.array([value])
             self._take_host_memory(frame, value)
+
+    def as_key(self, frame: Frame) -> Any:
+        """A `void *` handle, or else the handle that a `Create` has stored behind this pointer."""
+        if self.slot["element"] == "bytes":
+            return super().as_key(frame)
+        if frame.kept.get(self.name) is None:
+            return 0  # A bare address may be on the device.
+        return int.from_bytes(memory.read(self.address_in(frame), self._elements[0].size), "little")
 
     def _refuse_untyped_number(self, value: Any) -> None:
         is_small = type(value) in (int, bool) and 0 <= value < _LOWEST_ADDRESS
@@ -98,6 +106,15 @@ class PrototypeCall(OrderedCall):
         if (frame.arrays or kept) and not self.evaluate(self._stream, frame):
             self._wait_for(frame, kept)
         return super()._run(frame)
+
+    def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
+        """A call does not use the arrays that it replaces, or whose handle it destroys."""
+        return [
+            (keeper, key, entry)
+            for keeper, key, entry in super()._kept_arrays(frame)
+            if keeper.name != self.plan.get("forgets")
+            and (frame.words[keeper.position], key) not in self._replaced(frame, keeper)
+        ]
 
     def _writes_kept(self, keeper: Parameter, key: Key, kept: Kept) -> bool:
         """Whether the call may write a kept array. Only `const` in both calls rules that out.

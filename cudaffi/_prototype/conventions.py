@@ -86,12 +86,10 @@ class Conventions:
             return Use(_UNKNOWN_STREAM, False, None, None, (parameters[0].name, parameters[1].name))
         if self._destroys(function):
             return Use(_UNKNOWN_STREAM, False, None, [*handles][-1], None)
-        made = {
-            n: k for n, k in self._handles_behind(function).items() if n in self.outputs[function]
-        }
         keeper = forgets = None
-        if "create" in words and made:
-            keeper = forgets = next(iter(made))
+        if "create" in words and (made := self._handles_behind(function)):
+            forgets = next((name for name in made if name in self.outputs[function]), None)
+            keeper = forgets or next(iter(made))
         elif words & _SETS:
             keeper = next(iter(self._may_set(function)), None)
         stream = self._stream(function)

@@ -220,6 +220,25 @@ class TestOrder:
             x.to_host(stream=other)
         toy.toyDestroyVector(vector)
 
+    def test_a_descriptor_that_is_made_in_the_callers_memory_keeps_its_array(
+        self, sim, path, toy, dev
+    ):
+        plain, made = cudaffi.prototype(DECLARATIONS + SOLVER, path), np.zeros(1, np.uintp)
+        plain.toySetStream(HANDLE, dev.create_stream(nonblocking=True))
+        before, arrays, vectors = sim.settle(), [], []
+        for _ in range(2):
+            arrays.append(dev.zeros(4, "f4"))
+            plain.toyCreateDense(made, arrays[-1])
+            vectors.append(int(made[0]))
+        for _ in THRICE:
+            plain.toySolve(HANDLE, *vectors)
+            arrays[0].to_host()
+        arrays.clear()
+        assert sim.settle() == before + 2
+        for vector in vectors:
+            plain.toyDestroyVector(vector)
+        assert sim.settle() == before
+
     @pytest.mark.parametrize("const", ["the pointer", "the handle"])
     def test_a_descriptors_array_is_written_although_one_const_says_otherwise(
         self, solver, dev, const
@@ -268,6 +287,23 @@ def test_autograd_learns_only_of_a_descriptor_that_may_be_written(solver, dev, t
     solve = partial(toy.toySolve, HANDLE, describe(x), describe(b))
     assert is_raised_by(x, solve)
     assert not is_raised_by(b, solve)
+
+
+def test_destroying_a_descriptor_writes_nothing(path, dev, torch):
+    declared = NETWORKS % ("void *", "const")
+    toy = cudaffi.prototype(declared, path, outputs={"toyCreateNetwork": "network"})
+    toy.toySetOutput(HANDLE, network := toy.toyCreateNetwork(), output := torch.empty())
+    assert not is_raised_by(output, partial(toy.toyDestroyNetwork, network))
+
+
+def test_a_resized_tensor_can_be_set_again(toy, torch):
+    vector = toy.toyCreateVector(tensor := torch.empty())
+    tensor.move()
+    with pytest.raises(ValueError, match="resized; set it again"):
+        toy.toyScale(HANDLE, vector)
+    toy.toyVectorSetValues(vector, tensor)
+    assert is_raised_by(tensor, partial(toy.toyScale, HANDLE, vector))
+    toy.toyDestroyVector(vector)
 
 
 def test_a_read_only_array_is_refused_in_a_descriptor_that_may_be_written(solver, dev):
