@@ -256,6 +256,34 @@ class TestOrder:
             solve(HANDLE, *vectors)
             x.to_host(stream=other)
 
+    def test_a_graph_writes_an_array_that_was_given_as_const(self, solver, dev):
+        toy, describe = solver
+        x, graph, other = (
+            dev.zeros(4, "f4"),
+            cudaffi.Graph(dev),
+            dev.create_stream(nonblocking=True),
+        )
+        vectors = describe(x), describe(dev.zeros(4, "f4"))
+        with graph.capture() as stream:
+            toy.toySetStream(HANDLE, stream)
+            toy.toySolve(HANDLE, *vectors)
+        for _ in THRICE:
+            graph.launch(stream=dev.create_stream(nonblocking=True))
+            x.to_host(stream=other)
+
+    def test_a_descriptors_array_is_ordered_with_its_packages_current_stream(
+        self, solver, dev, package, their_stream
+    ):
+        toy, describe = solver
+        package.use(their_stream())
+        toy.toySetStream(HANDLE, dev.create_stream(nonblocking=True))
+        x = floats_of(package)
+        vectors = describe(x), describe(dev.zeros(4, "f4"))
+        for _ in THRICE:
+            x.touch()
+            toy.toySolve(HANDLE, *vectors)
+            x.touch()
+
     @pytest.mark.parametrize("const", ["const", ""])
     @pytest.mark.parametrize("network", ["void *", "struct toyNetwork *"])
     def test_two_descriptors_of_one_handle_each_keep_their_array(
