@@ -7,21 +7,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._engine import roles
-from .._engine.calls.ordered import LEGACY, OrderedCall
+from .._engine.calls.ordered import OrderedCall
 from .._engine.hooks import lending
 from .._engine.roles.device import Device, is_on_gpu
 from .._engine.values import convert, memory
 from .._engine.values.extents import Extent
 from .._engine.values.structs import Struct
+from .conventions import UNKNOWN_STREAM, Use
+from .reach import Access, reach_of, reached_arrays
 
 if TYPE_CHECKING:
-    from .._codegen.schema import Slot
+    from .._codegen.schema import Plan, Slot
     from .._engine.calls.handle_state import Kept, Key
     from .._engine.roles.base import Frame, Parameter
     from .._engine.roles.device import Touched
+    from .._engine.scope import Scope
 
 # No system maps the first page, so a smaller int was meant as a number.
 _LOWEST_ADDRESS = 4096
+# The key of an array that a handle only reaches is this, and then whether the call may write it.
+_REACHED = object()
 
 
 class AnyPointer(Device):
@@ -91,7 +96,15 @@ class AnyPointer(Device):
             raise TypeError(f"must point to {name}, not to {what}")
 
 
+def use_of(scope: Scope, plan: Plan) -> Use:
+    return Use(*scope.catalog.library["uses"][plan["symbol"]])
+
+
 class PrototypeCall(OrderedCall):
+    def __init__(self, scope: Scope, name: str, plan: Plan) -> None:
+        super().__init__(scope, name, plan)
+        self._use = use_of(scope, plan)
+
     @staticmethod
     def class_for(slot: Slot) -> type[Parameter]:
         return AnyPointer if slot["role"] == "device" else roles.class_for(slot)
@@ -101,29 +114,51 @@ class PrototypeCall(OrderedCall):
         """Never, since ABI mode's quick path would not notice the arrays that a handle keeps."""
         return False
 
-    def _run(self, frame: Frame) -> tuple[Any, int]:
-        kept = self._kept_arrays(frame)
-        if (frame.arrays or kept) and not self.evaluate(self._stream, frame):
-            self._wait_for(frame, kept)
-        return super()._run(frame)
+    def _loan(self, stream: int, first: Any) -> Any:
+        return super()._loan(stream, first) if stream else lending.WaitingLoan(self.name, first)
+
+    def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
+        super()._note(frame, to_keep)
+        use = self._use
+        if not (use.keeper and (keeper := self.by_name[use.keeper].as_key(frame))):
+            return
+        reach = reach_of(self.state, keeper)
+        if use.adds:
+            reach.added += [self._hold(frame, parameter) for parameter, _ in frame.arrays]
+        for name, access in use.sources:
+            if source := self.by_name[name].as_key(frame):
+                reach.add_source(source, reach_of(self.state, source), Access(*access))
 
     def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
         """A call does not use the arrays that it replaces, or whose handle it destroys."""
-        return [
+        own = [
             (keeper, key, entry)
             for keeper, key, entry in super()._kept_arrays(frame)
             if keeper.name != self.plan.get("forgets")
             and (frame.words[keeper.position], key) not in self._replaced(frame, keeper)
         ]
+        return own + [
+            (keeper, (_REACHED, is_written), entry)
+            for keeper in self._keepers
+            if keeper.name not in (self.plan.get("forgets"), self._edited)
+            for entry, is_written in reached_arrays(
+                self.state, frame.words[keeper.position], self._access(keeper)
+            )
+        ]
+
+    @property
+    def _edited(self) -> str | None:
+        """The handle that a call without a stream sets, and whose reach it does not use.
+
+        Otherwise each gate that is added to a circuit would order all the earlier ones.
+        """
+        return self._use.keeper if self._use.stream == UNKNOWN_STREAM else None
+
+    def _access(self, keeper: Parameter) -> Access:
+        return Access(not keeper.is_written, keeper.name in self._use.readers)
 
     def _writes_kept(self, keeper: Parameter, key: Key, kept: Kept) -> bool:
-        """Whether the call may write a kept array. Only `const` in both calls rules that out.
-
-        Either alone proves nothing: cuDSS takes even a solution's array as `const void *`, and in C
-        a `const` handle does not protect what it points to.
-        """
-        readers = self.scope.catalog.library["readers"][self.plan["symbol"]]
-        return keeper.is_written and (kept.is_output or keeper.name not in readers)
+        return bool(key[1]) if key[0] is _REACHED else self._access(keeper).writes(kept)
 
     def _check_together(self, frame: Frame, kept: list[Touched]) -> None:
         """The bindings' checks need the arrays' lengths, which no declaration gives."""
@@ -133,17 +168,3 @@ class PrototypeCall(OrderedCall):
                     f"{self.name}() argument {each} may be written, but is read-only; pass a copy, "
                     "or cudaffi.unchecked(...) if the library only reads it"
                 )
-
-    def _wait_for(self, frame: Frame, kept: list[tuple[Parameter, Key, Kept]]) -> None:
-        """The host waits for the arrays' earlier work, since the library may use any stream.
-
-        The call itself then counts as work on the legacy stream, where most libraries put it.
-        """
-        first = frame.arrays[0][1] if frame.arrays else kept[0][2].thing
-        with lending.Loan(self.name, LEGACY, first) as loan:
-            for parameter, array in frame.arrays:
-                self._about(parameter, loan.lend, array, parameter.is_written)
-            for keeper, key, entry in kept:
-                loan.lend(entry.thing, self._writes_kept(keeper, key, entry))
-            loan.begin()
-            loan.wait()

@@ -50,7 +50,7 @@ def generate(
     tables["library"] |= {
         "keepers": conventions.handle_types(),
         "pointees": functions.pointees,
-        "readers": functions.readers,
+        "uses": functions.uses,
         "variables": {
             name: (vocabulary.pointee_name(header, variable.type), variable.content)
             for name, variable in variables.items()

@@ -75,7 +75,7 @@ class FunctionRules:
         self.tables: dict[str, dict[str, Any]] = defaultdict(dict)
         # By function and parameter, the name and size of a struct or enum that it points to.
         self.pointees: dict[str, dict[str, tuple[str, int]]] = {}
-        self.readers: dict[str, tuple[str, ...]] = {}
+        self.uses: dict[str, tuple[Any, ...]] = {}
         for function in header.functions:
             self._add(function, conventions.outputs[function], conventions.use(function))
         # Rules call a symbol such as `__nvJitLinkCreate_12_0` by the name that stands for it.
@@ -85,10 +85,12 @@ class FunctionRules:
     def _add(self, function: str, outputs: set[str], use: Use) -> None:
         header, tables = self._header, self.tables
         parameters = header.functions[function].parameters
+        # No rule can say that arrays pile up, so `PrototypeCall` keeps those.
+        keeper = None if use.adds else use.keeper
         rules = tables["functions"][function] = {
             member.name: rule
             for member in parameters
-            if (rule := self._pointer_rule(function, member, member.name in outputs, use.keeper))
+            if (rule := self._pointer_rule(function, member, member.name in outputs, keeper))
         }
         if wrong := outputs - rules.keys():
             raise GeneratorError(
@@ -97,15 +99,16 @@ class FunctionRules:
         tables["device_bytes"][function] = {
             m.name: "0" for m in parameters if "CUdeviceptr" in header.typedef_chain(m.type)
         }
-        tables["streams"][function], self.readers[function] = use.stream, use.readers
+        tables["streams"][function], self.uses[function] = use.stream, tuple(use)
         if use.queues_work or any(rule.startswith("device") for rule in rules.values()):
             tables["queues_work"][function] = True
         if use.forgets:
             tables["forgets"][function] = use.forgets
-        if use.sets_stream:
-            handle, stream = use.sets_stream
-            rules[stream] = f"value kept by {handle}"
-            tables["notes"][function] = {handle: {"stream": f"{stream} or 1"}}
+        if use.gives_stream:
+            handle, facts = use.gives_stream
+            tables["notes"][function] = {handle: facts}
+            for stream in self._conventions.stream_parameters(function):
+                rules[stream] = f"value kept by {handle}"
 
     def _pointer_rule(
         self, function: str, member: Member, is_output: bool, keeper: str | None

@@ -15,7 +15,7 @@ from .._engine.values import memory
 from .._engine.values.enums import make_enum_class
 from .._engine.values.handles import make_handle_class
 from ..errors import LibraryNotFoundError, SymbolUnavailableError
-from .calls import PrototypeCall
+from .calls import PrototypeCall, use_of
 
 if TYPE_CHECKING:
     from .._codegen.schema import Plan
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class PrototypeScope(Scope):
     def call_class(self, plan: Plan) -> type[Call]:
-        return PrototypeCall if "is_ordered" in plan else Call
+        return PrototypeCall if "is_ordered" in plan or use_of(self, plan).sources else Call
 
     def available(self, name: str) -> bool:
         if name not in self.catalog.library["variables"]:

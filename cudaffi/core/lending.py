@@ -115,6 +115,36 @@ class Loan(Work):
         primitives.order(*self._detour, *own)
 
 
+class WaitingLoan(Loan):
+    """The operation of a call that may work on any stream, so the host waits before and after it.
+
+    It is noted as work on the legacy stream.
+    """
+
+    __slots__ = ("_is_ordered",)
+
+    def __init__(self, function: str, first: Any) -> None:
+        super().__init__(function, LEGACY, first)
+        self._is_ordered = False
+
+    def lend(self, argument: Any, is_written: bool) -> Described:
+        self._is_ordered |= not _is_unordered(*unwrap(argument))
+        return super().lend(argument, is_written)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with super().running():
+            self._wait_for_all_streams()
+            yield
+            self._wait_for_all_streams()
+
+    def _wait_for_all_streams(self) -> None:
+        if self._is_ordered:
+            self.context.synchronize()
+            if self._detour:
+                cu.cuCtxSynchronize()
+
+
 def describe(argument: Any) -> Described:
     """An array's address and extent, for a call that only stores the address in a handle.
 
@@ -134,7 +164,7 @@ def hold(argument: Any) -> Any:
     """What stands for an array in later calls, even if the array is closed before them."""
     value, waivers = unwrap(argument)
     if isinstance(value, Memory):
-        is_unordered = bool(waivers & UNORDERED or value._is_unordered)
+        is_unordered = _is_unordered(value, waivers)
         return Buffer(value._live(), value._start, value._end - value._start, is_unordered)
     # A tensor can be given other memory later, but an alias of it keeps what the handle was told.
     alias = value.detach() if hasattr(value, "untyped_storage") else value
@@ -166,6 +196,10 @@ def _unread(address: int, size: int, axes: tuple[tuple[int, int], ...]) -> Any:
         "strides": tuple(stride * size for _, stride in axes),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _is_unordered(value: Any, waivers: int) -> bool:
+    return bool(waivers & UNORDERED) or (isinstance(value, Memory) and value._is_unordered)
 
 
 def _recognise(value: Any) -> foreign.Foreign:

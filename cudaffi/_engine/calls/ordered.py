@@ -203,7 +203,7 @@ class OrderedCall(Call):
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
             # A handle that the call has made can be read too.
-            number = frame.values[handle] = _number(self.by_name[handle], frame)
+            number = frame.values[handle] = self.by_name[handle].as_key(frame)
             value = self.evaluate(expression, frame)
             # A length stays as it is, since it may know its gaps.
             self.state.facts[fact][number] = value if type(value) is extents.Spread else int(value)
@@ -248,8 +248,8 @@ class OrderedCall(Call):
         arrays = [array for _, array in frame.arrays] + [entry.thing for *_, entry in kept]
         if not (self.orders_arrays and (arrays or frame.missing)):
             return self._await(frame, run(frame), has_arrays=False)
-        stream = int(self.evaluate(self._stream, frame)) or LEGACY
-        with lending.Loan(self.name, stream, next(iter(arrays), None)) as loan:
+        stream = int(self.evaluate(self._stream, frame))
+        with self._loan(stream, next(iter(arrays), None)) as loan:
             placed = self._lend(frame, loan, frame.arrays)
             placed += self._lend(frame, loan, self._supply(frame, loan, "table"))
             # The library needs the other addresses to tell the size of a workspace.
@@ -269,12 +269,15 @@ class OrderedCall(Call):
             if group := self.state.groups.get(get_ident()):
                 held = [(lending.hold(array), p.writes(frame)) for p, array in frame.arrays]
                 held += [(entry.thing, keeper.is_written) for keeper, _, entry in kept]
-                group.uses.append((stream, held))
+                group.uses.append((stream or LEGACY, held))
             with loan.running():
                 answer, status = self._await(frame, run(frame), has_arrays=True)
         for info, _ in () if status else infos:
             info.conclude(frame, loan.stream)
         return answer, status
+
+    def _loan(self, stream: int, first: Any) -> Any:
+        return lending.Loan(self.name, stream or LEGACY, first)
 
     def _lend(
         self, frame: Frame, loan: Any, arrays: list[tuple[Any, Any]]
