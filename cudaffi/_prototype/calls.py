@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._engine import roles
-from .._engine.calls.ordered import OrderedCall
+from .._engine.calls.handle_state import Kept
+from .._engine.calls.ordered import LEGACY, OrderedCall
 from .._engine.hooks import lending
 from .._engine.roles.device import Device, is_on_gpu
 from .._engine.values import convert, memory
 from .._engine.values.extents import Extent
 from .._engine.values.structs import Struct
 from .conventions import UNKNOWN_STREAM, Use
-from .reach import Access, reach_of, reached_arrays
+from .reach import Access, Reach, make_reach, reached
 
 if TYPE_CHECKING:
     from .._codegen.schema import Plan, Slot
-    from .._engine.calls.handle_state import Kept, Key
+    from .._engine.calls.handle_state import Key
     from .._engine.roles.base import Frame, Parameter
     from .._engine.roles.device import Touched
     from .._engine.scope import Scope
 
 # No system maps the first page, so a smaller int was meant as a number.
 _LOWEST_ADDRESS = 4096
-# The key of an array that a handle only reaches is this, and then whether the call may write it.
-_REACHED = object()
+# The key that stands for any array which a handle reaches, but which was not set in it.
+_REACHED = (None,)
 
 
 class AnyPointer(Device):
@@ -114,51 +117,82 @@ class PrototypeCall(OrderedCall):
         """Never, since ABI mode's quick path would not notice the arrays that a handle keeps."""
         return False
 
-    def _loan(self, stream: int, first: Any) -> Any:
-        return super()._loan(stream, first) if stream else lending.WaitingLoan(self.name, first)
+    def _ordering_for_c(self) -> None:
+        return None
+
+    def _loan(self, frame: Frame, stream: int, first: Any) -> Any:
+        others = () if self._use.streams else self._other_streams(frame)
+        if stream and all(other == stream for other in others):
+            return super()._loan(frame, stream, first)
+        return lending.WaitingLoan(self.name, first)
+
+    def _other_streams(self, frame: Frame) -> Iterator[int]:
+        for keeper in self._keepers:
+            for reach, _ in self._reached(frame, keeper):
+                yield from reach.streams.copy()
+
+    def _reached(self, frame: Frame, keeper: Parameter) -> Iterator[tuple[Reach, Access]]:
+        return reached(self.state, frame.words[keeper.position], self._access(keeper))
 
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         super()._note(frame, to_keep)
         use = self._use
-        if not (use.keeper and (keeper := self.by_name[use.keeper].as_key(frame))):
+        if not (use.keeper and (handle := self.by_name[use.keeper].as_key(frame))):
             return
-        reach = reach_of(self.state, keeper)
-        if use.adds:
-            reach.added += [self._hold(frame, parameter) for parameter, _ in frame.arrays]
+        reach = make_reach(self.state, handle)
+        for parameter, _ in frame.arrays if use.adds else ():
+            reach.add(self._hold(frame, parameter))
+        for name in use.streams if use.gives_other_streams else ():
+            is_list = isinstance(self.by_name[name], AnyPointer)
+            reach.streams.add(0 if is_list else self.by_name[name].as_key(frame) or LEGACY)
+        selected = [self.by_name[name].as_key(frame) for name in use.selectors]
         for name, access in use.sources:
-            if source := self.by_name[name].as_key(frame):
-                reach.add_source(source, reach_of(self.state, source), Access(*access))
+            source = self.by_name[name].as_key(frame)
+            key = (source, access) if use.adds else (self.name, name, *selected)
+            reach.set_source(key, make_reach(self.state, source), Access(*access))
 
     def _kept_arrays(self, frame: Frame) -> list[tuple[Parameter, Key, Kept]]:
-        """A call does not use the arrays that it replaces, or whose handle it destroys."""
-        own = [
-            (keeper, key, entry)
-            for keeper, key, entry in super()._kept_arrays(frame)
-            if keeper.name != self.plan.get("forgets")
-            and (frame.words[keeper.position], key) not in self._replaced(frame, keeper)
-        ]
-        return own + [
-            (keeper, (_REACHED, is_written), entry)
+        return [
+            (keeper, *item)
             for keeper in self._keepers
-            if keeper.name not in (self.plan.get("forgets"), self._edited)
-            for entry, is_written in reached_arrays(
-                self.state, frame.words[keeper.position], self._access(keeper)
-            )
+            if not self._leaves_alone(frame, keeper)
+            for item in (*self._own_arrays(frame, keeper), *self._reached_arrays(frame, keeper))
         ]
 
-    @property
-    def _edited(self) -> str | None:
-        """The handle that a call without a stream sets, and whose reach it does not use.
+    def _leaves_alone(self, frame: Frame, keeper: Parameter) -> bool:
+        """Whether a call needs no order with a handle's arrays.
 
-        Otherwise each gate that is added to a circuit would order all the earlier ones.
+        A setter of a GPU array that has no stream waits for the whole device in any case. Without
+        this, each gate that is added to a circuit would order all the earlier ones.
         """
-        return self._use.keeper if self._use.stream == UNKNOWN_STREAM else None
+        if keeper.name == self._use.keeper:
+            return bool(frame.arrays) and self._use.stream == UNKNOWN_STREAM
+        return keeper.name == self._use.forgets
+
+    def _own_arrays(self, frame: Frame, keeper: Parameter) -> list[tuple[Key, Kept]]:
+        """Those that were set in a handle, but for the ones that this call replaces."""
+        handle, replaced = frame.words[keeper.position], self._replaced(frame, keeper)
+        return [
+            item for item in self.state.arrays(handle).items() if (handle, item[0]) not in replaced
+        ]
+
+    def _reached_arrays(self, frame: Frame, keeper: Parameter) -> Iterator[tuple[Key, Kept]]:
+        """Copies of the entries, whose `is_output` says whether this call may write them."""
+        if keeper.name == self._use.keeper and keeper.name in self._use.readers:
+            return  # The call only describes this handle.
+        for reach, access in self._reached(frame, keeper):
+            is_source = reach.handle != frame.words[keeper.position]
+            arrays = reach.added | (self.state.arrays(reach.handle) if is_source else {})
+            for kept in arrays.values():
+                entry = copy.copy(kept)
+                entry.is_output = access.writes(kept)
+                yield _REACHED, entry
 
     def _access(self, keeper: Parameter) -> Access:
         return Access(not keeper.is_written, keeper.name in self._use.readers)
 
     def _writes_kept(self, keeper: Parameter, key: Key, kept: Kept) -> bool:
-        return bool(key[1]) if key[0] is _REACHED else self._access(keeper).writes(kept)
+        return kept.is_output if key is _REACHED else self._access(keeper).writes(kept)
 
     def _check_together(self, frame: Frame, kept: list[Touched]) -> None:
         """The bindings' checks need the arrays' lengths, which no declaration gives."""

@@ -18,9 +18,9 @@ UNKNOWN_STREAM = "0"
 _STREAMS = {"CUstream", "cudaStream_t"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DESTROYS = {"destroy", "free", "release"}
-_SETS = {"set", "init", "attach", "bind", "preprocess"}
+_SETS, _ATTACHES = {"set", "init"}, {"attach", "bind"}
 # These also name computations, so they count only in a function that edits a descriptor.
-_UPDATES, _ADDS = {"update"}, {"apply", "append"}
+_EDITS = {"update", "append", "apply"}
 _LENGTH = re.compile(
     r"(?i)^([mn]|n(um|b|nz).*|(ld|inc).?)$|len(gth)?$|size|bytes|count|rows|cols|width|height|stride"
 )
@@ -32,19 +32,25 @@ class Use(NamedTuple):
 
     # An expression that gives 0 if the stream is not known, and 1 for the legacy stream.
     stream: str = UNKNOWN_STREAM
+    # The parameters that give a stream, or a list of them.
+    streams: tuple[str, ...] = ()
+    # Whether the keeper may work on those in later calls, whatever their handle's stream is.
+    gives_other_streams: bool = False
+    # Whether this is the `SetStream` of its keeper.
+    sets_stream: bool = False
     # Whether the call may use its handles' arrays, and the handle that keeps the call's own.
     queues_work: bool = False
     keeper: str | None = None
-    # The handle that the call creates or destroys, about which nothing is known afterwards.
-    forgets: str | None = None
-    # The handle to which the call gives a stream, and the facts that are then noted for it.
-    gives_stream: tuple[str, dict[str, str]] | None = None
-    # The handles whose arrays the call only reads, if those were given as `const`.
-    readers: tuple[str, ...] = ()
-    # Whether the keeper takes the call's arrays beside all earlier ones, and not in their place.
+    # Whether the keeper takes arrays and sources beside all earlier ones, and not in their place.
     adds: bool = False
+    # The parameters that tell a setter's source from the others that it has set.
+    selectors: tuple[str, ...] = ()
     # The other handles, whose arrays the keeper may use later, each with its `Access`.
     sources: tuple[tuple[str, tuple[bool, bool]], ...] = ()
+    # The handle that the call creates or destroys, about which nothing is known afterwards.
+    forgets: str | None = None
+    # The handles whose arrays the call only reads, if those were given as `const`.
+    readers: tuple[str, ...] = ()
 
 
 class Conventions:
@@ -82,41 +88,41 @@ class Conventions:
                 and self.outputs[symbol]
             ):
                 self._streams[kinds[0]] = f"{name}({{}}) or 1"
-        self._kinds_with_other_streams = {
-            (self._handles(name) | self._handles_behind(name))[keeper]
-            for name in header.functions
-            if (keeper := self._given_other_stream(name))
-        }
+        self._has_stream_parameters = any(map(self.stream_parameters, header.functions))
 
     def handle_types(self) -> list[str]:
         return [name for name in self._header.types if self._kind(Named(name))]
 
     def use(self, function: str) -> Use:
         words, handles = _words(function), self._handles(function)
+        streams = self._takes_streams(function)
         if self._is_stream_accessor(function, "set"):
-            handle, stream = (each.name for each in self._header.functions[function].parameters)
-            facts = {"stream": f"{stream} or 1", "has_other_stream": "0"}
-            return Use(gives_stream=(handle, facts))
+            return Use(streams=streams, sets_stream=True, keeper=next(iter(handles)))
         if self._destroys(function):
             return Use(forgets=[*handles][-1])
         stream, keeper = self._stream(function), self._keeper(function)
-        only_describes = words & {"create", "get", *_SETS} and stream == UNKNOWN_STREAM
+        has_no_stream = stream == UNKNOWN_STREAM
+        appends = keeper and "append" in words
+        only_describes = has_no_stream and (appends or words & {"get", *_SETS})
+        # These may study the arrays, as a `Create` of a plan does.
+        only_reads = only_describes or (has_no_stream and words & {"create", *_ATTACHES})
+        parameters = self._header.functions[function].parameters
         consts = self._const_parameters(function)
-        given = self._given_other_stream(function)
         return Use(
             stream,
-            # A `Create` may study its sources' arrays, as one that makes a plan does.
-            queues_work=bool(handles and ("create" in words or not only_describes)),
+            streams,
+            gives_other_streams=self._gives_other_streams(function),
+            queues_work=bool(handles and not only_describes),
             keeper=keeper,
-            forgets=keeper if keeper in self.outputs[function] else None,
-            gives_stream=(given, {"has_other_stream": "1"}) if given else None,
-            readers=tuple(name for name in handles if only_describes or name in consts),
-            adds=bool(keeper and words & _ADDS and not words & {"create", *_SETS}),
+            adds=bool(keeper and words & {"apply", "append"} and not words & {"create", *_SETS}),
+            selectors=tuple(each.name for each in parameters if self._selects(each)),
             sources=tuple(
-                (m.name, (self._points_to_const(m.type), m.name in consts))
-                for m in self._header.functions[function].parameters
-                if keeper and m.name in handles.keys() - {keeper}
+                (each.name, (self._points_to_const(each.type), each.name in consts))
+                for each in parameters
+                if keeper and each.name in handles.keys() - {keeper}
             ),
+            forgets=keeper if keeper in self.outputs[function] else None,
+            readers=tuple(name for name in handles if only_reads or name in consts),
         )
 
     def stream_parameters(self, function: str) -> list[str]:
@@ -143,28 +149,29 @@ class Conventions:
         words = _words(function)
         if "create" in words and (made := self._handles_behind(function)):
             return next((name for name in made if name in self.outputs[function]), next(iter(made)))
-        if words & _SETS or (words & (_UPDATES | _ADDS) and self._edits_descriptor(function)):
-            return next(iter(self._may_set(function)), None)
-        return None
+        # Where no function takes a stream, an `Apply` without one may well compute.
+        edits = _EDITS if self._has_stream_parameters else _EDITS - {"apply"}
+        is_setter = (
+            words & (_SETS | _ATTACHES)
+            or ("preprocess" in words and len(self._handles(function)) > 1)
+            or (words & edits and self._edits_descriptor(function))
+        )
+        return next(iter(self._may_set(function)), None) if is_setter else None
 
     def _edits_descriptor(self, function: str) -> bool:
         """Such as `f(const handle, state, data)`, with no stream on which it could compute."""
-        consts, handles = self._const_parameters(function), list(self._handles(function))
-        is_shaped_so = bool(handles) and handles[0] in consts and not consts.issuperset(handles)
-        return is_shaped_so and not (
-            self._takes_streams(function)
-            or any(kind in self._streams for kind in self._handles(function).values())
-        )
+        consts, handles = self._const_parameters(function), self._handles(function)
+        if self._takes_streams(function) or not self._streams.keys().isdisjoint(handles.values()):
+            return False
+        return next(iter(handles), None) in consts and not consts.issuperset(handles)
 
-    def _given_other_stream(self, function: str) -> str | None:
-        """The handle that gets a stream without a `SetStream`, so that any call may use it."""
-        if self._is_stream_accessor(function, "set") or not self._takes_streams(function):
-            return None
-        keeper, words = self._keeper(function), _words(function)
-        if "create" in words and keeper in (made := self._handles_behind(function)):
-            # A kind that has accessors is asked for its stream, or has none until it is set.
-            return None if made[keeper] in self._streams else keeper
-        return keeper if words & {"stream", "streams"} else None
+    def _gives_other_streams(self, function: str) -> bool:
+        words, keeper = _words(function), self._keeper(function)
+        if "create" not in words:
+            return bool(keeper and words & {"stream", "streams"})
+        # A kind that has accessors is asked for its one stream, or has none until it is set.
+        has_accessors = self._handles_behind(function).get(keeper or "") in self._streams
+        return bool(keeper) and not (has_accessors and self._has_one_stream(function))
 
     def _may_set(self, function: str) -> list[str]:
         """The handles that a setter most likely sets, which have no stream and no `const`."""
@@ -197,26 +204,24 @@ class Conventions:
 
     def _stream(self, function: str) -> str:
         if streams := self._takes_streams(function):
-            is_one = len(streams) == 1 and streams == self.stream_parameters(function)
-            return f"{streams[0]} or 1" if is_one else UNKNOWN_STREAM
+            return f"{streams[0]} or 1" if self._has_one_stream(function) else UNKNOWN_STREAM
         handles = self._handles(function).items()
         found = [
             self._streams[kind].format(name) for name, kind in handles if kind in self._streams
         ]
-        if len(found) != 1:
-            return UNKNOWN_STREAM
-        others = [name for name, kind in handles if kind in self._kinds_with_other_streams]
-        return "".join(f"0 if {name}.has_other_stream else " for name in others) + found[0]
+        return found[0] if len(found) == 1 else UNKNOWN_STREAM
 
-    def _takes_streams(self, function: str) -> list[str]:
-        """The parameters that give a function a stream, or a list of them."""
+    def _takes_streams(self, function: str) -> tuple[str, ...]:
         lists = [
-            m.name
-            for m in self._header.functions[function].parameters
-            if isinstance(m.type, Pointer) and self._is_stream(m.type.target)
-            if m.name not in self.outputs[function] and "get" not in _words(function)
+            each.name
+            for each in self._header.functions[function].parameters
+            if isinstance(each.type, Pointer) and self._is_stream(each.type.target)
+            if each.name not in self.outputs[function] and "get" not in _words(function)
         ]
-        return self.stream_parameters(function) + lists
+        return (*self.stream_parameters(function), *lists)
+
+    def _has_one_stream(self, function: str) -> bool:
+        return len(self._takes_streams(function)) == len(self.stream_parameters(function)) == 1
 
     def _usual_outputs(self, function: str) -> set[str]:
         if self._is_stream_accessor(function, "get"):

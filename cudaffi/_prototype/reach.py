@@ -1,25 +1,30 @@
-"""The arrays that a handle reaches beside those that were set in it.
+"""The arrays and streams that a handle reaches beside those that were set in it.
 
-They were added to it one by one, as gates are to a circuit, or belong to one of its sources: a
-handle that it was made from or given, as a circuit is to a sampler.
+Arrays may be added to it one by one, as gates are to a circuit. It also reaches all that its
+sources do. Those are the handles that it was made from or given, as a circuit is to a sampler.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._engine.calls.handle_state import HandleState, Kept
+
+if TYPE_CHECKING:
+    from .._engine.calls.handle_state import Key
 
 _KEY = ("reach",)
 
 
 class Access(NamedTuple):
-    """How a call declares a handle: as one that points to `const`, or that is itself `const`."""
+    """What a call's declaration promises of a handle's arrays."""
 
-    is_to_const: bool
-    is_const: bool
+    # The handle points to `const`.
+    reads_all: bool
+    # The handle is itself `const`, or the call only describes it.
+    reads_inputs: bool
 
     def writes(self, kept: Kept) -> bool:
         """Whether a kept array may be written. Only `const` in both calls rules that out.
@@ -27,41 +32,44 @@ class Access(NamedTuple):
         Either alone proves nothing: cuDSS takes even a solution's array as `const void *`, and in C
         a `const` handle does not protect what it points to.
         """
-        return not self.is_to_const and (kept.is_output or not self.is_const)
+        return not self.reads_all and (kept.is_output or not self.reads_inputs)
 
 
 class Reach:
-    """A handle's added arrays and sources. The handle keeps this, so it ends with the handle."""
+    """What one handle reaches. The handle keeps this, so it ends with the handle."""
 
-    def __init__(self) -> None:
-        self.added: list[Kept] = []
-        # The reference dies with the source, whose value a new handle may then have.
-        self._sources: dict[int, tuple[weakref.ref[Reach], Access]] = {}
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        self.added: dict[Key, Kept] = {}
+        # The streams that it got without a `SetStream`. A list of streams is noted as 0.
+        self.streams: set[int] = set()
+        # A reference dies with its source, whose value a new handle may then have.
+        self._sources: dict[Key, tuple[weakref.ref[Reach], Access]] = {}
 
-    def add_source(self, handle: int, reach: Reach, access: Access) -> None:
-        self._sources = self.sources() | {handle: (weakref.ref(reach), access)}
+    def add(self, kept: Kept) -> None:
+        nbytes = kept.touched and kept.touched.extent.nbytes
+        self.added[kept.address, nbytes, kept.is_output] = kept
 
-    def sources(self) -> dict[int, tuple[weakref.ref[Reach], Access]]:
-        return {handle: link for handle, link in self._sources.items() if link[0]()}
+    def set_source(self, key: Key, source: Reach, access: Access) -> None:
+        self._sources[key] = weakref.ref(source), access
+
+    def walk(self, access: Access) -> Iterator[tuple[Reach, Access]]:
+        """Itself, and all its living sources and theirs, each with the access that it was given."""
+        pending, seen = [(self, access)], {(self, access)}
+        while pending:
+            yield (last := pending.pop())
+            for reference, given in last[0]._sources.copy().values():
+                if (source := reference()) and (source, given) not in seen:
+                    seen.add((source, given))
+                    pending.append((source, given))
 
 
-def reach_of(state: HandleState, handle: int) -> Reach:
-    reach: Reach = state.kept.setdefault(handle, {}).setdefault(_KEY, Kept(Reach())).thing
+def make_reach(state: HandleState, handle: int) -> Reach:
+    entry = state.kept.setdefault(handle, {}).setdefault(_KEY, Kept(Reach(handle)))
+    reach: Reach = entry.thing
     return reach
 
 
-def reached_arrays(state: HandleState, handle: int, access: Access) -> Iterator[tuple[Kept, bool]]:
-    """Each array that a handle reaches, and whether a call with that `access` may write it."""
-    pending, seen = [(handle, access)], {(handle, access)}
-    while pending:
-        current, access = pending.pop()
-        if not (entry := state.kept.get(current, {}).get(_KEY)):
-            continue
-        arrays = [
-            *entry.thing.added,
-            *(state.arrays(current).values() if current != handle else ()),
-        ]
-        yield from ((kept, access.writes(kept)) for kept in arrays)
-        found = {(source, link[1]) for source, link in entry.thing.sources().items()} - seen
-        seen |= found
-        pending += found
+def reached(state: HandleState, handle: int, access: Access) -> Iterator[tuple[Reach, Access]]:
+    if entry := state.kept.get(handle, {}).get(_KEY):
+        yield from entry.thing.walk(access)

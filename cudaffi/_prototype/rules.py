@@ -100,20 +100,28 @@ class FunctionRules:
             m.name: "0" for m in parameters if "CUdeviceptr" in header.typedef_chain(m.type)
         }
         tables["streams"][function], self.uses[function] = use.stream, tuple(use)
-        if use.queues_work or any(rule.startswith("device") for rule in rules.values()):
+        # Up to here, only a `CUdeviceptr` that is kept has the rule `value`.
+        if use.queues_work or any(rule.startswith(("device", "value")) for rule in rules.values()):
             tables["queues_work"][function] = True
         if use.forgets:
             tables["forgets"][function] = use.forgets
-        if use.gives_stream:
-            handle, facts = use.gives_stream
-            tables["notes"][function] = {handle: facts}
+        if use.sets_stream:
+            tables["notes"][function] = {use.keeper: {"stream": f"{use.streams[0]} or 1"}}
+        if use.sets_stream or use.gives_other_streams or use.forgets:
             for stream in self._conventions.stream_parameters(function):
-                rules[stream] = f"value kept by {handle}"
+                rules[stream] = f"value{self._kept_by(function, stream, keeper)}"
+
+    def _kept_by(self, function: str, parameter: str, keeper: str | None) -> str:
+        return (
+            f" kept by {keeper} {self._conventions.kept_as(function, parameter)}" if keeper else ""
+        )
 
     def _pointer_rule(
         self, function: str, member: Member, is_output: bool, keeper: str | None
     ) -> str | None:
         header, pointer = self._header, self._header.resolve(member.type)
+        if keeper and "CUdeviceptr" in header.typedef_chain(member.type):
+            return f"value{self._kept_by(function, member.name, keeper)}"
         if self._vocabulary.name_of(header, member.type) or not isinstance(pointer, Pointer):
             return None
         target = pointer.target
@@ -127,10 +135,8 @@ class FunctionRules:
             return "text?"
         if isinstance(header.resolve(target), Signature):
             return "read"
-        rule = f"device as {self._element(function, member.name, target)}"
-        if keeper:
-            rule += f" kept by {keeper} {self._conventions.kept_as(function, member.name)}"
-        return rule
+        element = self._element(function, member.name, target)
+        return f"device as {element}{self._kept_by(function, member.name, keeper)}"
 
     def _element(self, function: str, parameter: str, target: CType) -> str:
         header, resolved = self._header, self._header.resolve(target)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class PrototypeScope(Scope):
     def call_class(self, plan: Plan) -> type[Call]:
-        return PrototypeCall if "is_ordered" in plan or use_of(self, plan).sources else Call
+        return PrototypeCall if "is_ordered" in plan or use_of(self, plan).keeper else Call
 
     def available(self, name: str) -> bool:
         if name not in self.catalog.library["variables"]:

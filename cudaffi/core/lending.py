@@ -25,7 +25,7 @@ from .kernels.uses import check_device, check_usable, upload
 from .memory.allocation import Memory
 from .memory.buffer import Buffer
 from .memory.transfer import use_if_pinned
-from .ordering import Work, autograd
+from .ordering import Work, autograd, captures
 from .ordering.history import History, bounds
 from .resource import Resource
 from .shared import LEGACY, PER_THREAD, READ, RUNNING, STRIDED, UNCHECKED, UNORDERED, WRITE, tables
@@ -126,6 +126,12 @@ class WaitingLoan(Loan):
     def __init__(self, function: str, first: Any) -> None:
         super().__init__(function, LEGACY, first)
         self._is_ordered = False
+        with self.context.current():
+            if captures.of_this_thread(self.context):
+                raise ValueError(
+                    f"{function}() cannot be captured into a graph, since its stream is not known; "
+                    "give its handles the capturing stream alone, or call it before the capture"
+                )
 
     def lend(self, argument: Any, is_written: bool) -> Described:
         self._is_ordered |= not _is_unordered(*unwrap(argument))

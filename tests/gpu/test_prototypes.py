@@ -1,5 +1,7 @@
 """Problems that are solved with libraries which cudaffi does not bind, from their own headers."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ import pytest
 from support.kernels import PAUSE
 
 import cudaffi
-from cudaffi.runtime import CUDA_R_32F, CUDA_R_32I, CUDA_R_64F
+from cudaffi import driver as cu
+from cudaffi.runtime import CUDA_C_64F, CUDA_R_32F, CUDA_R_32I, CUDA_R_64F
 
 pytestmark = [pytest.mark.gpu, pytest.mark.linux]
 
@@ -19,6 +22,19 @@ template <class T> __device__ void fill(T *x, int n, double value) {
 }
 extern "C" __global__ void doubles(double *x, int n, double value) { fill(x, n, value); }
 extern "C" __global__ void floats(float *x, int n, double value) { fill(x, n, value); }
+"""
+# The library is slow too, and no declaration shows its stream. It works in the current context.
+OWN_STREAM = """
+__global__ void twice(const float *x, float *y, int n) {
+    pause_for(50000000);
+    for (int i = 0; i < n; i++) y[i] = 2 * x[i];
+}
+extern "C" cudaError_t toyTwice(const float *x, float *y, int n) {
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    twice<<<1, 1, 0, stream>>>(x, y, n);
+    return cudaStreamDestroy(stream);
+}
 """
 
 
@@ -43,6 +59,70 @@ def from_header(name, **options):
         return cudaffi.prototype(Path(f"{name}.h"), name, **options)
     except FileNotFoundError:
         pytest.skip(f"needs the wheel of {name}")
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory, arch):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    source = tmp_path_factory.mktemp("toy") / "toy.cu"
+    source.write_text(PAUSE + OWN_STREAM)
+    library = source.with_name("libtoy.so")
+    options = ["-shared", "-Xcompiler=-fPIC", f"-arch=sm_{arch}"]
+    subprocess.run(["nvcc", *options, source, "-o", library], check=True)
+    return cudaffi.prototype("cudaError_t toyTwice(const float *x, float *y, int n);", library)
+
+
+@pytest.fixture(params=["primary", "the user's"])
+def either_context(request, dev):
+    if request.param == "primary":
+        yield
+        return
+    made = cu.cuCtxCreate_v2(0, cu.cuDeviceGet(0))
+    yield
+    cu.cuCtxDestroy(made)
+
+
+@pytest.mark.usefixtures("either_context")
+def test_a_library_with_a_stream_of_its_own_is_ordered_both_ways(dev, fill_late, toy):
+    x, y = dev.zeros(8, "f4"), dev.zeros(8, "f4")
+    for value in (1.0, 2.0, 3.0):
+        fill_late(x, value)
+        toy.toyTwice(x, y, 8)
+        assert np.array_equal(y.to_host(), 2 * value * np.arange(1, 9))
+
+
+def test_cutensornet_computes_a_state_from_gates_that_only_the_state_keeps(dev, fill_late):
+    net, stream = from_header("cutensornet"), dev.create_stream(nonblocking=True)
+    handle, pure = net.cutensornetCreate(), net.CUTENSORNET_STATE_PURITY_PURE
+    state = net.cutensornetCreateState(handle, pure, 2, np.int64([2, 2]), CUDA_C_64F)
+    hadamard, changing = np.complex128([[1, 1], [1, -1]]) / 2**0.5, dev.zeros((2, 2), "c16")
+
+    def apply(gate, qubit):
+        is_immutable = is_adjoint = is_unitary = 0
+        net.cutensornetStateApplyTensorOperator(
+            *(handle, state, 1, np.int32([qubit]), gate, None),
+            *(is_immutable, is_adjoint, is_unitary, np.int64([0])),
+        )
+
+    apply(dev.to_device(hadamard), 0)
+    apply(changing, 1)
+    # This would take the first gate's memory, if that had been dropped.
+    amplitudes = dev.zeros((2, 2), "c16")
+    accessor = net.cutensornetCreateAccessor(handle, state, 0, None, np.int64([2, 1]))
+    work, size = net.cutensornetCreateWorkspaceDescriptor(handle), 1 << 24
+    net.cutensornetAccessorPrepare(handle, accessor, size, work, stream)
+    scratch = net.CUTENSORNET_MEMSPACE_DEVICE, net.CUTENSORNET_WORKSPACE_SCRATCH
+    net.cutensornetWorkspaceSetMemory(handle, work, *scratch, dev.allocate(size), size)
+    for value in (1.0, 2.0, 3.0):
+        fill_late(changing.view("f8"), value)
+        net.cutensornetAccessorCompute(handle, accessor, None, work, amplitudes, None, stream)
+        gate = (value * np.arange(1, 9)).view("c16").reshape(2, 2)
+        np.testing.assert_allclose(amplitudes.to_host(), np.outer(hadamard[:, 0], gate[:, 0]))
+    net.cutensornetDestroyWorkspaceDescriptor(work)
+    net.cutensornetDestroyAccessor(accessor)
+    net.cutensornetDestroyState(state)
+    net.cutensornetDestroy(handle)
 
 
 @pytest.mark.parametrize("has_stream", [True, False])

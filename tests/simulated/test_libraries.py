@@ -3,6 +3,7 @@
 Calls are repeated, since only a function's later ones can run in C.
 """
 
+import shutil
 import weakref
 from contextlib import nullcontext
 from functools import partial
@@ -366,6 +367,19 @@ class TestOrder:
         copy(None, None)
         blas.cublasDestroy(HANDLE)
         assert sim.settle() <= before - 2  # The workspace and the stream.
+
+    def test_a_workspace_that_a_prototype_set_before_the_binding_loaded_is_ordered(
+        self, working_cublas, dev, tmp_path
+    ):
+        path = shutil.copy(working_cublas.path, tmp_path)
+        declared = "int cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace, size_t size);"
+        workspace, other = dev.zeros(64, "u1"), dev.create_stream(nonblocking=True)
+        cudaffi.prototype(declared, path).cublasSetWorkspace_v2(HANDLE, workspace, 64)
+        blas = cudaffi.load("cublas", path=path)
+        for _ in THRICE:
+            workspace.fill(1, stream=other)
+            blas.cublasScopy(HANDLE, 1, None, 1, None, 1)
+        blas.cublasDestroy(HANDLE)
 
     def test_a_handle_keeps_a_stream_that_is_closed(self, sim, blas, copy, dev):
         x = dev.empty(4, "f4")

@@ -29,11 +29,19 @@ WORKERS = """
     cudaError_t toySetWorkerStream(toyHandle_t handle, toyWorker_t worker, cudaStream_t stream);
     cudaError_t toyWorkerWrite(toyHandle_t handle, toyWorker_t worker, float *y);
     cudaError_t toyWorkerDestroy(toyWorker_t worker);
+    cudaError_t toySetCopyStream(toyHandle_t handle, cudaStream_t stream);
+    cudaError_t toyCopy(toyHandle_t handle, float *y);
+    typedef struct toyPlan *toyPlan_t;
+    cudaError_t toyPlanCreate(toyWorker_t worker, toyPlan_t *plan);
+    cudaError_t toyPlanWrite(toyHandle_t handle, toyPlan_t plan, float *y);
+    cudaError_t toyPlanDestroy(toyPlan_t plan);
 """
 # As in cuSOLVERMp, the library's handle is made with its stream, and can be asked for it.
 BORN_WITH_A_STREAM = """
     typedef struct toyContext *toyHandle_t;
     cudaError_t toyCreate(toyHandle_t *handle, cudaStream_t stream);
+    cudaError_t toyCreateMg(toyHandle_t *handle, const cudaStream_t *streams);
+    cudaError_t toyCopy(toyHandle_t handle, float *y);
     cudaError_t toyGetStream(toyHandle_t handle, cudaStream_t *stream);
     cudaError_t toyWrite(toyHandle_t handle, float *y);
     cudaError_t toyDestroy(toyHandle_t handle);
@@ -55,6 +63,13 @@ CIRCUITS = """
     cudaError_t toyAccessorSetSource(toyAccessor_t accessor, const toyAccessor_t source);
     cudaError_t toyAccessorCompute(const toyAccessor_t accessor, cudaStream_t stream);
     cudaError_t toyDestroyAccessor(toyAccessor_t accessor);
+    cudaError_t toyStateAttachAt(toyState_t state, CUdeviceptr gate);
+    cudaError_t toyStateUpdateConst(const toyHandle_t h, toyState_t state, int id, const void *g);
+    cudaError_t toyPreprocess(toyHandle_t handle, toyState_t state);
+    cudaError_t toyBind(toyHandle_t handle, toyState_t state);
+    cudaError_t toyUpdateFactors(const toyHandle_t handle, toyAccessor_t accessor);
+    cudaError_t toyApplyPlan(const toyHandle_t handle, toyAccessor_t accessor);
+    cudaError_t toyPreprocessOn(toyHandle_t handle, float *y, cudaStream_t stream);
     cudaError_t toyApplyNow(toyHandle_t handle, toyState_t state, float *y);
     cudaError_t toyApplyOn(const toyHandle_t handle, toyState_t state, float *y, CUstream stream);
 """
@@ -74,6 +89,13 @@ SOURCE = """
     int toySetWorkerStream(void *handle, void **worker, void *on) { return *worker = on, 0; }
     int toyWorkerWrite(void *handle, void **on, void *y) { return touch_on_stream(y, 1, *on); }
     int toyWorkerDestroy(void *worker) { return 0; }
+    int toySetCopyStream(void *handle, void *stream) { return workers = stream, 0; }
+    int toyCopy(void *handle, void *y) { return touch_on_stream(y, 1, workers); }
+    int toyCreateMg(void **made, void **streams) { return workers = *streams, *made = &current, 0; }
+    static void *plan;
+    int toyPlanCreate(void **worker, void **made) { return plan = *worker, *made = &plan, 0; }
+    int toyPlanWrite(void *handle, void **on, void *y) { return touch_on_stream(y, 1, *on); }
+    int toyPlanDestroy(void *given) { return 0; }
 
     typedef struct State { void *gates[8]; int count; } State;
     static State state;
@@ -99,6 +121,15 @@ SOURCE = """
     int toyAccessorSetSource(State **given, State **source) { return *given = *source, 0; }
     int toyAccessorCompute(State **given, void *on) { return toyStateCompute(0, *given, on); }
     int toyDestroyAccessor(void *given) { return 0; }
+    int toyStateAttachAt(State *s, void *gate) { return toyStateAttach(s, gate); }
+    int toyStateUpdateConst(void *h, State *s, int id, void *g) {
+        return toyStateUpdate(h, s, id, g);
+    }
+    int toyPreprocess(void *handle, State *s) { return toyStateCompute(0, s, 0); }
+    int toyBind(void *handle, State *s) { return toyStateCompute(0, s, 0); }
+    int toyUpdateFactors(void *handle, State **given) { return toyStateCompute(0, *given, 0); }
+    int toyApplyPlan(void *handle, State **given) { return toyStateCompute(0, *given, 0); }
+    int toyPreprocessOn(void *handle, void *y, void *on) { return touch_on_stream(y, 1, on); }
     int toyApplyNow(void *handle, State *s, void *y) { return touch_on_stream(y, 1, 0); }
     int toyApplyOn(void *handle, State *s, void *y, void *on) { return touch_on_stream(y, 1, on); }
 """
@@ -114,7 +145,8 @@ def path(simulator, tmp_path_factory):
 
 @pytest.fixture
 def toy(path, sim):
-    binding = cudaffi.prototype(WORKERS, path, outputs={"toyWorkerCreate": "worker"})
+    outputs = {"toyWorkerCreate": "worker", "toyPlanCreate": "plan"}
+    binding = cudaffi.prototype(WORKERS, path, outputs=outputs)
     yield binding
     binding.toyDestroy(HANDLE)
 
@@ -169,13 +201,33 @@ class TestStreams:
         toy.toySetMgStreams(HANDLE, np.uintp([their_stream()]), 1)
         write_between_others(dev, partial(toy.toyWrite, HANDLE))
 
-    def test_set_stream_makes_the_stream_known_again(self, sim, toy, dev, their_stream):
-        toy.toySetMgStreams(HANDLE, np.uintp([their_stream()]), 1)
+    @pytest.mark.parametrize("step", [1, -1])
+    def test_a_handle_keeps_a_second_stream_and_is_waited_for(self, sim, toy, dev, step):
+        before = sim.settle()
+        for setter in [toy.toySetStream, toy.toySetCopyStream][::step]:
+            setter(HANDLE, dev.create_stream(nonblocking=True))
+        assert sim.settle() == before + 2
+        write_between_others(dev, partial(toy.toyCopy, HANDLE))
+
+    def test_a_handle_has_the_streams_of_its_source(self, toy, dev):
         toy.toySetStream(HANDLE, dev.create_stream(nonblocking=True))
-        y, waits = dev.zeros(4, "f4"), sim.own_waits
-        toy.toyWrite(HANDLE, y)
-        assert sim.own_waits == waits
-        y.to_host()
+        worker = toy.toyWorkerCreate(HANDLE, dev.create_stream(nonblocking=True))
+        plan = toy.toyPlanCreate(worker)
+        write_between_others(dev, partial(toy.toyPlanWrite, HANDLE, plan))
+        toy.toyPlanDestroy(plan)
+        toy.toyWorkerDestroy(worker)
+
+    def test_a_descriptor_on_its_handles_stream_is_captured_and_another_refused(self, toy, dev):
+        y, graph = dev.zeros(4, "f4"), cudaffi.Graph(dev)
+        with graph.capture() as stream:
+            toy.toySetStream(HANDLE, stream)
+            worker = toy.toyWorkerCreate(HANDLE, stream)
+            toy.toyWorkerWrite(HANDLE, worker, y)
+            toy.toySetWorkerStream(HANDLE, worker, dev.create_stream())
+            with pytest.raises(ValueError, match="toyWorkerWrite.*stream is not known"):
+                toy.toyWorkerWrite(HANDLE, worker, y)
+        write_between_others(dev, lambda _: graph.launch())
+        toy.toyWorkerDestroy(worker)
 
     def test_a_call_with_a_list_of_streams_has_no_known_one(self, toy, dev, their_stream):
         toy.toySetStream(HANDLE, dev.create_stream(nonblocking=True))
@@ -209,11 +261,20 @@ class TestStreams:
     def test_a_handle_that_tells_the_stream_it_was_made_with_does_not_wait(self, sim, path, dev):
         outputs = {"toyCreate": "handle", "toyGetStream": "stream"}
         toy = cudaffi.prototype(BORN_WITH_A_STREAM, path, outputs=outputs)
-        handle = toy.toyCreate(stream := dev.create_stream(nonblocking=True))
+        before = sim.settle()
+        handle = toy.toyCreate(dev.create_stream(nonblocking=True))
+        assert sim.settle() == before + 1
         y, waits = dev.zeros(4, "f4"), sim.own_waits
         toy.toyWrite(handle, y)
         assert sim.own_waits == waits
-        y.to_host(stream=stream)
+        y.to_host()
+        toy.toyDestroy(handle)
+
+    def test_a_handle_that_tells_one_of_its_streams_is_waited_for(self, path, dev, their_stream):
+        outputs = {"toyCreateMg": "handle", "toyGetStream": "stream"}
+        toy = cudaffi.prototype(BORN_WITH_A_STREAM, path, outputs=outputs)
+        handle = toy.toyCreateMg(np.uintp([their_stream()]))
+        write_between_others(dev, partial(toy.toyCopy, handle))
         toy.toyDestroy(handle)
 
     def test_an_unordered_array_waives_the_waits(self, sim, toy, dev):
@@ -237,19 +298,22 @@ class TestArrays:
         toy.toyDestroyState(state)
         assert sim.settle() == before
 
-    @pytest.mark.parametrize("verb", ["Update", "Attach"])
+    @pytest.mark.parametrize("verb", ["Update", "Attach", "AttachAt"])
     def test_an_array_that_replaces_another_is_ordered_and_kept(self, sim, circuit, dev, verb):
         (toy, state), before = circuit, sim.settle()
-        give = partial(toy.toyStateUpdate, HANDLE, state, 0)
-        give = partial(toy.toyStateAttach, state) if verb == "Attach" else give
+        arguments = (HANDLE, state, 0) if verb == "Update" else (state,)
+        give = partial(getattr(toy, f"toyState{verb}"), *arguments)
         for _ in THRICE:
             give(gate := dev.zeros(4, "f4"))
             read_between_writes(sim, dev, [gate], partial(toy.toyStateCompute, HANDLE, state))
         del gate
         assert sim.settle() == before + 1
 
-    def test_an_apply_that_computes_keeps_nothing(self, sim, circuit, dev):
+    def test_a_function_that_computes_keeps_nothing(self, sim, path, circuit, dev):
         (toy, state), before = circuit, sim.settle()
+        without_streams = "\n".join(line for line in CIRCUITS.splitlines() if "stream" not in line)
+        cudaffi.prototype(without_streams, path).toyStateApply(HANDLE, state, dev.zeros(4, "f4"))
+        toy.toyPreprocessOn(HANDLE, dev.zeros(4, "f4"), None)
         toy.toyApplyNow(HANDLE, state, dev.zeros(4, "f4"))
         toy.toyApplyOn(HANDLE, state, dev.zeros(4, "f4"), None)
         assert sim.settle() == before
@@ -311,3 +375,34 @@ class TestArrays:
         toy.toyStateApply(HANDLE, state, gate := torch.empty())
         assert not is_raised_by(gate, partial(toy.toyAccessorCompute, accessor, None))
         toy.toyDestroyAccessor(accessor)
+
+    @pytest.mark.parametrize("name", ["Preprocess", "Bind", "UpdateFactors", "ApplyPlan"])
+    def test_a_function_that_is_named_as_a_setter_may_compute(self, circuit, dev, name):
+        toy, state = circuit
+        toy.toyStateAttach(state, gate := dev.zeros(4, "f4"))
+        accessor, other = toy.toyCreateAccessor(HANDLE, state), dev.create_stream(nonblocking=True)
+        for _ in THRICE:
+            gate.fill(1, stream=other)
+            getattr(toy, f"toy{name}")(
+                HANDLE, state if name in ("Preprocess", "Bind") else accessor
+            )
+        toy.toyDestroyAccessor(accessor)
+
+    def test_updating_one_array_does_not_write_the_others(self, circuit, torch):
+        toy, state = circuit
+        toy.toyStateUpdateConst(HANDLE, state, 0, first := torch.empty())
+        assert not is_raised_by(
+            first, lambda: toy.toyStateUpdateConst(HANDLE, state, 1, torch.empty())
+        )
+
+    def test_a_setter_replaces_the_source_that_it_set(self, circuit, torch):
+        toy, state = circuit
+        toy.toyStateApply(HANDLE, state, gate := torch.empty())
+        inner, outer = toy.toyCreateAccessor(HANDLE, state), toy.toyCreateAccessor(HANDLE, 0)
+        compute = partial(toy.toyAccessorCompute, outer, None)
+        toy.toyAccessorSetSource(outer, inner)
+        assert is_raised_by(gate, compute)
+        toy.toyAccessorSetSource(outer, outer)
+        assert not is_raised_by(gate, compute)
+        for accessor in (inner, outer):
+            toy.toyDestroyAccessor(accessor)

@@ -70,7 +70,8 @@ class HandleState:
         self.facts: dict[str, dict[int, int]] = defaultdict(dict)
         self.kept: dict[int, dict[Key, Kept]] = {}
         # For each handle that keeps arrays, the C engine's copy of `arrays(handle)`.
-        self.kept_for_c: dict[int, object] = {}
+        self._kept_for_c: dict[int, object] = {}
+        self._has_quick_path = False
         # Threads may share a handle, and none must store a copy that lacks another's array.
         self._keeping = RLock()
         # Each thread's open group.
@@ -87,11 +88,27 @@ class HandleState:
             return
         with self._keeping:
             self.kept.setdefault(handle, {})[key] = entry
-            if HAS_C_ENGINE and (arrays := self.arrays(handle)):
-                fields = tuple({"key": key, **array.for_c()} for key, array in arrays.items())
-                self.kept_for_c[handle] = late.c_engine.KeptArrays(fields)
-            else:
-                self.kept_for_c.pop(handle, None)
+            if self._has_quick_path:
+                self._copy_for_c(handle)
+
+    def kept_for_c(self) -> dict[int, object]:
+        """The table that quick paths read. It is kept up only once one has asked for it.
+
+        A prototype has none, and its handles may keep thousands of arrays.
+        """
+        with self._keeping:
+            if HAS_C_ENGINE and not self._has_quick_path:
+                for handle in list(self.kept):
+                    self._copy_for_c(handle)
+                self._has_quick_path = True
+        return self._kept_for_c
+
+    def _copy_for_c(self, handle: int) -> None:
+        if arrays := self.arrays(handle):
+            fields = tuple({"key": key, **array.for_c()} for key, array in arrays.items())
+            self._kept_for_c[handle] = late.c_engine.KeptArrays(fields)
+        else:
+            self._kept_for_c.pop(handle, None)
 
     def arrays(self, handle: int) -> dict[Key, Kept]:
         """The arrays that calls with a handle use although they are not passed."""
@@ -112,7 +129,7 @@ class HandleState:
 
     def take(self, handle: int) -> tuple[dict[str, int], dict[Key, Kept]]:
         """Forgets a handle. Gives what `restore` needs."""
-        self.kept_for_c.pop(handle, None)
+        self._kept_for_c.pop(handle, None)
         tables = list(self.facts.items())
         facts = {fact: table.pop(handle) for fact, table in tables if handle in table}
         return facts, self.kept.pop(handle, {})

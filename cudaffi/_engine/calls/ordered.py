@@ -72,21 +72,26 @@ class OrderedCall(Call):
             self._stream = (
                 f"({plan['stream']}) or {PER_THREAD}" if is_per_thread else plan["stream"]
             )
-            stream = formulas.translate(self._stream, self)
-            refusal = formulas.translate(formulas.any_refusal(self._refusing), self)
-            keepers = tuple(map(self._keeper_for_c, self._keepers))
-            if stream and refusal and all(keeper["overlap"] for keeper in keepers):
-                self.ordering = {
-                    "name": self.name,
-                    "stream": stream,
-                    "refusal": refusal,
-                    "graphs_need_handle": "graphs_need" in plan,
-                    "keepers": keepers,
-                    "only_reads": self._only_reads,
-                    "query": self._query and self._query.for_c(),
-                    "kept": state.kept_for_c,
-                    "groups": state.groups,
-                }
+            self.ordering = self._ordering_for_c()
+
+    def _ordering_for_c(self) -> dict[str, Any] | None:
+        """What the quick path needs to order the arrays, or None if only Python can."""
+        stream = formulas.translate(self._stream, self)
+        refusal = formulas.translate(formulas.any_refusal(self._refusing), self)
+        keepers = tuple(map(self._keeper_for_c, self._keepers))
+        if not (stream and refusal and all(keeper["overlap"] for keeper in keepers)):
+            return None
+        return {
+            "name": self.name,
+            "stream": stream,
+            "refusal": refusal,
+            "graphs_need_handle": "graphs_need" in self.plan,
+            "keepers": keepers,
+            "only_reads": self._only_reads,
+            "query": self._query and self._query.for_c(),
+            "kept": self.state.kept_for_c(),
+            "groups": self.state.groups,
+        }
 
     def _keeper_for_c(self, keeper: Parameter) -> dict[str, Any]:
         """The fields of a `Keeper` in engine.h."""
@@ -203,7 +208,7 @@ class OrderedCall(Call):
     def _note(self, frame: Frame, to_keep: list[tuple[Parameter, Kept]]) -> None:
         for handle, fact, expression in self.plan.get("notes", ()):
             # A handle that the call has made can be read too.
-            number = frame.values[handle] = self.by_name[handle].as_key(frame)
+            number = frame.values[handle] = _number(self.by_name[handle], frame)
             value = self.evaluate(expression, frame)
             # A length stays as it is, since it may know its gaps.
             self.state.facts[fact][number] = value if type(value) is extents.Spread else int(value)
@@ -249,7 +254,7 @@ class OrderedCall(Call):
         if not (self.orders_arrays and (arrays or frame.missing)):
             return self._await(frame, run(frame), has_arrays=False)
         stream = int(self.evaluate(self._stream, frame))
-        with self._loan(stream, next(iter(arrays), None)) as loan:
+        with self._loan(frame, stream, next(iter(arrays), None)) as loan:
             placed = self._lend(frame, loan, frame.arrays)
             placed += self._lend(frame, loan, self._supply(frame, loan, "table"))
             # The library needs the other addresses to tell the size of a workspace.
@@ -276,7 +281,7 @@ class OrderedCall(Call):
             info.conclude(frame, loan.stream)
         return answer, status
 
-    def _loan(self, stream: int, first: Any) -> Any:
+    def _loan(self, frame: Frame, stream: int, first: Any) -> Any:
         return lending.Loan(self.name, stream or LEGACY, first)
 
     def _lend(

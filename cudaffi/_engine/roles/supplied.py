@@ -70,7 +70,7 @@ class Workspace(Supplied):
         if description and "reused_from" in self.slot:
             names = self.slot["reused_from"].split()
             description["reuse"] = {
-                "kept": self.call.state.kept_for_c,
+                "kept": self.call.state.kept_for_c(),
                 "name": self.slot.get("kept_as", self.name),
                 "positions": tuple(self.call.by_name[name].position for name in names),
             }
