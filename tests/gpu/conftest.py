@@ -3,8 +3,9 @@ import os
 import pytest
 from support import kernels, process
 
+from cudaffi import LibraryNotFoundError, nvrtc
 from cudaffi import driver as cu
-from cudaffi import nvrtc
+from cudaffi.core.compiling import toolkit
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -69,3 +70,20 @@ def upload(current_context):
     yield upload
     for pointer in pointers:
         cu.cuMemFree(pointer)
+
+
+@pytest.fixture
+def without_nvjitlink(monkeypatch, tmp_path):
+    """Leaves linking to the driver. A test that never looks for nvJitLink fails."""
+    find, asked = toolkit.of_library, []
+
+    def of_library(name):
+        asked.append(name)
+        if name == "nvjitlink":
+            raise LibraryNotFoundError("it is hidden", library=name, searched=())
+        return find(name)
+
+    monkeypatch.setattr(toolkit, "of_library", of_library)
+    monkeypatch.setenv("CUDAFFI_CACHE_DIR", str(tmp_path))
+    yield
+    assert "nvjitlink" in asked

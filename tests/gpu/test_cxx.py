@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import cudaffi
-from cudaffi.core.compiling import linking
 from cudaffi.core.compiling.with_nvrtc import Nvrtc
 
 pytestmark = pytest.mark.gpu
@@ -163,10 +162,10 @@ def test_a_child_launch(dev, target):
     np.testing.assert_array_equal(rows.to_host(), np.add.outer(100 * np.arange(8), np.arange(32)))
 
 
-def test_a_child_launch_that_the_driver_links(dev, monkeypatch):
+def test_a_child_launch_that_the_driver_links(dev, request):
     if Nvrtc().toolkit.device_runtime() is None:
         pytest.skip("needs libcudadevrt.a of NVRTC's version")
-    monkeypatch.setattr(linking, "nvjitlink", cudaffi.load("nvjitlink", path="/absent"))
+    request.getfixturevalue("without_nvjitlink")
     test_a_child_launch(dev, "cubin")
 
 

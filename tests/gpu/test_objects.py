@@ -259,15 +259,14 @@ def test_clusters_and_cooperative_launches(dev, code, arch):
 
 
 @pytest.mark.parametrize("how", ["ltoir", "ptx", "cubin", "in the driver"])
-def test_linked_code_runs(dev, how, monkeypatch):
+def test_linked_code_runs(dev, how, request):
     target = "cubin" if how == "in the driver" else how
     units = [
         cudaffi.Program(source).compile(target, options=["-rdc=true"] * (how != "ltoir"))
         for source in (kernels.CALLER, kernels.CALLEE)
     ]
     if how == "in the driver":
-        absent = cudaffi.load("nvjitlink", path="/absent")
-        monkeypatch.setattr("cudaffi.core.compiling.linking.nvjitlink", absent)
+        request.getfixturevalue("without_nvjitlink")
     linked, out = cudaffi.Linker(*units).link(), dev.empty(8, np.int32)
     linked.kernel("call")(out, grid=1, block=8)
     np.testing.assert_array_equal(out.to_host(), 3 * np.arange(8))
