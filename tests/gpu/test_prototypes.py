@@ -93,7 +93,8 @@ def test_a_library_with_a_stream_of_its_own_is_ordered_both_ways(dev, fill_late,
 
 
 def test_cutensornet_computes_a_state_from_gates_that_only_the_state_keeps(dev, fill_late):
-    net, stream = from_header("cutensornet"), dev.create_stream(nonblocking=True)
+    folders = [Path(each, "include") for each in pytest.importorskip("cuquantum").__path__]
+    net, stream = from_header("cutensornet", include=folders), dev.create_stream(nonblocking=True)
     handle, pure = net.cutensornetCreate(), net.CUTENSORNET_STATE_PURITY_PURE
     state = net.cutensornetCreateState(handle, pure, 2, np.int64([2, 2]), CUDA_C_64F)
     hadamard, changing = np.complex128([[1, 1], [1, -1]]) / 2**0.5, dev.zeros((2, 2), "c16")
