@@ -42,18 +42,17 @@ OURS, THEIRS, TEXT = "#1f77b4", "#a6a6a6", "#222"
 
 
 def tables(machine: str, results: dict[str, Results]) -> str:
-    lines = [machine]
-    for group, cases in results.items():
-        if not cases:
-            continue
-        columns = list(dict.fromkeys(name for figures in cases.values() for name in figures))
-        rows = [["", *columns], ["---", *["--:"] * len(columns)]]
-        rows += [
-            [case, *(_cell(figures.get(name)) for name in columns)]
-            for case, figures in cases.items()
-        ]
-        lines += ["", f"### {TITLES[group]}", "", *(f"| {' | '.join(row)} |" for row in rows)]
-    return "\n".join([*lines, ""])
+    parts = [f"### {TITLES[group]}\n\n{table(cases)}" for group, cases in results.items() if cases]
+    return "\n".join([f"{machine}\n", *parts])
+
+
+def table(cases: Results) -> str:
+    columns = list(dict.fromkeys(name for figures in cases.values() for name in figures))
+    rows = [["", *columns], ["---", *["--:"] * len(columns)]]
+    rows += [
+        [case, *(_cell(figures.get(name)) for name in columns)] for case, figures in cases.items()
+    ]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _cell(figure: Figure | None) -> str:
