@@ -75,6 +75,8 @@ def upload(current_context):
 @pytest.fixture
 def without_nvjitlink(monkeypatch, tmp_path):
     """Leaves linking to the driver. A test that never looks for nvJitLink fails."""
+    if nvrtc.info.version > cu.info.version:
+        pytest.skip("needs an NVRTC that is no newer than the driver, which links its code")
     find, asked = toolkit.of_library, []
 
     def of_library(name):
