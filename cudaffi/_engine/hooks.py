@@ -20,7 +20,7 @@ def install(load: Callable[[], Any]) -> None:
     """Installs a function that gives the module which lends arrays to calls.
 
     It runs when a call first has a GPU array. The engine uses that module's `Loan`, `WaitingLoan`,
-    `hold`, `describe`, `watch` and `share_memory`.
+    `hold`, `describe`, `is_unordered`, `watch` and `share_memory`.
     """
     _loaders.append(load)
 

@@ -162,12 +162,14 @@ class PrototypeCall(OrderedCall):
     def _leaves_alone(self, frame: Frame, keeper: Parameter) -> bool:
         """Whether a call needs no order with a handle's arrays.
 
-        A setter of a GPU array that has no stream waits for the whole device in any case. Without
-        this, each gate that is added to a circuit would order all the earlier ones.
+        That holds for one that gives a handle one array of many and waits for the whole device.
+        Without this, each gate that is added to a circuit would order all the earlier ones.
         """
-        if keeper.name == self._use.keeper:
-            return bool(frame.arrays) and self._use.stream == UNKNOWN_STREAM
-        return keeper.name == self._use.forgets
+        use = self._use
+        if keeper.name != use.keeper:
+            return keeper.name == use.forgets
+        is_ordered = not all(lending.is_unordered(array) for _, array in frame.arrays)
+        return bool(use.adds or use.selectors) and use.stream == UNKNOWN_STREAM and is_ordered
 
     def _own_arrays(self, frame: Frame, keeper: Parameter) -> list[tuple[Key, Kept]]:
         """Those that were set in a handle, but for the ones that this call replaces."""

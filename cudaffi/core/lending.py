@@ -134,8 +134,12 @@ class WaitingLoan(Loan):
                 )
 
     def lend(self, argument: Any, is_written: bool) -> Described:
-        self._is_ordered |= not _is_unordered(*unwrap(argument))
+        self._is_ordered |= not is_unordered(argument)
         return super().lend(argument, is_written)
+
+    def order(self, memory: Memory, is_written: bool) -> None:
+        self._is_ordered |= not is_unordered(memory)
+        super().order(memory, is_written)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -170,11 +174,16 @@ def hold(argument: Any) -> Any:
     """What stands for an array in later calls, even if the array is closed before them."""
     value, waivers = unwrap(argument)
     if isinstance(value, Memory):
-        is_unordered = _is_unordered(value, waivers)
-        return Buffer(value._live(), value._start, value._end - value._start, is_unordered)
+        nbytes = value._end - value._start
+        return Buffer(value._live(), value._start, nbytes, is_unordered(argument))
     # A tensor can be given other memory later, but an alias of it keeps what the handle was told.
     alias = value.detach() if hasattr(value, "untyped_storage") else value
     return wrap(alias, waivers) if waivers & UNORDERED else alias
+
+
+def is_unordered(argument: Any) -> bool:
+    value, waivers = unwrap(argument)
+    return bool(waivers & UNORDERED) or (isinstance(value, Memory) and value._is_unordered)
 
 
 def watch(argument: Any) -> History | None:
@@ -202,10 +211,6 @@ def _unread(address: int, size: int, axes: tuple[tuple[int, int], ...]) -> Any:
         "strides": tuple(stride * size for _, stride in axes),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _is_unordered(value: Any, waivers: int) -> bool:
-    return bool(waivers & UNORDERED) or (isinstance(value, Memory) and value._is_unordered)
 
 
 def _recognise(value: Any) -> foreign.Foreign:

@@ -23,6 +23,7 @@ WORKERS = """
     cudaError_t toySetStream(toyHandle_t handle, cudaStream_t stream);
     cudaError_t toySetMgStreams(toyHandle_t handle, const cudaStream_t *streams, int count);
     cudaError_t toyWrite(toyHandle_t handle, float *y);
+    cudaError_t toyWriteAt(toyHandle_t handle, CUdeviceptr y);
     cudaError_t toyWriteOnAll(toyHandle_t handle, float *y, cudaStream_t streams[]);
     cudaError_t toyDestroy(toyHandle_t handle);
     cudaError_t toyWorkerCreate(toyHandle_t handle, toyWorker_t *worker, cudaStream_t stream);
@@ -65,6 +66,8 @@ CIRCUITS = """
     cudaError_t toyDestroyAccessor(toyAccessor_t accessor);
     cudaError_t toyStateAttachAt(toyState_t state, CUdeviceptr gate);
     cudaError_t toyStateUpdateConst(const toyHandle_t h, toyState_t state, int id, const void *g);
+    cudaError_t toyInitSolver(toyState_t state, int mode, const float *x);
+    cudaError_t toyUpdateWith(const toyHandle_t handle, toyState_t state, const float *x);
     cudaError_t toyPreprocess(toyHandle_t handle, toyState_t state);
     cudaError_t toyBind(toyHandle_t handle, toyState_t state);
     cudaError_t toyUpdateFactors(const toyHandle_t handle, toyAccessor_t accessor);
@@ -81,6 +84,7 @@ SOURCE = """
     int toyGetStream(void *handle, void **stream) { return *stream = current, 0; }
     int toySetMgStreams(void *handle, void **streams) { return current = *streams, 0; }
     int toyWrite(void *handle, void *y) { return touch_on_stream(y, 1, current); }
+    int toyWriteAt(void *handle, void *y) { return toyWrite(handle, y); }
     int toyWriteOnAll(void *handle, void *y, void **on) { return touch_on_stream(y, 1, *on); }
     int toyDestroy(void *handle) { return current = 0, 0; }
     int toyWorkerCreate(void *handle, void **made, void *stream) {
@@ -125,6 +129,8 @@ SOURCE = """
     int toyStateUpdateConst(void *h, State *s, int id, void *g) {
         return toyStateUpdate(h, s, id, g);
     }
+    int toyInitSolver(State *s, int mode, void *x) { return toyStateCompute(0, s, 0); }
+    int toyUpdateWith(void *handle, State *s, void *x) { return toyStateCompute(0, s, 0); }
     int toyPreprocess(void *handle, State *s) { return toyStateCompute(0, s, 0); }
     int toyBind(void *handle, State *s) { return toyStateCompute(0, s, 0); }
     int toyUpdateFactors(void *handle, State **given) { return toyStateCompute(0, *given, 0); }
@@ -181,9 +187,10 @@ def read_between_writes(sim, dev, arrays, read):
 
 
 class TestStreams:
-    def test_a_stream_of_the_librarys_own_is_waited_for(self, toy, dev, their_stream):
+    @pytest.mark.parametrize("name", ["toyWrite", "toyWriteAt"])
+    def test_a_stream_of_the_librarys_own_is_waited_for(self, toy, dev, their_stream, name):
         toy.lib.toySetStream(toy.ffi.NULL, their_stream())
-        write_between_others(dev, partial(toy.toyWrite, HANDLE))
+        write_between_others(dev, partial(getattr(toy, name), HANDLE))
 
     def test_another_packages_work_follows_a_stream_of_the_librarys_own(
         self, toy, package, their_stream
@@ -277,11 +284,12 @@ class TestStreams:
         write_between_others(dev, partial(toy.toyCopy, handle))
         toy.toyDestroy(handle)
 
-    def test_an_unordered_array_waives_the_waits(self, sim, toy, dev):
+    @pytest.mark.parametrize("name", ["toyWrite", "toyWriteAt"])
+    def test_an_unordered_array_waives_the_waits(self, sim, toy, dev, name):
         y, unrelated = dev.zeros(4, "f4"), dev.zeros(4, "f4")
         unrelated.fill(1, stream=dev.create_stream(nonblocking=True))
         waits = sim.own_waits
-        toy.toyWrite(HANDLE, cudaffi.unordered(y))
+        getattr(toy, name)(HANDLE, cudaffi.unordered(y))
         assert sim.own_waits == waits
 
 
@@ -387,6 +395,19 @@ class TestArrays:
                 HANDLE, state if name in ("Preprocess", "Bind") else accessor
             )
         toy.toyDestroyAccessor(accessor)
+
+    def test_an_unordered_argument_does_not_waive_the_kept_arrays(self, circuit, dev):
+        (toy, state), other = circuit, dev.create_stream(nonblocking=True)
+        toy.toyStateAttach(state, gate := dev.zeros(4, "f4"))
+        x = cudaffi.unordered(dev.zeros(4, "f4"))
+        for _ in THRICE:
+            gate.fill(1, stream=other)
+            toy.toyInitSolver(state, 0, x)
+
+    def test_a_setter_without_selectors_may_write_the_other_arrays(self, circuit, dev, torch):
+        toy, state = circuit
+        toy.toyStateAttach(state, gate := torch.empty())
+        assert is_raised_by(gate, partial(toy.toyUpdateWith, HANDLE, state, dev.zeros(4, "f4")))
 
     def test_updating_one_array_does_not_write_the_others(self, circuit, torch):
         toy, state = circuit
