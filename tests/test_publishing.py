@@ -1,6 +1,7 @@
 """benchmarks/publish.py renews each table of performance.md, and leaves its text alone."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -21,7 +22,9 @@ TABLE = """\
 @pytest.fixture
 def page(tmp_path, monkeypatch):
     """The page in a copy of the checkout."""
-    monkeypatch.setenv("PYTHONPATH", str(shutil.copytree(ROOT / "benchmarks", tmp_path / "b")))
+    # Wine lacks the system call that the default function uses.
+    shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks", copy_function=shutil.copyfile)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "benchmarks"), prepend=os.pathsep)
     (tmp_path / "docs").mkdir()
     return Path(shutil.copy(ROOT / "docs" / "performance.md", tmp_path / "docs"))
 
@@ -36,7 +39,7 @@ def publish(page, *runs):
     for folder, results in zip(folders, runs, strict=True):
         folder.mkdir()
         (folder / "results.json").write_text(json.dumps(results))
-    return process.run(page.parents[1] / "b" / "publish.py", *folders, check=False)
+    return process.run(page.parents[1] / "benchmarks" / "publish.py", *folders, check=False)
 
 
 def test_several_runs_replace_all_measured_tables_and_the_chart(page, groups):
