@@ -175,6 +175,8 @@ def cufile_round_trip():
 
 
 def numba_kernel():
+    # numba-cuda 0.30 needs this name, which NumPy 2.5 removed.
+    np.row_stack = np.vstack
     from numba import cuda
 
     @cuda.jit
