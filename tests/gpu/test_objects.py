@@ -247,6 +247,14 @@ def test_shared_memory_attributes_and_occupancy(dev, code):
     assert kernel.attribute("preferred_shared_memory_carveout") == 50
 
 
+def test_the_chosen_block_is_within_the_launch_bounds(dev):
+    source = "__global__ void __launch_bounds__(64) width(int *out) { *out = blockDim.x; }"
+    kernel = cudaffi.Program(source).kernel("width")
+    for _ in range(3):
+        kernel(out := dev.zeros(1, np.int32), threads=1000)
+        assert out.item() == 64
+
+
 def test_clusters_and_cooperative_launches(dev, code, arch):
     kernel, out = code.kernel("cluster_size"), dev.zeros(1, np.uint32)
     kernel(out, grid=2, block=1, cooperative=True)

@@ -241,6 +241,28 @@ def test_tuning_within_autograd_leaves_saved_tensors_and_gradients_right():
     assert x.grad.tolist() == [6] * 8
 
 
+def test_a_tuned_launch_that_autograd_would_miss_is_refused():
+    torch = pytest.importorskip("torch")
+    source = "__global__ void copy(const float *x, float *y) { *y = *x; }"
+    kernel = cudaffi.Program(source).kernel("copy")
+    copy = cudaffi.tune(block=BLOCKS)(lambda x, y, *, block: kernel(x, y, grid=1, block=block))
+    x, y = torch.ones(1, device="cuda", requires_grad=True), torch.zeros(1, device="cuda")
+    with pytest.raises(ValueError, match="gradient would be lost"):
+        copy(x, y)
+    assert y.item() == 0
+
+
+def test_a_shipped_kernel_is_tuned_among_its_saved_instances(dev, tmp_path):
+    source = "template <int STEP> __global__ void mark(int *x) { *x = 1; }"
+    cudaffi.Program(source).compile(names=["mark<2>", "mark<4>"]).save(path := tmp_path / "mark")
+    kernel = cudaffi.ObjectCode(path).kernel("mark")
+    mark = cudaffi.tune(step=[1, 2, 4])(lambda x, *, step: kernel[step](x, threads=1))
+    mark(x := dev.zeros(1, "i4"))
+    (result,) = mark.results.values()
+    dropped = [trial.candidate["step"] for trial in result.trials if trial.reason]
+    assert (dropped, x.item()) == ([1], 1)
+
+
 @pytest.mark.linux
 @pytest.mark.parametrize("calls", [1, 2, 5, 12])
 def test_ctrl_c_in_the_middle_of_tuning_leaves_the_data_whole(code, add, arrays, calls):
